@@ -1,0 +1,1 @@
+"""The machinery that rules and functions are written with."""

@@ -1,0 +1,93 @@
+"""Square root, clipping and log(1 + x²), each with a gradient that stays useful at its edge."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import keep_where, over, times
+from tfgrads._core.arguments import float_tensors, without_autograph
+from tfgrads._core.declare import Partial, Partials
+from tfgrads._core.precision import largest, narrow, widen
+from tfgrads._core.primitive import primitive
+from tfgrads._numerics.quadratic import reciprocal_of_one_plus_square
+
+
+@without_autograph
+def sqrt_with_finite_grads(x: Any, name: str | None = None) -> tf.Tensor:
+    """`tf.sqrt(x)`, whose slope at 0 is the square root of the dtype's largest number.
+
+    At 0 the product with a finite upstream gradient saturates at the largest number, and higher
+    derivatives are 0.
+    """
+    with tf.name_scope(name or "sqrt_with_finite_grads"):
+        return _sqrt(*float_tensors(x=x))
+
+
+@without_autograph
+def clip_by_value_preserve_gradient(
+    t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+) -> tf.Tensor:
+    """`tf.clip_by_value`, with slope 1 in `t` everywhere and no gradient for the bounds."""
+    with tf.name_scope(name or "clip_by_value_preserve_gradient"):
+        t, low, high = float_tensors(
+            t=t, clip_value_min=clip_value_min, clip_value_max=clip_value_max
+        )
+        return _clip(t, tf.stop_gradient(low), tf.stop_gradient(high))
+
+
+@without_autograph
+def log1psquare(x: Any, name: str | None = None) -> tf.Tensor:
+    """log(1 + x²), accurate in value and gradient for tiny and for huge x."""
+    with tf.name_scope(name or "log1psquare"):
+        [x] = float_tensors(x=x)
+        return narrow(_log1psquare(widen(x)), x.dtype)
+
+
+def _sqrt_value(x: tf.Tensor) -> tf.Tensor:
+    at_zero = tf.equal(x, 0)
+    return tf.where(at_zero, _slope_at_zero(x) * keep_where(at_zero, x), _root_or_one(x))
+
+
+def _sqrt_partial(x: tf.Tensor) -> Partial:
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        at_zero, limit = tf.equal(x, 0), largest(x.dtype)
+        steep = _slope_at_zero(x) * keep_where(at_zero, g)
+        overflowed = tf.math.is_inf(steep) & tf.math.is_finite(g)
+        saturated = tf.where(overflowed, tf.stop_gradient(tf.sign(g)) * limit, steep)
+        return tf.where(at_zero, saturated, over(g, 2 * _root_or_one(x)))
+
+    return partial
+
+
+def _slope_at_zero(x: tf.Tensor) -> tf.Tensor:
+    return tf.constant(math.sqrt(largest(x.dtype)), x.dtype)
+
+
+def _root_or_one(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
+
+
+def _clip_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    # Subtracting an exact zero with slope -1 gives even these ops, without the rule, slope 1.
+    finite = keep_where(tf.math.is_finite(t), t)
+    return tf.stop_gradient(tf.clip_by_value(t, low, high)) - (tf.stop_gradient(finite) - finite)
+
+
+def _clip_partials(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
+    return (lambda g: g), None, None
+
+
+def _log1psquare_value(x: tf.Tensor) -> tf.Tensor:
+    huge = tf.abs(x) > 1e10  # Past this, 1 + x² rounds to x² in every dtype.
+    magnitude = tf.where(huge, tf.abs(x), tf.ones_like(x))
+    return 2 * tf.math.log(magnitude) + tf.math.log1p(tf.square(keep_where(~huge, x)))
+
+
+def _log1psquare_partial(x: tf.Tensor) -> Partial:
+    return lambda g: times(2 * reciprocal_of_one_plus_square(x, times_x=True), g)
+
+
+_sqrt = primitive(_sqrt_value, _sqrt_partial)
+_clip = primitive(_clip_value, _clip_partials)
+_log1psquare = primitive(_log1psquare_value, _log1psquare_partial)

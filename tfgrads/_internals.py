@@ -1,0 +1,70 @@
+"""Everything that tfgrads needs from TensorFlow's private modules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def _unsupported(cause: Exception) -> ImportError:
+    return ImportError(
+        f"tfgrads supports TensorFlow 2.16 to 2.22. TensorFlow {tf.__version__} lacks an "
+        f"internal that it needs: {cause}"
+    )
+
+
+try:
+    from tensorflow.python.eager import forwardprop, record
+    from tensorflow.python.framework import op_def_registry, ops
+
+    EagerTensor = ops.EagerTensor
+    could_possibly_record = record.could_possibly_record
+    record_operation = record.record_operation
+    stop_recording = record.stop_recording
+    VariableWatcher = record.VariableWatcher
+    op_definition = op_def_registry.get
+except (ImportError, AttributeError) as error:
+    raise _unsupported(error) from error
+
+RegistryEntry = dict[str, Any]
+
+
+def gradient_entries() -> dict[str, RegistryEntry]:
+    """TensorFlow's live gradient registry, by op name."""
+    try:
+        return ops.gradient_registry._registry
+    except AttributeError as error:
+        raise _unsupported(error) from error
+
+
+def registered_function(entry: RegistryEntry) -> Callable[..., Any] | None:
+    """The rule in an entry; None marks an op as not differentiable."""
+    return entry["type"]
+
+
+def forward_mode_caches() -> tuple[Any, ...]:
+    """Where forward mode keeps the rules it has traced. Each has a `clear` method."""
+    try:
+        return forwardprop._jvp_function_cache, forwardprop._TRACE_COUNT
+    except AttributeError as error:
+        raise _unsupported(error) from error
+
+
+def set_graph_gradient(op: tf.Operation, rule: Callable[..., Any]) -> None:
+    """Give one graph operation a rule that takes precedence over the registry's."""
+    op._gradient_function = rule
+
+
+def static_shape(tensor: tf.Tensor) -> tuple[int | None, ...] | None:
+    """`tensor.shape` as a tuple (None for unknown rank), without building a TensorShape."""
+    return tensor._shape_tuple()
+
+
+def host_array(tensor: Any) -> Any:
+    """A NumPy view of an eager tensor in host memory, or None where reading would cost a copy."""
+    if type(tensor) is EagerTensor and tensor.backing_device.startswith(_HOST):
+        return tensor._numpy()
+    return None
+
+
+_HOST = "/job:localhost/replica:0/task:0/device:CPU"

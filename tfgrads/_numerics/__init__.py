@@ -1,0 +1,1 @@
+"""Pure tensor mathematics, a file per family."""

@@ -1,0 +1,1 @@
+"""Rules for the ops that move, copy and select elements."""

@@ -1,0 +1,163 @@
+"""Sums, products, quotients, remainders and powers."""
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import (
+    is_finite,
+    is_ordinary_constant,
+    masked_product,
+    over,
+    times,
+    zero_where,
+)
+from tfgrads._core.declare import Partial, Partials, elementwise
+
+
+@elementwise("Add", "AddV2", holomorphic=False, widened=False, sparse=True)
+def add() -> Partials:
+    """Sums over broadcast axes accumulate in float32 for half precision."""
+    return (lambda g: g), (lambda g: g)
+
+
+@elementwise("Sub", holomorphic=False, widened=False, sparse=True)
+def subtract() -> Partials:
+    """Sums over broadcast axes accumulate in float32 for half precision."""
+    return (lambda g: g), (lambda g: -g)
+
+
+@elementwise("Mul", widened=False)
+def multiply(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Zeros absorb."""
+    return (lambda g: times(y, g)), (lambda g: times(x, g))
+
+
+@elementwise("MulNoNan", widened=False)
+def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Conjugates complex values; zeros absorb from either side."""
+    return (lambda g: masked_product(y, g)), (lambda g: masked_product(x, g))
+
+
+@elementwise("Div", "RealDiv")
+def divide(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Zeros absorb; no overflow in forward mode for a tiny divisor."""
+    return (lambda g: over(g, y)), (lambda g: -times(x / y, over(g, y)))
+
+
+@elementwise("DivNoNan")
+def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Zeros absorb; no overflow in forward mode for a tiny divisor."""
+    return _divide_except(tf.equal(y, 0), x, y)
+
+
+@elementwise("Xdivy")
+def xdivy(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """The slope in x is 1/y at x = 0 too; conjugates; never squares y."""
+    return _divide_except(_is_undefined_quotient(x, y), x, y)
+
+
+@elementwise("Xlogy")
+def xlogy(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Right at x = 0 at every order; conjugates; zeros absorb."""
+    return (lambda g: times(tf.math.log(y), g)), (lambda g: times(_ratio(x, y), g))
+
+
+@elementwise("Xlog1py")
+def xlog1py(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Right at x = 0 at every order; conjugates; zeros absorb."""
+    return (lambda g: times(tf.math.log1p(y), g)), (lambda g: times(_ratio(x, 1 + y), g))
+
+
+@elementwise("FloorMod")
+def floor_mod(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Uses the quotient that the remainder used, where x / y rounds to an integer."""
+    return _remainder_partials(x, y, tf.math.floormod(x, y))
+
+
+@elementwise("Mod", "TruncateMod")
+def truncate_mod(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
+    """Stock has no rule."""
+    return _remainder_partials(x, y, out)
+
+
+@elementwise("Pow")
+def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
+    """Integer powers are right at 0 at every order; zeros absorb."""
+
+    def in_base(g: tf.Tensor) -> tf.Tensor:
+        base = x
+        if not is_ordinary_constant(y):  # x⁰ is constant even where 1/x is not finite.
+            base = _one_where(_is_undefined_quotient(y, x), x)
+        return times(times(y, tf.pow(base, y - 1)), g)
+
+    def in_exponent(g: tf.Tensor) -> tf.Tensor:
+        no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
+        logarithm = tf.math.log(_one_where(no_logarithm, x))
+        # 0 · out keeps the NaN of a negative base with a fractional exponent.
+        slope = tf.where(tf.not_equal(out, out), out, times(logarithm, out))
+        return times(slope, g)
+
+    return in_base, in_exponent
+
+
+@elementwise("Square", widened=False)
+def square(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(x, g) * 2
+
+
+@elementwise("SquaredDifference", holomorphic=False, widened=False)
+def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Differentiates |x − y|², which is what the op computes for complex values; zeros absorb."""
+
+    def scaled_difference(g: tf.Tensor, factor: float) -> tf.Tensor:
+        if g.dtype.is_complex:
+            g = tf.cast(tf.math.real(g), g.dtype)
+        return times(x - y, g) * factor
+
+    return (lambda g: scaled_difference(g, 2)), (lambda g: scaled_difference(g, -2))
+
+
+@elementwise("Reciprocal", "Inv")
+def reciprocal(out: tf.Tensor) -> Partial:
+    """Conjugates under XLA too; zeros absorb."""
+    return lambda g: -times(out, times(out, g))
+
+
+@elementwise("Sqrt")
+def sqrt(out: tf.Tensor) -> Partial:
+    """Conjugates under XLA too; zeros absorb."""
+    return lambda g: over(g, out + out)
+
+
+@elementwise("Rsqrt")
+def rsqrt(out: tf.Tensor) -> Partial:
+    """Conjugates under XLA too; zeros absorb."""
+    return lambda g: times(out * out, times(out * -0.5, g))
+
+
+def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
+    y = _one_where(flat, y)
+    return (
+        lambda g: over(zero_where(flat, g), y),
+        lambda g: -times(zero_where(flat, x) / y, over(zero_where(flat, g), y)),
+    )
+
+
+def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:
+    # floor(x / y) can be one more than the exact quotient, which the remainder is taken from.
+    return (lambda g: g), (lambda g: times(tf.stop_gradient(tf.round(remainder / y - x / y)), g))
+
+
+def _ratio(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """`tf.math.xdivy`, in ops whose stock gradients are right at x = 0."""
+    undefined = _is_undefined_quotient(x, y)
+    return zero_where(undefined, x) / _one_where(undefined, y)
+
+
+def _is_undefined_quotient(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    return tf.equal(x, 0) & (tf.equal(y, 0) | ~is_finite(y))
+
+
+def _one_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return tf.where(condition, tf.constant(1, x.dtype), x)

@@ -1,0 +1,58 @@
+"""Exponentials, logarithms and error functions."""
+
+import math
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import over, times
+from tfgrads._core.declare import Partial, elementwise
+
+_ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+
+
+@elementwise("Exp", widened=False)
+def exp(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(out, g)
+
+
+@elementwise("Expm1")
+def expm1(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.exp(x), g)
+
+
+@elementwise("Log", widened=False)
+def log(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: over(g, x)
+
+
+@elementwise("Log1p")
+def log1p(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: over(g, x + 1)
+
+
+@elementwise("Erf")
+def erf(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.exp(-tf.square(x)) * _ERF_SLOPE_AT_ZERO, g)
+
+
+@elementwise("Erfc")
+def erfc(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.exp(-tf.square(x)) * -_ERF_SLOPE_AT_ZERO, g)
+
+
+@elementwise("Erfinv")
+def erfinv(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.exp(tf.square(out)) / _ERF_SLOPE_AT_ZERO, g)
+
+
+@elementwise("Ndtri")
+def ndtri(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.exp(tf.square(out) / 2) * math.sqrt(2 * math.pi), g)

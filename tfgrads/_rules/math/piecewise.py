@@ -1,0 +1,57 @@
+"""Ops that select among their inputs. Every tie is settled as stock settles it."""
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import keep_where, times, zero_where
+from tfgrads._core.declare import Partial, Partials, elementwise
+
+
+@elementwise("Maximum", widened=False)
+def maximum(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Sums over broadcast axes accumulate in float32 for half precision."""
+    return _first_where(x >= y)
+
+
+@elementwise("Minimum", widened=False)
+def minimum(x: tf.Tensor, y: tf.Tensor) -> Partials:
+    """Sums over broadcast axes accumulate in float32 for half precision."""
+    return _first_where(x <= y)
+
+
+@elementwise("ClipByValue", holomorphic=False, widened=False)
+def clip(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
+    """Stock has no working rule for all three inputs, or for complex values."""
+    if not t.dtype.is_complex:
+        return _clip_real(t, low, high)
+
+    def by_parts(real: Partial, imaginary: Partial) -> Partial:
+        return lambda g: tf.complex(real(tf.math.real(g)), imaginary(tf.math.imag(g)))
+
+    parts = (_clip_real(*map(part, (t, low, high))) for part in (tf.math.real, tf.math.imag))
+    return list(map(by_parts, *parts))
+
+
+@elementwise("Abs", widened=False)
+def absolute(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.sign(x), g)
+
+
+@elementwise("NextAfter")
+def next_after() -> Partials:
+    """The zero slope in the direction absorbs."""
+    return (lambda g: g), tf.zeros_like
+
+
+def _first_where(first: tf.Tensor) -> Partials:
+    return (lambda g: keep_where(first, g)), (lambda g: zero_where(first, g))
+
+
+def _clip_real(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> list[Partial]:
+    at_low = tf.minimum(t, high) < low
+    at_high = (t > high) & ~at_low
+    return [
+        lambda g: zero_where(at_low | at_high, g),
+        lambda g: keep_where(at_low, g),
+        lambda g: keep_where(at_high, g),
+    ]

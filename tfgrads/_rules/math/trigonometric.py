@@ -1,0 +1,89 @@
+"""The trigonometric and hyperbolic functions, and their inverses."""
+
+import math
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import over, times
+from tfgrads._core.declare import Partial, elementwise
+from tfgrads._core.precision import largest
+from tfgrads._numerics.quadratic import one_minus_square, reciprocal_of_one_plus_square, shrunk
+
+
+@elementwise("Sin")
+def sin(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.cos(x), g)
+
+
+@elementwise("Cos")
+def cos(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(-tf.sin(x), g)
+
+
+@elementwise("Tan")
+def tan(x: tf.Tensor) -> Partial:
+    """No overflow far from the real axis; zeros absorb."""
+    if x.dtype.is_complex:  # The slope has underflowed long before the cosine overflows.
+        reach = 0.75 * math.log(largest(x.dtype))
+        x = tf.complex(tf.math.real(x), tf.clip_by_value(tf.math.imag(x), -reach, reach))
+    return lambda g: times(tf.square(1 / tf.cos(x)), g)
+
+
+@elementwise("Asin")
+def asin(x: tf.Tensor) -> Partial:
+    """No cancellation near ±1; takes complex values; zeros absorb."""
+    u, r = shrunk(x)
+    return lambda g: times(tf.math.rsqrt(one_minus_square(u, r * r)) * r, g)
+
+
+@elementwise("Acos")
+def acos(x: tf.Tensor) -> Partial:
+    """No cancellation near ±1; takes complex values; zeros absorb."""
+    return lambda g: -asin(x)(g)
+
+
+@elementwise("Atan")
+def atan(x: tf.Tensor) -> Partial:
+    """No overflow for large arguments, at any order; zeros absorb."""
+    if x.dtype.is_complex:
+        return atanh(x * 1j)
+    return lambda g: times(reciprocal_of_one_plus_square(x), g)
+
+
+@elementwise("Sinh")
+def sinh(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.cosh(x), g)
+
+
+@elementwise("Cosh")
+def cosh(x: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: times(tf.sinh(x), g)
+
+
+@elementwise("Tanh")
+def tanh(out: tf.Tensor) -> Partial:
+    """No cancellation near saturation; zeros absorb."""
+    return lambda g: times(one_minus_square(out), g)
+
+
+@elementwise("Asinh")
+def asinh(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: over(g, tf.cosh(out))
+
+
+@elementwise("Acosh")
+def acosh(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    return lambda g: over(g, tf.sinh(out))
+
+
+@elementwise("Atanh")
+def atanh(x: tf.Tensor) -> Partial:
+    """No cancellation near ±1; zeros absorb."""
+    u, r = shrunk(x)
+    return lambda g: times(r / one_minus_square(u, r * r) * r, g)
