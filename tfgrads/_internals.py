@@ -14,7 +14,9 @@ def _unsupported(cause: Exception) -> ImportError:
 
 
 try:
+    from tensorflow.python.eager import backprop as backprop
     from tensorflow.python.eager import forwardprop, record
+    from tensorflow.python.eager import forwardprop_util as forwardprop_util
     from tensorflow.python.framework import op_def_registry, ops
 
     EagerTensor = ops.EagerTensor
