@@ -1,13 +1,14 @@
 """Summing a gradient back to the shape of an operand that was broadcast."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tfgrads._core.precision import narrow, widen
 from tfgrads._internals import static_shape
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 _Shape = tuple[int | None, ...] | None
 
 
