@@ -1,0 +1,63 @@
+"""Sigmoid and tanh with slopes taken from the input, since the output rounds to its limit."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.arguments import float_tensors, without_autograph
+from tfgrads._core.precision import narrow, widen
+from tfgrads._numerics.univariate import X, horner, linked, select
+
+
+@without_autograph
+def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
+    """1 / (1 + exp(−x)), whose derivatives stay accurate after the value has rounded to 1."""
+    with tf.name_scope(name or "sigmoid"):
+        [x] = float_tensors(x=x)
+        return narrow(_sigmoid(0, widen(x)), x.dtype)
+
+
+@without_autograph
+def tanh(x: Any, name: str | None = None) -> tf.Tensor:
+    """The hyperbolic tangent, whose derivatives stay accurate after the value has rounded to ±1."""
+    with tf.name_scope(name or "tanh"):
+        [x] = float_tensors(x=x)
+        return narrow(_tanh(0, widen(x)), x.dtype)
+
+
+@linked
+def _sigmoid(order: int, x: tf.Tensor) -> tf.Tensor:
+    if order:
+        return _tanh_derivative(order, x / 2) / 2 ** (order + 1)
+    decay = _decay(x)
+    smaller = decay / (1 + decay)
+    return tf.where(x < 0, smaller, 1 - smaller)
+
+
+@linked
+def _tanh(order: int, x: tf.Tensor) -> tf.Tensor:
+    if order:
+        return _tanh_derivative(order, x)
+    # Where autodiff falls back on these ops, the gap keeps the slope that 1 − tanh² would lose.
+    decay = _decay(2 * x)
+    gap = 2 * decay / (1 + decay)
+    near_zero = tf.abs(x) < 1
+    outer = tf.where(x < 0, gap - 1, 1 - gap)
+    return tf.where(near_zero, tf.raw_ops.Tanh(x=select(near_zero, x, 0.0)), outer)
+
+
+def _tanh_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
+    """sech²(x) times a polynomial in tanh(x)."""
+    decay = _decay(x)
+    sech = 2 * decay / (1 + decay * decay)
+    if order == 1:
+        return sech * sech
+    factor = X**0
+    for _ in range(order - 1):
+        factor = (factor * (1 - X**2)).deriv()
+    return horner(factor.coef, tf.raw_ops.Tanh(x=x)) * sech * sech
+
+
+def _decay(x: tf.Tensor) -> tf.Tensor:
+    """exp(−|x|), with the right-hand slope at 0 where `abs` would give none."""
+    return tf.exp(tf.where(x < 0, x, -x))
