@@ -51,6 +51,16 @@ class Taylor:
         found = _times(self.terms.get(orders, 0), math.prod(map(math.factorial, orders)))
         return tf.zeros_like(self.value) + found if _is_number(found) else found
 
+    def differentiated(self) -> "Taylor":
+        """The series of the partial derivative in the first variable, which is an order shorter."""
+        terms = {(k[0] - 1, *k[1:]): _times(c, k[0]) for k, c in self.terms.items() if k[0]}
+        return Taylor(self.shortened().orders, terms)
+
+    def shortened(self) -> "Taylor":
+        """Without the highest order of the first variable, to match `differentiated`."""
+        orders = (self.orders[0] - 1, *self.orders[1:])
+        return Taylor(orders, {k: c for k, c in self.terms.items() if k[0] <= orders[0]})
+
     def lift(self, other: Operand) -> "Taylor":
         """`other` as a series with this truncation."""
         return other if isinstance(other, Taylor) else Taylor(self.orders, {self.origin: other})
@@ -179,6 +189,36 @@ def where(condition: tf.Tensor, x: Operand, y: Operand) -> Taylor:
 
     keys = {**x.terms, **y.terms}
     return Taylor(like.orders, {k: choose(x.terms.get(k, 0), y.terms.get(k, 0)) for k in keys})
+
+
+def fold(
+    step: Callable[..., Sequence[Taylor]],
+    start: Sequence[Operand],
+    rows: Sequence[Sequence[float]],
+    like: Taylor,
+) -> Sequence[Taylor]:
+    """Apply `state = step(*state, *row)` for each row, to series shaped and truncated as `like`.
+
+    Up to first order the steps are unrolled, which runs several times as fast. Past it they run
+    in a loop, which compiles several times as fast; the row then arrives as scalar tensors.
+    """
+    state: Sequence[Taylor] = [like.lift(x) for x in start]
+    if sum(like.orders) <= 1:
+        return functools.reduce(lambda state, row: step(*state, *row), rows, state)
+    table, zero = tf.constant(rows, like.dtype), tf.zeros_like(like.value)
+
+    def dense(state: Sequence[Taylor]) -> list[dict[Orders, tf.Tensor]]:
+        return [{k: zero + x.terms.get(k, 0) for k in _indices(like.orders)} for x in state]
+
+    def body(i: tf.Tensor, terms: list[dict[Orders, tf.Tensor]]) -> tuple[Any, ...]:
+        row = tf.unstack(tf.gather(table, i))
+        return i + 1, dense(step(*(Taylor(like.orders, t) for t in terms), *row))
+
+    count = len(rows)
+    _, terms = tf.while_loop(
+        lambda i, _: i < count, body, (0, dense(state)), maximum_iterations=count
+    )
+    return [Taylor(like.orders, t) for t in terms]
 
 
 def _indices(orders: Orders) -> Iterable[Orders]:
