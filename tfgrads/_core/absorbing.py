@@ -4,6 +4,7 @@ Only NaN results differ from the plain product's, so every finite derivative of 
 """
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -49,19 +50,22 @@ def times(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     return unless_nan(lambda: _ops.Mul(x=g, y=slope), lambda: masked_product(slope, g))
 
 
-def over(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """g / y, and 0 wherever g is 0 or y is infinite."""
+def times_saturating(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """`times` with a cheaper mask, for a slope in g's shape that is 0 only where it is flat."""
     if g.dtype.is_complex:
-        return unless_nan(lambda: g / y, lambda: _masked_complex_quotient(g, y))
-    quotient = _ops.RealDiv(x=g, y=y)
-    if is_ordinary_constant(y):
-        return quotient
+        return times(slope, g)
 
     def masked() -> tf.Tensor:
-        absorbed = _ops.LogicalOr(x=_ops.Equal(x=g, y=0), y=_ops.IsInf(x=y))
-        return zero_where(_ops.LogicalAnd(x=absorbed, y=_ops.IsNan(x=quotient)), quotient)
+        return _ops.MulNoNan(x=slope, y=_ops.Select(condition=_is_nonzero(slope), x=g, y=slope))
 
-    return unless_nan(lambda: quotient, masked)
+    return unless_nan(lambda: _ops.Mul(x=g, y=slope), masked)
+
+
+def over(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """g / y, and 0 wherever g is 0 or y is infinite."""
+    if is_ordinary_constant(y):
+        return _ops.RealDiv(x=g, y=y)
+    return unless_nan(lambda: _ops.RealDiv(x=g, y=y), lambda: _masked_quotient(g, y))
 
 
 def unless_nan(plain: Callable[[], tf.Tensor], absorbing: Callable[[], tf.Tensor]) -> tf.Tensor:
@@ -80,9 +84,18 @@ def unless_nan(plain: Callable[[], tf.Tensor], absorbing: Callable[[], tf.Tensor
 
 def masked_product(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """`times`, whatever the setting. A finite factor is never masked: its derivative counts."""
-    g = keep_where(_ops.LogicalOr(x=is_finite(g), y=_ops.NotEqual(x=slope, y=0)), g)
     if g.dtype.is_complex:  # Stock's rule for MulNoNan does not conjugate.
+        g = keep_where(is_finite(g) | tf.not_equal(slope, 0), g)
         return g * keep_where(is_finite(slope) | tf.not_equal(g, 0), slope)
+    if _is_broadcast_against(slope, g):  # Split the small factor, and leave the large one unmasked.
+        finite, one = _ops.IsFinite(x=slope), filled_like(slope, 1)
+        g = _ops.MulNoNan(x=g, y=_ops.Select(condition=finite, x=slope, y=one))
+        return _ops.MulNoNan(x=_ops.Select(condition=finite, x=one, y=slope), y=g)
+    keep = _ops.LogicalOr(x=_ops.IsFinite(x=g), y=_is_nonzero(slope))
+    if _have_one_static_shape(slope, g):
+        g = _ops.Select(condition=keep, x=g, y=slope)  # Where it is chosen, the slope is 0.
+    else:
+        g = _ops.MulNoNan(x=g, y=_ops.Cast(x=keep, DstT=g.dtype))
     return _ops.MulNoNan(x=slope, y=g)
 
 
@@ -92,6 +105,14 @@ def keep_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 def zero_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return _ops.SelectV2(condition=condition, t=tf.constant(0, x.dtype), e=x)
+
+
+def filled_like(x: tf.Tensor, value: float) -> tf.Tensor:
+    """Unlike OnesLike, this leaves no control edge on x, which would keep x from being fused."""
+    shape = _internals.static_shape(x)
+    if shape is None or None in shape:
+        return tf.fill(tf.shape(x, tf.int64), tf.constant(value, x.dtype))
+    return tf.constant(value, x.dtype, shape)
 
 
 def is_finite(x: tf.Tensor) -> tf.Tensor:
@@ -121,11 +142,34 @@ def _is_free_of_nan(x: tf.Tensor) -> bool:
     return not _ops.NotEqual(x=x, y=x).numpy().any()
 
 
-def _masked_complex_quotient(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    infinite = tf.math.is_inf(tf.math.real(y)) | tf.math.is_inf(tf.math.imag(y))
-    singular = tf.equal(y, 0) | ~is_finite(y)
-    absorbed = infinite | (singular & tf.equal(g, 0))
-    return zero_where(absorbed, g) / tf.where(absorbed, tf.ones_like(y), y)
+def _masked_quotient(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    if g.dtype.is_complex:
+        infinite = tf.math.is_inf(tf.math.real(y)) | tf.math.is_inf(tf.math.imag(y))
+        absorbed = infinite | ((tf.equal(y, 0) | ~is_finite(y)) & tf.equal(g, 0))
+        return zero_where(absorbed, g) / tf.where(absorbed, tf.ones_like(y), y)
+    quotient = _ops.RealDiv(x=g, y=y)
+    absorbs = _ops.LogicalOr(x=_ops.LogicalNot(x=_is_nonzero(g)), y=_ops.IsInf(x=y))
+    absorbed = _ops.LogicalAnd(x=absorbs, y=_ops.IsNan(x=quotient))
+    return _ops.Select(condition=absorbed, x=filled_like(quotient, 0), y=quotient)
+
+
+def _is_nonzero(x: tf.Tensor) -> tf.Tensor:
+    # On a CPU, Cast and Select are several times as fast as NotEqual and SelectV2.
+    return _ops.Cast(x=x, DstT=tf.bool)
+
+
+def _have_one_static_shape(x: tf.Tensor, y: tf.Tensor) -> bool:
+    shape = _internals.static_shape(x)
+    return shape is not None and None not in shape and shape == _internals.static_shape(y)
+
+
+def _is_broadcast_against(x: tf.Tensor, other: tf.Tensor) -> bool:
+    """Whether x is known to be broadcast along an axis of the other tensor."""
+    small, large = _internals.static_shape(x), _internals.static_shape(other)
+    if small is None or large is None:
+        return False
+    sizes = itertools.zip_longest(reversed(small), reversed(large), fillvalue=1)
+    return any(size == 1 and full != 1 for size, full in sizes)
 
 
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)

@@ -3,6 +3,7 @@
 The first line of a rule's docstring says what differs from stock; docs/ops.md is made of them.
 """
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,6 +23,28 @@ Formula = Callable[..., Partial | Partials]
 RULES: dict[str, Rule] = {}
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class minus:
+    """A negated partial. The sign waits until the broadcast axes are summed, which is cheaper."""
+
+    partial: Partial
+
+    def __call__(self, g: tf.Tensor) -> tf.Tensor:
+        return -self.partial(g)
+
+
+def shared(partial: Partial) -> Partial:
+    """A partial that several others build on, computed once for their one upstream gradient."""
+    last: list[tf.Tensor] = []
+
+    def remembered(g: tf.Tensor) -> tf.Tensor:
+        if not last or last[0] is not g:
+            last[:] = g, partial(g)
+        return last[1]
+
+    return remembered
 
 
 def rule(*op_names: str) -> Callable[[_F], _F]:
@@ -101,9 +124,10 @@ def apply_partials(
     """Each wanted input's gradient, in that input's shape."""
     if callable(partials):
         return [partials(g)]
-    return [
-        unbroadcast(partial(g), inputs[i], inputs[:i] + inputs[i + 1 :])
-        if partial is not None and wanted(i)
-        else None
-        for i, partial in enumerate(partials)
-    ]
+
+    def gradient(partial: Partial, index: int) -> Gradient:
+        if isinstance(partial, minus):
+            return -gradient(partial.partial, index)
+        return unbroadcast(partial(g), inputs[index], inputs[:index] + inputs[index + 1 :])
+
+    return [gradient(p, i) if p is not None and wanted(i) else None for i, p in enumerate(partials)]

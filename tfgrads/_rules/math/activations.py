@@ -1,9 +1,11 @@
 """Activation functions, and the fused kernels that their gradients are made of."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where, masked_product, times, unless_nan
+from tfgrads._core.absorbing import filled_like, keep_where, times, times_saturating, unless_nan
 from tfgrads._core.declare import Partial, elementwise, is_wanted, rule
 
 _ops = tf.raw_ops
@@ -15,18 +17,13 @@ _SELU_FLOOR = -1.7580993408473768
 @elementwise("Relu", widened=False)
 def relu(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: unless_nan(
-        lambda: _ops.ReluGrad(gradients=g, features=out), lambda: keep_where(out > 0, g)
-    )
+    return _gated(_ops.ReluGrad, out)
 
 
 @elementwise("Relu6", widened=False)
 def relu6(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: unless_nan(
-        lambda: _ops.Relu6Grad(gradients=g, features=out),
-        lambda: keep_where((out > 0) & (out < 6), g),
-    )
+    return _gated(_ops.Relu6Grad, out)
 
 
 @rule("ReluGrad", "Relu6Grad")
@@ -60,14 +57,15 @@ def selu(x: tf.Tensor | None, out: tf.Tensor | None) -> Partial:
 @elementwise("Sigmoid")
 def sigmoid(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(out * (1 - out), g)
+    return lambda g: times_saturating(out * (1 - out), g)
 
 
 @elementwise("Softplus")
 def softplus(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: unless_nan(
-        lambda: _ops.SoftplusGrad(gradients=g, features=x), lambda: masked_product(_logistic(x), g)
+        lambda: _ops.SoftplusGrad(gradients=g, features=x),
+        lambda: times_saturating(_logistic(x), g),
     )
 
 
@@ -82,9 +80,16 @@ def softplus_gradient(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
     ]
 
 
+def _gated(kernel: Callable[..., tf.Tensor], features: tf.Tensor) -> Partial:
+    """These kernels multiply by a slope of 0 or 1, and so turn a gated infinity into NaN."""
+    fused = lambda g: kernel(gradients=g, features=features)
+    slope = lambda: fused(filled_like(features, 1))
+    return lambda g: unless_nan(lambda: fused(g), lambda: _ops.MulNoNan(x=g, y=slope()))
+
+
 def _logistic(x: tf.Tensor) -> tf.Tensor:
     """`tf.sigmoid`, through an op whose tape keeps x: its derivatives then survive saturation."""
-    return _ops.SoftplusGrad(gradients=tf.ones_like(x), features=x)
+    return _ops.SoftplusGrad(gradients=filled_like(x, 1), features=x)
 
 
 def _exponential_unit_slope(

@@ -8,9 +8,10 @@ from tfgrads._core.absorbing import (
     masked_product,
     over,
     times,
+    times_saturating,
     zero_where,
 )
-from tfgrads._core.declare import Partial, Partials, elementwise
+from tfgrads._core.declare import Partial, Partials, elementwise, minus, shared
 
 
 @elementwise("Add", "AddV2", holomorphic=False, widened=False, sparse=True)
@@ -22,7 +23,7 @@ def add() -> Partials:
 @elementwise("Sub", holomorphic=False, widened=False, sparse=True)
 def subtract() -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
-    return (lambda g: g), (lambda g: -g)
+    return (lambda g: g), minus(lambda g: g)
 
 
 @elementwise("Mul", widened=False)
@@ -40,7 +41,8 @@ def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
 @elementwise("Div", "RealDiv")
 def divide(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb; no overflow in forward mode for a tiny divisor."""
-    return (lambda g: over(g, y)), (lambda g: -times(x / y, over(g, y)))
+    in_x = shared(lambda g: over(g, y))
+    return in_x, minus(lambda g: times(x / y, in_x(g)))
 
 
 @elementwise("DivNoNan")
@@ -109,39 +111,38 @@ def square(x: tf.Tensor) -> Partial:
 def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Differentiates |x − y|², which is what the op computes for complex values; zeros absorb."""
 
-    def scaled_difference(g: tf.Tensor, factor: float) -> tf.Tensor:
+    @shared
+    def in_x(g: tf.Tensor) -> tf.Tensor:
         if g.dtype.is_complex:
             g = tf.cast(tf.math.real(g), g.dtype)
-        return times(x - y, g) * factor
+        return times(x - y, g) * 2
 
-    return (lambda g: scaled_difference(g, 2)), (lambda g: scaled_difference(g, -2))
+    return in_x, minus(in_x)
 
 
 @elementwise("Reciprocal", "Inv")
 def reciprocal(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: -times(out, times(out, g))
+    return lambda g: -times_saturating(out, times_saturating(out, g))
 
 
 @elementwise("Sqrt")
 def sqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: over(g, out + out)
+    return lambda g: times_saturating(0.5 / out, g)
 
 
 @elementwise("Rsqrt")
 def rsqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: times(out * out, times(out * -0.5, g))
+    return lambda g: times_saturating(out * out, times_saturating(out * -0.5, g))
 
 
 def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
     y = _one_where(flat, y)
-    return (
-        lambda g: over(zero_where(flat, g), y),
-        lambda g: -times(zero_where(flat, x) / y, over(zero_where(flat, g), y)),
-    )
+    in_x = shared(lambda g: over(zero_where(flat, g), y))
+    return in_x, minus(lambda g: times(zero_where(flat, x) / y, in_x(g)))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:

@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import over, times
+from tfgrads._core.absorbing import over, times, times_saturating
 from tfgrads._core.declare import Partial, elementwise
 from tfgrads._core.precision import largest
 from tfgrads._numerics.quadratic import one_minus_square, reciprocal_of_one_plus_square, shrunk
@@ -67,7 +67,7 @@ def cosh(x: tf.Tensor) -> Partial:
 @elementwise("Tanh")
 def tanh(out: tf.Tensor) -> Partial:
     """No cancellation near saturation; zeros absorb."""
-    return lambda g: times(one_minus_square(out), g)
+    return lambda g: times_saturating(one_minus_square(out), g)
 
 
 @elementwise("Asinh")
