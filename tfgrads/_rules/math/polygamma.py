@@ -1,0 +1,25 @@
+"""The logarithm of the gamma function, and its derivatives."""
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import times
+from tfgrads._core.declare import Partial, Partials, elementwise
+from tfgrads._numerics import polygamma as psi
+
+
+@elementwise("Lgamma")
+def lgamma(x: tf.Tensor) -> Partial:
+    """Higher orders are right at negative x; zeros absorb."""
+    return lambda g: times(psi.digamma(x), g)
+
+
+@elementwise("Digamma")
+def digamma(x: tf.Tensor) -> Partial:
+    """Right, and prompt, at negative x; zeros absorb."""
+    return psi.digamma_partial(x)
+
+
+@elementwise("Polygamma")
+def polygamma(n: tf.Tensor, x: tf.Tensor) -> Partials:
+    """Right, and prompt, at negative x; no early overflow at high orders; zeros absorb."""
+    return None, lambda g: times(psi.polygamma_slope(n, x), g)
