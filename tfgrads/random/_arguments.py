@@ -1,0 +1,66 @@
+"""Checking what every sampler is given."""
+
+import itertools
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.arguments import float_tensors
+from tfgrads.random._noise import Source
+
+
+def prepared(
+    shape: Any, seed: Any, dtype: tf.DType | None, **parameters: Any
+) -> tuple[Source, tf.DType, list[tf.Tensor]]:
+    """The random numbers, the samples' dtype, and the parameters in float64."""
+    tensors = float_tensors(dtype, **parameters)
+    source = Source(*_shapes(shape), _seed(seed))
+    for name, x in zip(parameters, tensors, strict=True):
+        if not _may_broadcast_to(x.shape, source.static_shape):
+            raise ValueError(
+                f"{name} has shape {x.shape}, which does not broadcast to the shape of the "
+                f"samples, {source.static_shape}"
+            )
+    return source, tensors[0].dtype, [tf.cast(x, tf.float64) for x in tensors]
+
+
+def _shapes(shape: Any) -> tuple[tf.Tensor, tf.TensorShape]:
+    """The shape as a tensor, and what is known of it already."""
+    sizes = _integers("shape", shape)
+    if sizes.shape.rank not in (1, None):
+        raise ValueError(f"shape must be a vector of sizes, but has rank {sizes.shape.rank}")
+    known = tf.get_static_value(sizes)
+    if known is None:
+        static_shape = tf.zeros(sizes).shape
+    elif (known < 0).any():
+        raise ValueError(f"shape must not hold negative sizes, but is {known.tolist()}")
+    else:
+        static_shape = tf.TensorShape(known)
+    return tf.cast(sizes, tf.int64), static_shape
+
+
+def _seed(seed: Any) -> tf.Tensor:
+    pair = _integers("seed", seed)
+    if not pair.shape.is_compatible_with([2]):
+        raise ValueError(f"seed must hold two integers, but has shape {pair.shape}")
+    return tf.reshape(tf.cast(pair, tf.int64), [2])
+
+
+def _integers(name: str, value: Any) -> tf.Tensor:
+    if isinstance(value, list | tuple) and not value:
+        return tf.zeros([0], tf.int32)
+    try:
+        tensor = tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold integers, but is {value!r:.60}") from error
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"{name} must hold integers, but is {tensor.dtype.name}")
+    return tensor
+
+
+def _may_broadcast_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
+    if shape.rank is None or target.rank is None:
+        return True
+    pairs = itertools.zip_longest(reversed(shape), reversed(target), fillvalue=1)
+    fits = all(size in (1, None, full) or full is None for size, full in pairs)
+    return fits and shape.rank <= target.rank

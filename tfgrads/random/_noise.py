@@ -1,0 +1,104 @@
+"""Random numbers and bounded rejection inside compiled kernels.
+
+Each number comes from the Philox block at a counter made of the seed, the element's position and
+the round. So a draw depends neither on the other elements nor on how the work is cut up.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfgrads._core.compiled import compiled
+
+# Every proposal passes more than half of the time, so fewer than 1 draw in 1e30 runs out.
+_MOST_ROUNDS = 100
+# The low word of the counter holds the position, then the round, then the stream.
+_ROUND_STRIDE, _STREAM_STRIDE = 2**48, 2**56
+_MANTISSA_BITS = 52
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """The random numbers of `size` consecutive elements."""
+
+    key: tf.Tensor
+    counter: tf.Tensor
+    size: tf.Tensor
+
+    def uniforms(self, round_number: tf.Tensor | int = 0) -> list[tf.Tensor]:
+        """Two float64 vectors, strictly between 0 and 1 and symmetric about a half."""
+        offset = tf.cast(round_number, tf.int64) * tf.constant([_ROUND_STRIDE, 0], tf.int64)
+        words = tf.raw_ops.StatelessRandomUniformFullIntV2(
+            shape=[self.size, 2],
+            key=tf.bitcast(self.key, tf.uint64),
+            counter=tf.bitcast(self.counter + offset, tf.uint64),
+            alg=tf.random.Algorithm.PHILOX.value,
+            dtype=tf.int64,
+        )
+        cells = tf.cast(tf.bitwise.bitwise_and(words, 2**_MANTISSA_BITS - 1), tf.float64)
+        return tf.unstack((cells + 0.5) * 2.0**-_MANTISSA_BITS, axis=1)
+
+    def until_accepted(
+        self, propose: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]], skipped: tf.Tensor
+    ) -> tf.Tensor:
+        """Each element's first accepted proposal, and NaN for the skipped ones.
+
+        `propose` maps uniform numbers to candidates and their probabilities of acceptance.
+        Round 0 is left for the caller.
+        """
+
+        def is_pending(draws: tf.Tensor) -> tf.Tensor:
+            return tf.math.is_nan(draws) & ~skipped
+
+        def attempt(round_number: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            source, threshold = self.uniforms(round_number)
+            candidates, chance = propose(source)
+            accepted = is_pending(draws) & (threshold < chance)
+            return round_number + 1, tf.where(accepted, candidates, draws)
+
+        return tf.while_loop(
+            lambda _, draws: tf.reduce_any(is_pending(draws)),
+            attempt,
+            (1, tf.fill([self.size], tf.constant(math.nan, tf.float64))),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
+            maximum_iterations=_MOST_ROUNDS,
+        )[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The random numbers of one call to a sampler. Different streams are independent."""
+
+    shape: tf.Tensor
+    static_shape: tf.TensorShape
+    seed: tf.Tensor
+    stream: int = 0
+
+    def next_stream(self) -> "Source":
+        return dataclasses.replace(self, stream=self.stream + 1)
+
+
+def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """Turn `kernel(noise, *vectors)` into `draw(source, *parameters)`, which has no gradient."""
+
+    @compiled
+    def run(
+        key: tf.Tensor, high: tf.Tensor, positions: tf.Tensor, *vectors: tf.Tensor
+    ) -> tf.Tensor:
+        counter = tf.concat([positions[:1], high[:1]], 0)
+        return kernel(Noise(key[:1], counter, tf.size(positions)), *vectors)
+
+    def draw(source: Source, *parameters: tf.Tensor) -> tf.Tensor:
+        def spread(x: tf.Tensor) -> tf.Tensor:
+            return tf.broadcast_to(tf.stop_gradient(x), source.shape)
+
+        positions = tf.range(tf.reduce_prod(source.shape)) + source.stream * _STREAM_STRIDE
+        positions = tf.reshape(positions, source.shape)
+        positions.set_shape(source.static_shape)
+        draws = run(*tf.unstack(source.seed), positions, *map(spread, parameters))
+        draws.set_shape(source.static_shape)
+        return draws
+
+    return draw

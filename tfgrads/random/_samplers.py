@@ -1,0 +1,171 @@
+"""The samplers. They draw and differentiate in float64, and round only the result."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import times
+from tfgrads._core.arguments import without_autograph
+from tfgrads._core.declare import Partials
+from tfgrads._core.pathwise import pathwise
+from tfgrads._functions.guarded import clip_by_value_preserve_gradient
+from tfgrads._functions.saturating import sigmoid
+from tfgrads._numerics.domain import is_nonnegative, is_positive, nan_unless
+from tfgrads._numerics.gamma_sample import log_sample_slope
+from tfgrads._numerics.truncated_normal import slopes as truncated_normal_slopes
+from tfgrads._numerics.univariate import capped
+from tfgrads._numerics.von_mises import sample_slope
+from tfgrads.random import _draws
+from tfgrads.random._arguments import prepared
+from tfgrads.random._noise import Source
+
+# From here on a Student's t sample equals a normal one in float64.
+_NORMAL_DF = 1e40
+# The smallest positive number that survives arithmetic, which flushes all but float16's denormals.
+_SMALLEST = {tf.float16: 2**-24, tf.bfloat16: 2**-126, tf.float32: 2**-126, tf.float64: 2**-1022}
+_MANTISSA_BITS = {tf.float16: 10, tf.bfloat16: 7, tf.float32: 23, tf.float64: 52}
+
+
+@without_autograph
+def gamma(
+    shape: Any,
+    seed: Any,
+    alpha: Any,
+    beta: Any = 1,
+    *,
+    dtype: tf.DType | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Gamma samples with shape `alpha` and rate `beta`. None rounds to 0."""
+    with tf.name_scope(name or "gamma"):
+        source, dtype, (alpha, beta) = prepared(shape, seed, dtype, alpha=alpha, beta=beta)
+        samples = tf.exp(_log_gamma_with_rate(source, alpha, beta))
+        return _rounded(samples, dtype, _SMALLEST[dtype], math.inf)
+
+
+@without_autograph
+def log_gamma(
+    shape: Any,
+    seed: Any,
+    alpha: Any,
+    beta: Any = 1,
+    *,
+    dtype: tf.DType | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The logarithms of the samples of `gamma`, which are right even where those underflow."""
+    with tf.name_scope(name or "log_gamma"):
+        source, dtype, (alpha, beta) = prepared(shape, seed, dtype, alpha=alpha, beta=beta)
+        return tf.cast(_log_gamma_with_rate(source, alpha, beta), dtype)
+
+
+@without_autograph
+def beta(
+    shape: Any, seed: Any, a: Any, b: Any, *, dtype: tf.DType | None = None, name: str | None = None
+) -> tf.Tensor:
+    """Beta samples with mean a / (a + b). None rounds to 0 or 1."""
+    with tf.name_scope(name or "beta"):
+        source, dtype, (a, b) = prepared(shape, seed, dtype, a=a, b=b)
+        samples = sigmoid(_log_gamma(source, a) - _log_gamma(source.next_stream(), b))
+        return _rounded(samples, dtype, _SMALLEST[dtype], _last_below(1, dtype))
+
+
+@without_autograph
+def dirichlet(
+    shape: Any, seed: Any, alpha: Any, *, dtype: tf.DType | None = None, name: str | None = None
+) -> tf.Tensor:
+    """Dirichlet samples, which sum to 1 over the last axis of `shape`. None rounds to 0."""
+    with tf.name_scope(name or "dirichlet"):
+        source, dtype, [alpha] = prepared(shape, seed, dtype, alpha=alpha)
+        if source.static_shape.rank == 0:
+            raise ValueError("shape must end in the axis that sums to 1, but is empty")
+        logits = _log_gamma(source, alpha)
+        weights = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True)))
+        samples = weights / tf.reduce_sum(weights, -1, keepdims=True)
+        return _rounded(samples, dtype, _SMALLEST[dtype], 1)
+
+
+@without_autograph
+def student_t(
+    shape: Any, seed: Any, df: Any, *, dtype: tf.DType | None = None, name: str | None = None
+) -> tf.Tensor:
+    """Student's t samples with `df` degrees of freedom. Infinitely many give normal samples."""
+    with tf.name_scope(name or "student_t"):
+        source, dtype, [df] = prepared(shape, seed, dtype, df=df)
+        half = capped(df, _NORMAL_DF) / 2
+        log_precision = _log_gamma_with_rate(source, half, half)
+        return tf.cast(_draws.normal(source.next_stream()) * tf.exp(log_precision / -2), dtype)
+
+
+@without_autograph
+def truncated_normal(
+    shape: Any,
+    seed: Any,
+    mean: Any,
+    stddev: Any,
+    low: Any,
+    high: Any,
+    *,
+    dtype: tf.DType | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Normal samples given that they lie between `low` and `high`, which may be infinite."""
+    with tf.name_scope(name or "truncated_normal"):
+        source, dtype, (mean, stddev, low, high) = prepared(
+            shape, seed, dtype, mean=mean, stddev=stddev, low=low, high=high
+        )
+        stddev = nan_unless(tf.math.is_finite(mean) & is_positive(stddev) & (low < high), stddev)
+        draws = _draws.truncated_normal(source, mean, stddev, low, high)
+        return tf.cast(pathwise(truncated_normal_slopes, draws, mean, stddev, low, high), dtype)
+
+
+@without_autograph
+def von_mises(
+    shape: Any,
+    seed: Any,
+    concentration: Any,
+    loc: Any = 0,
+    *,
+    dtype: tf.DType | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Von Mises samples around the angle `loc`, wrapped to [−π, π)."""
+    with tf.name_scope(name or "von_mises"):
+        source, dtype, (kappa, loc) = prepared(
+            shape, seed, dtype, concentration=concentration, loc=loc
+        )
+        kappa = nan_unless(is_nonnegative(kappa), kappa)
+        angles = pathwise(_von_mises_slopes, _draws.von_mises(source, kappa), kappa) + loc
+        turns = tf.stop_gradient(tf.round(angles / math.tau))
+        limit = _last_below(math.pi, dtype)
+        return _rounded(angles - turns * math.tau, dtype, -limit, limit)
+
+
+def _log_gamma_with_rate(source: Source, alpha: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    return _log_gamma(source, alpha) - tf.math.log(nan_unless(is_positive(rate), rate))
+
+
+def _log_gamma(source: Source, alpha: tf.Tensor) -> tf.Tensor:
+    alpha = nan_unless(is_positive(alpha), alpha)
+    return pathwise(_log_gamma_slopes, _draws.log_gamma(source, alpha), alpha)
+
+
+def _log_gamma_slopes(log_x: tf.Tensor, alpha: tf.Tensor) -> Partials:
+    return [lambda g: times(log_sample_slope(alpha, log_x), g)]
+
+
+def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor) -> Partials:
+    return [lambda g: times(sample_slope(x, kappa), g)]
+
+
+def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
+    """Samples in `dtype`, which rounding must not push out of the support."""
+    return tf.cast(clip_by_value_preserve_gradient(samples, low, high), dtype)
+
+
+def _last_below(bound: float, dtype: tf.DType) -> float:
+    """The largest number of the dtype that is less than a positive bound."""
+    inside = math.nextafter(bound, 0)
+    spacing = 2.0 ** (math.floor(math.log2(inside)) - _MANTISSA_BITS[dtype])
+    return inside // spacing * spacing
