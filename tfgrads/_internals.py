@@ -18,6 +18,7 @@ try:
     from tensorflow.python.eager import forwardprop, record
     from tensorflow.python.eager import forwardprop_util as forwardprop_util
     from tensorflow.python.framework import op_def_registry, ops
+    from tensorflow.python.ops.resource_variable_ops import variable_shape as variable_shape
 
     EagerTensor = ops.EagerTensor
     could_possibly_record = record.could_possibly_record
