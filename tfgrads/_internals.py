@@ -1,6 +1,7 @@
 """Everything that tfgrads needs from TensorFlow's private modules."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -56,6 +57,24 @@ def forward_mode_caches() -> tuple[Any, ...]:
 def set_graph_gradient(op: tf.Operation, rule: Callable[..., Any]) -> None:
     """Give one graph operation a rule that takes precedence over the registry's."""
     op._gradient_function = rule
+
+
+@contextlib.contextmanager
+def resume_recording() -> Iterator[None]:
+    """Undo `stop_recording` for a while, so that code which opens tapes of its own works."""
+    tapes = record.pywrap_tfe
+    stopped = tapes.TFE_Py_TapeSetIsStopped()
+    tapes.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        if stopped:
+            tapes.TFE_Py_TapeSetStopOnThread()
+
+
+def call_with_captures(function: Any, arguments: list[tf.Tensor], captures: list[tf.Tensor]) -> Any:
+    """Call a concrete function with stand-ins for the tensors that it closed over."""
+    return function._call_flat(arguments, captures)
 
 
 def static_shape(tensor: tf.Tensor) -> tuple[int | None, ...] | None:
