@@ -1,0 +1,92 @@
+"""Taking slices, and overwriting them."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.broadcasting import Gradient, unbroadcast
+from tfgrads._core.declare import is_wanted, rule
+from tfgrads._core.dimensions import (
+    are_known,
+    dimensions,
+    integers,
+    product,
+    reshape,
+    shaped_like,
+)
+from tfgrads._core.sparse import as_index, densify
+from tfgrads._internals import EagerTensor
+
+_ops = tf.raw_ops
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_HIGHEST_RANK_TO_PAD = 6
+
+
+@rule("Slice")
+def slice_(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+    """Works above rank 6, and at second order under XLA."""
+    x, g, begin = op.inputs[0], densify(g), integers(op.inputs[1])
+    shape, sizes = dimensions(x), dimensions(op.outputs[0])
+    if not isinstance(shape, list) or (not are_known(begin) and _is_compiling()):
+        return [shaped_like(_place(g, begin, sizes, shape), x), None, None]
+    if are_known(begin, sizes, shape):
+        paddings = [[b, n - b - size] for b, size, n in zip(begin, sizes, shape, strict=True)]
+    else:
+        paddings = tf.stack([begin, tf.subtract(shape, begin) - sizes], axis=1)
+    if len(shape) <= _HIGHEST_RANK_TO_PAD:
+        padded = _ops.Pad(input=g, paddings=paddings) if shape else g
+        return [shaped_like(padded, x), None, None]
+    for axis in range(len(shape)):
+        g = reshape(g, [product(shape[:axis]), sizes[axis], product(sizes[axis + 1 :])])
+        g = tf.pad(g, [[0, 0], paddings[axis], [0, 0]])
+    return [reshape(g, shape), None, None]
+
+
+@rule("StridedSlice")
+def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+    """Works with int16 indices."""
+    x, bounds = op.inputs[0], _bounds(op)
+    shape = tf.shape(x, bounds["begin"].dtype)
+    gradient = _ops.StridedSliceGrad(shape=shape, dy=densify(g), **bounds)
+    return [shaped_like(gradient, x), None, None, None]
+
+
+@rule("TensorStridedSliceUpdate")
+def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+    """The sum for a broadcast value accumulates in float32 for half precision."""
+    g, bounds, value = densify(g), _bounds(op), op.inputs[4]
+    overwritten = _ops.StridedSlice(input=g, **bounds)
+    in_input = in_value = None
+    if is_wanted(op, 0):
+        zeros = tf.zeros_like(overwritten)
+        in_input = _ops.TensorStridedSliceUpdate(input=g, value=zeros, **bounds)
+    if is_wanted(op, 4):  # The value may have more leading axes than the slice, all of size 1.
+        in_value = reshape(unbroadcast(overwritten, value, [overwritten]), dimensions(value))
+    return [in_input, None, None, None, in_value]
+
+
+def _bounds(op: tf.Operation) -> dict[str, Any]:
+    """The keywords that select the op's strided slice."""
+    vectors = (as_index(_rebuilt_if_constant(op.inputs[i])) for i in (1, 2, 3))
+    bounds = dict(zip(("begin", "end", "strides"), vectors, strict=True))
+    return bounds | {mask: op.get_attr(mask) for mask in _MASKS}
+
+
+def _rebuilt_if_constant(x: tf.Tensor) -> tf.Tensor:
+    """XLA needs constant bounds, and a loop's gradient would read these from a stack."""
+    if isinstance(x, EagerTensor):
+        return x
+    value = tf.get_static_value(x)
+    return x if value is None else tf.constant(value, x.dtype)
+
+
+def _is_compiling() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _place(g: tf.Tensor, begin: Any, sizes: Any, shape: Any) -> tf.Tensor:
+    """Zeros with g at `begin`: slower than padding, but for any rank and offset at run time."""
+    begin = tf.convert_to_tensor(begin, tf.int32)
+    return _ops.StridedSliceGrad(
+        shape=shape, begin=begin, end=begin + sizes, strides=tf.ones_like(begin), dy=g
+    )
