@@ -1,0 +1,79 @@
+"""Bessel functions. Up to sign, each unscaled one of index 1 is the slope of that of index 0."""
+
+import tensorflow as tf
+
+from tfgrads._core.absorbing import times
+from tfgrads._core.declare import Partial, elementwise
+from tfgrads._numerics import bessel, bessel_scaled
+
+
+@elementwise("BesselI0")
+def i0(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 at any order; zeros absorb."""
+    return lambda g: times(bessel.i0(1, x), g)
+
+
+@elementwise("BesselI1")
+def i1(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 at any order; zeros absorb."""
+    return lambda g: times(bessel.i0(2, x), g)
+
+
+@elementwise("BesselJ0")
+def j0(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 at any order; keeps the phase far out; zeros absorb."""
+    return lambda g: times(bessel.j0(1, x), g)
+
+
+@elementwise("BesselJ1")
+def j1(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 at any order; keeps the phase far out; zeros absorb."""
+    return lambda g: times(-bessel.j0(2, x), g)
+
+
+@elementwise("BesselK0")
+def k0(x: tf.Tensor) -> Partial:
+    """Infinite with the right sign at 0 at any order; NaN below 0; zeros absorb."""
+    return lambda g: times(bessel.k0(1, x), g)
+
+
+@elementwise("BesselK1")
+def k1(x: tf.Tensor) -> Partial:
+    """Infinite with the right sign at 0 at any order; NaN below 0; zeros absorb."""
+    return lambda g: times(-bessel.k0(2, x), g)
+
+
+@elementwise("BesselY0")
+def y0(x: tf.Tensor) -> Partial:
+    """Keeps the phase far out; NaN below 0; zeros absorb."""
+    return lambda g: times(bessel.y0(1, x), g)
+
+
+@elementwise("BesselY1")
+def y1(x: tf.Tensor) -> Partial:
+    """Keeps the phase far out; NaN below 0; zeros absorb."""
+    return lambda g: times(-bessel.y0(2, x), g)
+
+
+@elementwise("BesselI0e")
+def i0e(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 or in the tails at any order; zeros absorb."""
+    return lambda g: times(bessel_scaled.i0e(1, x), g)
+
+
+@elementwise("BesselI1e")
+def i1e(x: tf.Tensor) -> Partial:
+    """No cancellation near 0 or in the tails at any order; zeros absorb."""
+    return lambda g: times(bessel_scaled.i1e(1, x), g)
+
+
+@elementwise("BesselK0e")
+def k0e(x: tf.Tensor) -> Partial:
+    """No cancellation in the tail at any order; NaN below 0; zeros absorb."""
+    return lambda g: times(bessel_scaled.k0e(1, x), g)
+
+
+@elementwise("BesselK1e")
+def k1e(x: tf.Tensor) -> Partial:
+    """No cancellation in the tail at any order; NaN below 0; zeros absorb."""
+    return lambda g: times(bessel_scaled.k1e(1, x), g)
