@@ -5,12 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._internals import static_shape
+from tfgrads._internals import host_array, static_shape
 
 # A kernel is compiled once for each of these lengths that it meets.
 BUCKETS = (64, 1024, 8192, 65536)
+# A call costs about as much as this many elements.
+_CALL_COST = 4096
 
 Kernel = Callable[..., Any]
 
@@ -61,28 +64,31 @@ def _flatten(x: tf.Tensor, shape: Any) -> tf.Tensor:
 
 
 def _unflatten(y: tf.Tensor, shape: Any, known: tf.TensorShape) -> tf.Tensor:
-    y = tf.reshape(y, shape)
+    if tf.is_tensor(shape) or static_shape(y) != shape:
+        y = tf.reshape(y, shape)
     y.set_shape(known)
     return y
 
 
 def _in_chunks(function: Kernel, vectors: list[tf.Tensor], size: int) -> Any:
-    """Full chunks, then the rest in the smallest bucket that holds it."""
-    chunk = BUCKETS[-1]
-    if size <= chunk:
-        return _padded(function, vectors, size, next(n for n in BUCKETS if n >= size))
-    pieces = [
-        _in_chunks(function, [x[start : start + chunk] for x in vectors], min(chunk, size - start))
-        for start in range(0, size, chunk)
-    ]
-    return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *pieces)
+    """Call the function on chunks of the one bucket length that makes for the least work."""
+    count, length = min(
+        ((max(1, math.ceil(size / n)), n) for n in BUCKETS),
+        key=lambda plan: plan[0] * (plan[1] + _CALL_COST),
+    )
+
+    def chunked(*vectors: tf.Tensor) -> Any:
+        pieces = map(function, *(tf.split(x, count) for x in vectors))
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *pieces)
+
+    return _padded(function if count == 1 else chunked, vectors, size, count * length)
 
 
 def _graph_length(size: Any) -> Any:
-    """A graph makes one call, so past the buckets it rounds up by at most a half."""
-    lengths = [*BUCKETS, *((BUCKETS[-1] << k) * m for k in range(24) for m in (2, 3))]
+    """A graph makes one call. Past the buckets, an unknown size grows by at most a half."""
     if not tf.is_tensor(size):
-        return next(n for n in lengths if n >= size)
+        return next((n for n in BUCKETS if n >= size), size)
+    lengths = [*BUCKETS, *((BUCKETS[-1] << k) * m // 2 for k in range(24) for m in (3, 4))]
     candidates = tf.constant(lengths, tf.int64)
     return tf.reduce_min(tf.where(candidates >= size, candidates, candidates[-1]))
 
@@ -90,6 +96,13 @@ def _graph_length(size: Any) -> Any:
 def _padded(function: Kernel, vectors: list[tf.Tensor], size: Any, length: Any) -> Any:
     if not tf.is_tensor(size) and size == length:
         return function(*vectors)
-    padded = [tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in vectors]
     start = tf.zeros([1], tf.int64) if tf.is_tensor(size) else [0]
-    return tf.nest.map_structure(lambda y: tf.slice(y, start, [size]), function(*padded))
+    results = function(*(_with_ones(x, length - size) for x in vectors))
+    return tf.nest.map_structure(lambda y: tf.slice(y, start, [size]), results)
+
+
+def _with_ones(x: tf.Tensor, count: Any) -> tf.Tensor:
+    values = host_array(x) if tf.executing_eagerly() else None
+    if values is None:
+        return tf.concat([x, tf.ones([count], x.dtype)], 0)
+    return tf.constant(np.concatenate([values, np.ones(count, values.dtype)]))  # Much quicker.

@@ -145,6 +145,15 @@ def compose(x: Taylor, coefficients: Sequence[Coefficient]) -> Taylor:
     return polynomial(coefficients[: x.degree + 1], step)
 
 
+def apply(function: Callable[[tf.Tensor], tf.Tensor], x: Taylor) -> Taylor:
+    """f(x) for an elementwise function that TensorFlow can differentiate. Needs a graph."""
+    point = tf.identity(x.value)
+    coefficients = [function(point)]
+    for k in range(1, x.degree + 1):
+        coefficients.append(tf.gradients(coefficients[-1], point)[0] / k)
+    return compose(x, coefficients)
+
+
 def polynomial(coefficients: Sequence[Operand], x: Operand) -> Operand:
     """Σ coefficients[k] · xᵏ, for a series or a tensor x."""
     *lower, highest = coefficients

@@ -1,0 +1,42 @@
+"""The logarithms of the regularized incomplete gamma functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.arguments import float_tensors, without_autograph
+from tfgrads._numerics import gamma_log
+
+
+@without_autograph
+def log_igamma(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
+    """log `tf.math.igamma(a, x)`: the log CDF at x of a gamma distribution with shape a and rate 1.
+
+    Value and derivatives are accurate where `igamma` underflows and where it rounds to 1. They are
+    NaN unless a > 0 and x ≥ 0.
+    """
+    with tf.name_scope(name or "log_igamma"):
+        return _in_double(gamma_log.log_lower, a, x)
+
+
+@without_autograph
+def log_igammac(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
+    """log `tf.math.igammac(a, x)`: the log survival function, with the guarantees of `log_igamma`."""
+    with tf.name_scope(name or "log_igammac"):
+        return _in_double(gamma_log.log_upper, a, x)
+
+
+def _in_double(function: Callable[..., tf.Tensor], a: Any, x: Any) -> tf.Tensor:
+    a, x = float_tensors(a=a, x=x)
+    if not _may_broadcast(a.shape, x.shape):
+        raise ValueError(f"a and x must broadcast, but have shapes {a.shape} and {x.shape}")
+    return tf.cast(function(tf.cast(a, tf.float64), tf.cast(x, tf.float64)), x.dtype)
+
+
+def _may_broadcast(*shapes: tf.TensorShape) -> bool:
+    try:
+        tf.broadcast_static_shape(*shapes)
+    except ValueError:
+        return False
+    return True
