@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfgrads._core.broadcasting import Gradient, unbroadcast
 from tfgrads._core.precision import HALF, narrow, widen
+from tfgrads._core.sparse import densify
 
 Rule = Callable[..., Any]
 # A partial maps the upstream gradient to one input's share of it. None marks no gradient.
@@ -76,7 +77,7 @@ def elementwise(
     Args:
         holomorphic: conjugate around each partial, so that real formulas serve complex dtypes.
         widened: run the formula in float32 for the half-precision dtypes.
-        sparse: hand an `IndexedSlices` gradient to the partials, not its dense form.
+        sparse: hand an `IndexedSlices` gradient to the partials where stock's sum would.
     """
 
     def declare(formula: _F) -> _F:
@@ -91,8 +92,8 @@ def elementwise(
             operands = inputs[:inputs_read] or [None] * inputs_read
             if reads_output:
                 operands.append(op.outputs[0] if op.outputs else None)
-            if not sparse and isinstance(g, tf.IndexedSlices):
-                g = tf.convert_to_tensor(g)
+            if isinstance(g, tf.IndexedSlices) and not (sparse and _stays_sparse(op)):
+                g = densify(g)
             dtype = g.dtype
             widens = widened and dtype in HALF
             conjugates = holomorphic and dtype.is_complex
@@ -113,6 +114,11 @@ def elementwise(
         return formula
 
     return declare
+
+
+def _stays_sparse(op: tf.Operation) -> bool:
+    """Programs count on the form that stock gives: eagerly it is dense, but for x ± constant."""
+    return not tf.executing_eagerly() or (not is_wanted(op, 1) and op.inputs[1].shape.rank == 0)
 
 
 def apply_partials(

@@ -10,7 +10,7 @@ from tfgrads._core.arguments import float_tensors, without_autograph
 from tfgrads._core.declare import Partial, Partials
 from tfgrads._core.precision import largest, narrow, widen
 from tfgrads._core.primitive import primitive
-from tfgrads._numerics.quadratic import reciprocal_of_one_plus_square
+from tfgrads._numerics.quadratic import shrunk
 
 
 @without_autograph
@@ -85,7 +85,8 @@ def _log1psquare_value(x: tf.Tensor) -> tf.Tensor:
 
 
 def _log1psquare_partial(x: tf.Tensor) -> Partial:
-    return lambda g: times(2 * reciprocal_of_one_plus_square(x, times_x=True), g)
+    u, r = shrunk(x)
+    return lambda g: times(2 * u / (r * r + u * u) * r, g)
 
 
 _sqrt = primitive(_sqrt_value, _sqrt_partial)

@@ -30,10 +30,10 @@ def shrunk(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return x * factor, factor
 
 
-def reciprocal_of_one_plus_square(x: tf.Tensor, times_x: bool = False) -> tf.Tensor:
-    """1 / (1 + x²) for real x, or x / (1 + x²)."""
+def reciprocal_of_one_plus_square(x: tf.Tensor) -> tf.Tensor:
+    """1 / (1 + x²) for real x."""
     u, r = shrunk(x)
-    return (u if times_x else r) / (r * r + u * u) * r
+    return r / (r * r + u * u) * r
 
 
 def direction(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -1,0 +1,67 @@
+"""What importing and installing the package does."""
+
+import importlib
+import pkgutil
+import shutil
+import subprocess
+
+import pytest
+
+import tfgrads
+from tests.support.process import ROOT, python
+
+SUBMODULES = {"distribute", "estimators", "layers", "random", "register", "testing"}
+
+FIRST_USE = """
+import sys
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+before, modules = dict(ops.gradient_registry._registry), set(sys.modules)
+import tfgrads
+assert set(sys.modules) - modules == {"tfgrads"}
+for name in tfgrads.__all__:
+    getattr(tfgrads, name)
+assert all(ops.gradient_registry._registry[name] is entry for name, entry in before.items())
+assert not tfgrads.is_enabled()
+
+import tfgrads.register
+x = tf.Variable(0.0)
+with tf.GradientTape() as tape:
+    y = tf.sqrt(x * x)
+print(float(tape.gradient(y, x)), len(tfgrads.registered_ops()), tfgrads.__file__)
+"""
+
+
+def test_only_the_documented_names_are_public():
+    modules = {module.name for module in pkgutil.iter_modules(tfgrads.__path__)}
+    assert {name for name in modules if not name.startswith("_")} == SUBMODULES
+    assert {name for name in dir(tfgrads) if name[0] != "_"} - SUBMODULES == set(tfgrads.__all__)
+    manual = "".join(page.read_text() for page in (ROOT / "docs" / "api").glob("*.md"))
+    public = [importlib.import_module(f"tfgrads.{name}") for name in SUBMODULES - {"register"}]
+    for module in (tfgrads, *public):
+        for name in module.__all__:
+            assert getattr(module, name).__doc__, name
+            assert name in manual
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_works_installed_outside_the_checkout(source, tmp_path):
+    project, site = tmp_path / "project", tmp_path / "site"
+    shutil.copytree(ROOT / "tfgrads", project / "tfgrads", ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, project)
+    offline = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
+    if source == "wheel":
+        python("-m", "pip", "wheel", *offline[:-1], "--wheel-dir", tmp_path, project)
+        [requirement] = tmp_path.glob("*-py3-none-any.whl")
+    else:
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for step in ("init", "add .", "commit --no-gpg-sign --message=test"):
+            subprocess.run([*git, *step.split()], cwd=project, check=True, capture_output=True)
+        requirement = f"git+{project.as_uri()}"
+    python("-m", "pip", "install", *offline, "--target", site, requirement)
+
+    output = python("-c", FIRST_USE, cwd=site.parent, path=site).stdout
+    assert output == f"0.0 {len(tfgrads.registered_ops())} {site / 'tfgrads' / '__init__.py'}\n"
+    assert (site / "tfgrads" / "py.typed").exists()
