@@ -1,4 +1,4 @@
-"""Implicit reparameterization: a sample moves with its parameters while its quantile stays fixed."""
+"""Implicit reparameterization: a sample moves with its parameters, at a fixed quantile."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,16 +1,18 @@
 """The von Mises distribution around 0, in float64, with derivatives of every order.
 
-The density is proportional to exp(−κv), where v = 1 − cos t is the versine. An angle x splits
-the half circle into two integrals, which one quadrature evaluates for every κ:
+The density is proportional to exp(−κv), where v = 1 − cos t is the versine. Take the arc from an
+angle x in [0, π] to 0 if x is near the mode, and to π if not, with t on that arc. Then
 
-    inner = ∫₀ˣ exp(−κ v(t)) dt,    outer = ∫ₓ^π exp(−κ (v(t) − v(x))) dt.
+    the probability beyond x  =  p(x) ∫ exp(−κ (v(t) − v(x))) dt,  plus ½ near the mode,
+    a sample's slope dx/dκ    =  ∫ (E[v] − v(t)) exp(−κ (v(t) − v(x))) dt.
 
-The tail probability and the slope of a sample are sums of terms of one sign in these, and their
-derivatives in κ are moments of v. So nothing cancels, in the tails or at any concentration.
+Neither integrand underflows or cancels, so one quadrature serves both tails and every κ.
 """
 
 import functools
+import itertools
 import math
+import operator
 
 import tensorflow as tf
 
@@ -23,14 +25,22 @@ from tfgrads._numerics.legendre import Quadrature
 from tfgrads._numerics.taylor import Taylor
 from tfgrads._numerics.univariate import linked, select
 
+# Where the asymptotic series for I₀ takes over from the power series.
+_LARGE_CONCENTRATION = 22.0
+_SERIES_TERMS = 38
+_ASYMPTOTIC_TERMS = 26
+
 
 def cdf(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
     """The integral of the density from −π to x."""
     return primitive(_cdf_kernel, _cdf_partials)(x, kappa)
 
 
-def sample_slope(x: tf.Tensor, kappa: tf.Tensor, order: int = 0) -> tf.Tensor:
-    """dx/dκ at a fixed quantile, or its partial derivative of some order in κ."""
+def sample_slope(x: tf.Tensor, kappa: tf.Tensor, order: int = 0, single: bool = False) -> tf.Tensor:
+    """dx/dκ at a fixed quantile, or its partial derivative of some order in κ.
+
+    With `single`, this one value has float32's accuracy, for half the work.
+    """
 
     def partials(x: tf.Tensor, kappa: tf.Tensor) -> Partials:
         def in_angle(g: tf.Tensor) -> tf.Tensor:
@@ -41,11 +51,11 @@ def sample_slope(x: tf.Tensor, kappa: tf.Tensor, order: int = 0) -> tf.Tensor:
 
         return in_angle, lambda g: times(sample_slope(x, kappa, order + 1), g)
 
-    return primitive(_slope_kernel(order), partials)(x, kappa)
+    return primitive(_slope_kernel(order, single), partials)(x, kappa)
 
 
 def _cdf_partials(x: tf.Tensor, kappa: tf.Tensor) -> Partials:
-    density = tf.exp(-kappa * _versine(x) - _log_mass(0, kappa)) / 2
+    density = tf.exp(-kappa * _versine(x) - _log_mass(0, kappa))
     return lambda g: times(density, g), lambda g: times(-density * sample_slope(x, kappa), g)
 
 
@@ -55,77 +65,83 @@ def _versine(x: tf.Tensor) -> tf.Tensor:
 
 @linked
 def _log_mass(order: int, kappa: tf.Tensor) -> tf.Tensor:
-    """log ∫₀^π exp(−κv) dt."""
     return _log_mass_kernel(order)(kappa)
 
 
-class _Split:
-    """The two integrals around an angle, and the half circle's mass, as series in κ."""
+def _log_mass_series(order: int, kappa: tf.Tensor) -> Taylor:
+    """log ∫ exp(−κv) dt over the circle, which is log(2π I₀(κ)) − κ. Its slope is −E[v]."""
+    is_large = kappa > _LARGE_CONCENTRATION
+    [small] = taylor.variables((order,), select(~is_large, kappa, 0.0))
+    [large] = taylor.variables((order,), select(is_large, kappa, 1.0))
+    power = [1 / (2**k * math.factorial(k)) ** 2 for k in range(_SERIES_TERMS)]
+    ratios = ((2 * k - 1) ** 2 / (8 * k) for k in range(1, _ASYMPTOTIC_TERMS))
+    asymptotic = list(itertools.accumulate(ratios, operator.mul, initial=1.0))
+    mass = taylor.where(
+        is_large,
+        taylor.polynomial(asymptotic, 1 / large) * math.sqrt(math.tau) / taylor.sqrt(large),
+        taylor.polynomial(power, small * small) * math.tau,
+    )
+    return taylor.log(mass) - taylor.where(is_large, 0, small)
 
-    def __init__(self, order: int, x: tf.Tensor, kappa: tf.Tensor) -> None:
+
+class _Arc:
+    """A quadrature from x, in w = tan((t − x) / 4), where v is a rational function."""
+
+    def __init__(self, x: tf.Tensor, kappa: tf.Tensor, drop: float, nodes: int) -> None:
+        """The arc ends early where the density has fallen by the exponent `drop`."""
         self.tangent = tf.tan(x / 2)  # It reduces x to [−π, π] exactly.
         self.is_left = self.tangent < 0
         cosine = tf.math.rsqrt(1 + tf.square(self.tangent))
         sine = tf.where(self.is_left, -self.tangent, self.tangent) * cosine
         self.versine = 2 * sine * sine
-        self.decay = taylor.exp(taylor.variables((order,), kappa)[0] * -self.versine)
-        self.inner = _arc(order, kappa, (0.0, 1.0), (sine, cosine))
-        self.outer = _arc(order, kappa, (sine, cosine), (1.0, 0.0))
-        self.mass = self.inner + self.decay * self.outer
+        self.is_near_mode = self.versine * (2 * kappa + 1) < 1
+
+        outward = _outward_length(sine, cosine, kappa, drop)
+        self._length = tf.where(self.is_near_mode, -sine / (1 + cosine), outward)
+        self._rule = Quadrature(nodes)
+        w = self._rule.nodes * self._length
+        self._shrink = 1 / (1 + w * w)
+        top = 8 * sine * cosine * (1 - w * w) + 8 * (1 - self.versine) * w
+        self.rise = top * w * self._shrink * self._shrink  # v(t) − v(x) at the nodes.
+
+    def integral(self, values: tf.Tensor) -> tf.Tensor:
+        return self._rule.integral(values * self._shrink) * self._length * 4
 
 
-# An angle in [0, π], as the sine and cosine of its half.
-_Angle = tuple[tf.Tensor | float, tf.Tensor | float]
-
-
-def _arc(order: int, kappa: tf.Tensor, start: _Angle, end: _Angle) -> Taylor:
-    """∫ exp(−κ (v(t) − v(start))) dt. In w = tan((t − start) / 4) the exponent is rational."""
-    sine, cosine = start
-    length = _arc_length(36.0 + 3 * order, kappa, start, end)
-    rule = Quadrature(30 + 2 * order)
-    w = rule.nodes * length
-    shrink = 1 / (1 + w * w)
-    rise = 8 * w * (sine * cosine * (1 - w * w) + (cosine**2 - sine**2) * w) * shrink * shrink
-    values, terms = tf.exp(-kappa * rise) * shrink, {}
-    for k in range(order + 1):
-        terms[k,] = rule.integral(values) * length * (4 * (-1) ** k / math.factorial(k))
-        values *= rise
-    return Taylor((order,), terms)
-
-
-def _arc_length(drop: float, kappa: tf.Tensor, start: _Angle, end: _Angle) -> tf.Tensor:
-    """w at the end, or where the exponent has fallen by `drop` if that comes first."""
-    (s0, c0), (s1, c1) = start, end
-    half_sine = s1 * c0 - c1 * s0
-    whole = half_sine / (1 + c1 * c0 + s1 * s0)
-    is_cut = 2 * kappa * half_sine * (s1 * c0 + c1 * s0) > drop
+def _outward_length(sine: tf.Tensor, cosine: tf.Tensor, kappa: tf.Tensor, drop: float) -> tf.Tensor:
+    """w at π or at the early end, from the sine and cosine of x / 2."""
+    is_cut = 2 * kappa * cosine * cosine > drop
     gain = drop / 2 / select(is_cut, kappa, 1.0)
-    s1, c1 = tf.sqrt(s0**2 + gain), tf.sqrt(tf.abs(c0**2 - gain))
-    cut = gain / ((s1 * c0 + c1 * s0) * (1 + c1 * c0 + s1 * s0))
-    return tf.where(is_cut, tf.stop_gradient(cut), whole)
+    end_sine, end_cosine = tf.sqrt(sine * sine + gain), tf.sqrt(tf.abs(cosine * cosine - gain))
+    half_sine = gain / (end_sine * cosine + end_cosine * sine)
+    cut = half_sine / (1 + end_cosine * cosine + end_sine * sine)
+    return tf.where(is_cut, tf.stop_gradient(cut), cosine / (1 + sine))
 
 
 @compiled
 def _cdf_kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-    split = _Split(0, x, kappa)
-    tail = (split.decay * split.outer / split.mass).value / 2
-    turns = tf.round((x / 2 - tf.atan(split.tangent)) / math.pi)
-    # Just past an odd multiple of π, the tail is added to a whole number that is exact.
-    return tf.where(split.is_left, turns + tail, (turns + 1) - tail)
+    arc = _Arc(x, kappa, drop=36, nodes=30)
+    density = tf.exp(-kappa * arc.versine - _log_mass_series(0, kappa).value)
+    tail = density * arc.integral(tf.exp(-kappa * arc.rise))
+    tail += tf.cast(arc.is_near_mode, x.dtype) / 2
+    turns = tf.round((x / 2 - tf.atan(arc.tangent)) / math.pi)
+    return tf.where(arc.is_left, turns + tail, (turns + 1) - tail)
 
 
 @functools.cache
-def _slope_kernel(order: int) -> Kernel:
+def _slope_kernel(order: int, single: bool) -> Kernel:
+    drop, nodes = (20, 16) if single else (39, 30)
+
     def kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-        split = _Split(order + 1, x, kappa)
-        inner, outer = split.inner.shortened(), split.outer.shortened()
-        shortfall = split.inner.differentiated() + inner * split.versine
-        slope = (split.outer.differentiated() * inner - outer * shortfall) / split.mass.shortened()
-        return tf.where(split.is_left, -slope.derivative(), slope.derivative())
+        arc = _Arc(x, kappa, drop + 3 * order, nodes + 2 * order)
+        mean_versine = -_log_mass_series(order + 1, kappa).differentiated()
+        decay = taylor.exp(taylor.variables((order,), kappa)[0] * -arc.rise)
+        slope = arc.integral(((mean_versine - arc.versine - arc.rise) * decay).derivative())
+        return tf.where(arc.is_left, -slope, slope)
 
     return compiled(kernel)
 
 
 @functools.cache
 def _log_mass_kernel(order: int) -> Kernel:
-    return compiled(lambda k: taylor.log(_arc(order, k, (0.0, 1.0), (1.0, 0.0))).derivative())
+    return compiled(lambda kappa: _log_mass_series(order, kappa).derivative())

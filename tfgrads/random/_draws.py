@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._numerics.univariate import select
+from tfgrads._numerics.univariate import horner, select
 from tfgrads.random._noise import Noise, drawing
 
 
@@ -65,7 +65,7 @@ def von_mises(noise: Noise, kappa: tf.Tensor) -> tf.Tensor:
     scale = tf.sqrt(floor / (floor + 2 * kappa))
 
     def propose(u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        tangent = scale * tf.tan((u - 0.5) * math.pi)
+        tangent = scale * _sin_pi(u - 0.5) / _sin_pi(tf.minimum(u, 1 - u))
         square = tf.square(tangent)
         y = floor + 2 * kappa * square / (1 + square)
         return tangent, y * tf.exp(1 - y)
@@ -75,3 +75,9 @@ def von_mises(noise: Noise, kappa: tf.Tensor) -> tf.Tensor:
 
 def _normal_quantile(u: tf.Tensor) -> tf.Tensor:
     return tf.math.erfinv(2 * u - 1) * math.sqrt(2)
+
+
+def _sin_pi(x: tf.Tensor) -> tf.Tensor:
+    """sin(πx) up to |x| = ½. XLA vectorizes this on a CPU, and not its own sine or tangent."""
+    terms = ((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
+    return x * horner(terms, x * x)

@@ -11,34 +11,26 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads._core.compiled import compiled
+from tfgrads.random._philox import open_unit_interval, philox
 
 # Every proposal passes more than half of the time, so fewer than 1 draw in 1e30 runs out.
 _MOST_ROUNDS = 100
 # The low word of the counter holds the position, then the round, then the stream.
 _ROUND_STRIDE, _STREAM_STRIDE = 2**48, 2**56
-_MANTISSA_BITS = 52
 
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """The random numbers of `size` consecutive elements."""
+    """The random numbers of a vector of elements."""
 
-    key: tf.Tensor
-    counter: tf.Tensor
-    size: tf.Tensor
+    seed: tuple[tf.Tensor, tf.Tensor]
+    positions: tf.Tensor
 
     def uniforms(self, round_number: tf.Tensor | int = 0) -> list[tf.Tensor]:
-        """Two float64 vectors, strictly between 0 and 1 and symmetric about a half."""
-        offset = tf.cast(round_number, tf.int64) * tf.constant([_ROUND_STRIDE, 0], tf.int64)
-        words = tf.raw_ops.StatelessRandomUniformFullIntV2(
-            shape=[self.size, 2],
-            key=tf.bitcast(self.key, tf.uint64),
-            counter=tf.bitcast(self.counter + offset, tf.uint64),
-            alg=tf.random.Algorithm.PHILOX.value,
-            dtype=tf.int64,
-        )
-        cells = tf.cast(tf.bitwise.bitwise_and(words, 2**_MANTISSA_BITS - 1), tf.float64)
-        return tf.unstack((cells + 0.5) * 2.0**-_MANTISSA_BITS, axis=1)
+        """Two independent float64 numbers for each element."""
+        counter = self.positions + tf.cast(round_number, tf.int64) * _ROUND_STRIDE
+        words = (tf.bitcast(x, tf.uint64) for x in (self.seed[0], counter, self.seed[1]))
+        return [open_unit_interval(bits) for bits in philox(*words)]
 
     def until_accepted(
         self, propose: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]], skipped: tf.Tensor
@@ -61,7 +53,7 @@ class Noise:
         return tf.while_loop(
             lambda _, draws: tf.reduce_any(is_pending(draws)),
             attempt,
-            (1, tf.fill([self.size], tf.constant(math.nan, tf.float64))),
+            (1, tf.fill(tf.shape(skipped), tf.constant(math.nan, tf.float64))),
             shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
             maximum_iterations=_MOST_ROUNDS,
         )[1]
@@ -84,11 +76,8 @@ def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     """Turn `kernel(noise, *vectors)` into `draw(source, *parameters)`, which has no gradient."""
 
     @compiled
-    def run(
-        key: tf.Tensor, high: tf.Tensor, positions: tf.Tensor, *vectors: tf.Tensor
-    ) -> tf.Tensor:
-        counter = tf.concat([positions[:1], high[:1]], 0)
-        return kernel(Noise(key[:1], counter, tf.size(positions)), *vectors)
+    def run(positions: tf.Tensor, key: tf.Tensor, high: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
+        return kernel(Noise((key[:1], high[:1]), positions), *rest)
 
     def draw(source: Source, *parameters: tf.Tensor) -> tf.Tensor:
         def spread(x: tf.Tensor) -> tf.Tensor:
@@ -97,7 +86,7 @@ def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         positions = tf.range(tf.reduce_prod(source.shape)) + source.stream * _STREAM_STRIDE
         positions = tf.reshape(positions, source.shape)
         positions.set_shape(source.static_shape)
-        draws = run(*tf.unstack(source.seed), positions, *map(spread, parameters))
+        draws = run(positions, *tf.unstack(source.seed), *map(spread, parameters))
         draws.set_shape(source.static_shape)
         return draws
 

@@ -1,5 +1,6 @@
 """The samplers. They draw and differentiate in float64, and round only the result."""
 
+import functools
 import math
 from typing import Any
 
@@ -136,7 +137,8 @@ def von_mises(
             shape, seed, dtype, concentration=concentration, loc=loc
         )
         kappa = nan_unless(is_nonnegative(kappa), kappa)
-        angles = pathwise(_von_mises_slopes, _draws.von_mises(source, kappa), kappa) + loc
+        slopes = functools.partial(_von_mises_slopes, single=dtype != tf.float64)
+        angles = pathwise(slopes, _draws.von_mises(source, kappa), kappa) + loc
         turns = tf.stop_gradient(tf.round(angles / math.tau))
         limit = _last_below(math.pi, dtype)
         return _rounded(angles - turns * math.tau, dtype, -limit, limit)
@@ -155,8 +157,8 @@ def _log_gamma_slopes(log_x: tf.Tensor, alpha: tf.Tensor) -> Partials:
     return [lambda g: times(log_sample_slope(alpha, log_x), g)]
 
 
-def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor) -> Partials:
-    return [lambda g: times(sample_slope(x, kappa), g)]
+def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor, single: bool) -> Partials:
+    return [lambda g: times(sample_slope(x, kappa, single=single), g)]
 
 
 def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
