@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.callbacks import calls_user_code, has_parameters, with_autograph
+from tfgrads._core.recording import Recording
 from tfgrads._core.structures import checked, is_module, packed, to_tensors, variables_of
-from tfgrads._transforms.recording import Recording
 
 
 @calls_user_code

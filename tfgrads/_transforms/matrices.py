@@ -11,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.callbacks import calls_user_code, with_autograph
+from tfgrads._core.recording import Recording
 from tfgrads._core.structures import as_point, dense, is_differentiable, matching, packed, paths
 from tfgrads._transforms.products import gradient_of
-from tfgrads._transforms.recording import Recording
 
 _MOST_ROWS_UNROLLED = 8
 

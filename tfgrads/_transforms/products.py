@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.callbacks import calls_user_code, with_autograph
+from tfgrads._core.recording import Recording, transpose
 from tfgrads._core.structures import as_point, dense, is_differentiable, matching, packed
-from tfgrads._transforms.recording import Recording, transpose
 
 
 @calls_user_code
