@@ -7,13 +7,14 @@ No distribution functions are subtracted, so neither far tails nor narrow interv
 
 import functools
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.absorbing import times, zero_where
 from tfgrads._core.compiled import Kernel, compiled
 from tfgrads._core.custom import Tensors, attach
 from tfgrads._core.declare import Partials
-from tfgrads._numerics.legendre import Quadrature
+from tfgrads._numerics.legendre import nodes_and_weights
 from tfgrads._numerics.univariate import capped, select, times_power
 
 # In standard deviations: a bound this far from the sample may as well be infinite,
@@ -79,8 +80,9 @@ def _moments_kernel(count: int) -> Kernel:
         past_peak = tf.maximum(t, 0)
         reach = past_peak - t + 2 * drop / (past_peak + tf.sqrt(past_peak**2 + 2 * drop))
         length = tf.where(width > reach, tf.stop_gradient(reach), width)
-        rule = Quadrature(26 + 2 * count)
-        moments = rule.moments(_density(t, rule.nodes * length), count)
+        nodes, weights = nodes_and_weights(26 + 2 * count)
+        powers = nodes ** np.arange(count)[:, None]
+        moments = tf.unstack(tf.matmul(weights * powers, _density(t, length * nodes[:, None])))
         return [times_power(moment, length, k + 1) for k, moment in enumerate(moments)]
 
     return compiled(kernel)

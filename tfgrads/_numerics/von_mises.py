@@ -13,6 +13,7 @@ import functools
 import itertools
 import math
 import operator
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -21,14 +22,15 @@ from tfgrads._core.compiled import Kernel, compiled
 from tfgrads._core.declare import Partials
 from tfgrads._core.primitive import primitive
 from tfgrads._numerics import taylor
-from tfgrads._numerics.legendre import Quadrature
+from tfgrads._numerics.legendre import nodes_and_weights
 from tfgrads._numerics.taylor import Taylor
-from tfgrads._numerics.univariate import linked, select
+from tfgrads._numerics.univariate import horner, linked, select
 
 # Where the asymptotic series for I₀ takes over from the power series.
 _LARGE_CONCENTRATION = 22.0
 _SERIES_TERMS = 38
 _ASYMPTOTIC_TERMS = 26
+_PI_REMAINDER = math.sin(math.pi)  # π − math.pi
 
 
 def cdf(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
@@ -52,6 +54,11 @@ def sample_slope(x: tf.Tensor, kappa: tf.Tensor, order: int = 0, single: bool = 
         return in_angle, lambda g: times(sample_slope(x, kappa, order + 1), g)
 
     return primitive(_slope_kernel(order, single), partials)(x, kappa)
+
+
+def small_sine(x: tf.Tensor) -> tf.Tensor:
+    """sin x up to |x| = π/2. On a CPU, XLA vectorizes this and not its own sine."""
+    return x * horner(((-1) ** k / math.factorial(2 * k + 1) for k in range(11)), x * x)
 
 
 def _cdf_partials(x: tf.Tensor, kappa: tf.Tensor) -> Partials:
@@ -85,27 +92,31 @@ def _log_mass_series(order: int, kappa: tf.Tensor) -> Taylor:
 
 
 class _Arc:
-    """A quadrature from x, in w = tan((t − x) / 4), where v is a rational function."""
+    """The arc from an angle, in w = tan((t − x) / 4), where v is a rational function."""
 
-    def __init__(self, x: tf.Tensor, kappa: tf.Tensor, drop: float, nodes: int) -> None:
+    def __init__(self, x: tf.Tensor, kappa: tf.Tensor, drop: float) -> None:
         """The arc ends early where the density has fallen by the exponent `drop`."""
-        self.tangent = tf.tan(x / 2)  # It reduces x to [−π, π] exactly.
-        self.is_left = self.tangent < 0
-        cosine = tf.math.rsqrt(1 + tf.square(self.tangent))
-        sine = tf.where(self.is_left, -self.tangent, self.tangent) * cosine
-        self.versine = 2 * sine * sine
+        self.turns = tf.stop_gradient(tf.math.rint(x / math.tau))
+        x = (x - self.turns * math.tau) - self.turns * (2 * _PI_REMAINDER)
+        self.is_left = x < 0
+        x = tf.where(self.is_left, -x, x)
+        sine = small_sine(x / 2)
+        cosine = small_sine((math.pi - x) / 2) + sine * (_PI_REMAINDER / 2)
+        self.versine, self._full_sine = 2 * sine * sine, 2 * sine * cosine
         self.is_near_mode = self.versine * (2 * kappa + 1) < 1
-
         outward = _outward_length(sine, cosine, kappa, drop)
         self._length = tf.where(self.is_near_mode, -sine / (1 + cosine), outward)
-        self._rule = Quadrature(nodes)
-        w = self._rule.nodes * self._length
-        self._shrink = 1 / (1 + w * w)
-        top = 8 * sine * cosine * (1 - w * w) + 8 * (1 - self.versine) * w
-        self.rise = top * w * self._shrink * self._shrink  # v(t) − v(x) at the nodes.
 
-    def integral(self, values: tf.Tensor) -> tf.Tensor:
-        return self._rule.integral(values * self._shrink) * self._length * 4
+    def integral(self, integrand: Callable[[tf.Tensor], tf.Tensor], nodes: int) -> tf.Tensor:
+        """∫ integrand(v(t) − v(x)) dt."""
+        odd, even = 4 * self._full_sine, 8 * (1 - self.versine)
+        total = tf.zeros_like(odd)
+        for node, weight in zip(*nodes_and_weights(nodes), strict=True):
+            w = self._length * node
+            shrink = tf.math.reciprocal(w * w + 1)
+            rise = (odd + w * (even - w * odd)) * w * tf.square(shrink)
+            total += integrand(rise) * shrink * weight
+        return 4 * self._length * total
 
 
 def _outward_length(sine: tf.Tensor, cosine: tf.Tensor, kappa: tf.Tensor, drop: float) -> tf.Tensor:
@@ -120,23 +131,23 @@ def _outward_length(sine: tf.Tensor, cosine: tf.Tensor, kappa: tf.Tensor, drop: 
 
 @compiled
 def _cdf_kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-    arc = _Arc(x, kappa, drop=36, nodes=30)
+    arc = _Arc(x, kappa, drop=36)
     density = tf.exp(-kappa * arc.versine - _log_mass_series(0, kappa).value)
-    tail = density * arc.integral(tf.exp(-kappa * arc.rise))
+    tail = density * arc.integral(lambda rise: tf.exp(-kappa * rise), nodes=28)
     tail += tf.cast(arc.is_near_mode, x.dtype) / 2
-    turns = tf.round((x / 2 - tf.atan(arc.tangent)) / math.pi)
-    return tf.where(arc.is_left, turns + tail, (turns + 1) - tail)
+    return tf.where(arc.is_left, arc.turns + tail, (arc.turns + 1) - tail)
 
 
 @functools.cache
 def _slope_kernel(order: int, single: bool) -> Kernel:
-    drop, nodes = (20, 16) if single else (39, 30)
+    drop, nodes = (20, 16) if single else (38, 28)
 
     def kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-        arc = _Arc(x, kappa, drop + 3 * order, nodes + 2 * order)
-        mean_versine = -_log_mass_series(order + 1, kappa).differentiated()
-        decay = taylor.exp(taylor.variables((order,), kappa)[0] * -arc.rise)
-        slope = arc.integral(((mean_versine - arc.versine - arc.rise) * decay).derivative())
+        arc = _Arc(x, kappa, drop + 3 * order)
+        excess = -_log_mass_series(order + 1, kappa).differentiated() - arc.versine
+        rate = -taylor.variables((order,), kappa)[0]
+        integrand = lambda rise: ((excess - rise) * taylor.exp(rate * rise)).derivative()
+        slope = arc.integral(integrand, nodes + 2 * order)
         return tf.where(arc.is_left, -slope, slope)
 
     return compiled(kernel)

@@ -4,7 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._numerics.univariate import horner, select
+from tfgrads._numerics.univariate import capped, select
+from tfgrads._numerics.von_mises import small_sine
 from tfgrads.random._noise import Noise, drawing
 
 
@@ -20,12 +21,12 @@ def log_gamma(noise: Noise, alpha: tf.Tensor) -> tf.Tensor:
     d = tf.where(is_raised, alpha + 1, alpha) - 1 / 3
     spread = tf.math.rsqrt(d) / 3
 
-    def propose(u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        e = _normal_quantile(u) * spread
-        log_root = tf.math.log1p(e)  # NaN below −1, which is never accepted.
-        return log_root, tf.exp((log_root - e * (1 - e * (1 / 2 - e / 3))) * d * 3)
+    def chance(u: tf.Tensor) -> tf.Tensor:
+        e = _normal_quantile(u) * spread  # Below −1 the chance is NaN, which never passes.
+        return tf.exp((tf.math.log1p(e) - e * (1 - e * (1 / 2 - e / 3))) * d * 3)
 
-    log_draw = tf.math.log(d) + 3 * noise.until_accepted(propose, tf.math.is_nan(alpha))
+    e = _normal_quantile(noise.accepted(chance, tf.math.is_nan(alpha))) * spread
+    log_draw = tf.math.log(d) + 3 * tf.math.log1p(e)
     return log_draw + select(is_raised, tf.math.log(noise.uniforms()[0]) / alpha, 0.0)
 
 
@@ -38,20 +39,21 @@ def truncated_normal(
     Distances count from the mode, so they keep their digits however far away the mean is.
     """
     mode = tf.minimum(tf.maximum(mean, low), high)
-    half_offset = tf.minimum(tf.abs(mode - mean) / stddev, 1e150) / 2
-    rate = half_offset + tf.sqrt(tf.square(half_offset) + 1)
+    half_gap = capped(tf.abs(mode - mean) / stddev, 1e150) / 2
+    rate = half_gap + tf.sqrt(tf.square(half_gap) + 1)
     below, above = (mode - low) / stddev, (high - mode) / stddev
     left, right = -tf.math.expm1(-rate * below), -tf.math.expm1(-rate * above)
     # The density over the proposal peaks at a distance of 1 / rate, or as near to it as can be.
     slack = tf.square(tf.maximum(1 / rate - tf.maximum(below, above), 0))
 
-    def propose(u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def offset(u: tf.Tensor) -> tf.Tensor:
         signed_mass = u * right - (1 - u) * left
-        distance = -tf.math.log1p(-tf.abs(signed_mass)) / rate
-        chance = tf.exp((slack - tf.square(distance - 1 / rate)) / 2)
-        return tf.sign(signed_mass) * distance, chance
+        return -tf.sign(signed_mass) * tf.math.log1p(-tf.abs(signed_mass)) / rate
 
-    draws = mode + stddev * noise.until_accepted(propose, tf.math.is_nan(stddev))
+    def chance(u: tf.Tensor) -> tf.Tensor:
+        return tf.exp((slack - tf.square(tf.abs(offset(u)) - 1 / rate)) / 2)
+
+    draws = mode + stddev * offset(noise.accepted(chance, tf.math.is_nan(stddev)))
     return tf.where(draws < low, low, tf.where(draws > high, high, draws))
 
 
@@ -62,22 +64,18 @@ def von_mises(noise: Noise, kappa: tf.Tensor) -> tf.Tensor:
     The density over the proposal is y exp(−y), where y = floor + κ (1 − cos x).
     """
     floor = (1 + 1 / (tf.sqrt(1 + 4 * tf.square(kappa)) + 2 * kappa)) / 2
-    scale = tf.sqrt(floor / (floor + 2 * kappa))
+    squared_scale = floor / (floor + 2 * kappa)
 
-    def propose(u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        tangent = scale * _sin_pi(u - 0.5) / _sin_pi(tf.minimum(u, 1 - u))
-        square = tf.square(tangent)
-        y = floor + 2 * kappa * square / (1 + square)
-        return tangent, y * tf.exp(1 - y)
+    def chance(u: tf.Tensor) -> tf.Tensor:
+        square = tf.square(small_sine((u - 0.5) * math.pi))
+        scaled = squared_scale * square
+        y = floor + 2 * kappa * scaled / (scaled + (1 - square))
+        return y * tf.exp(1 - y)
 
-    return 2 * tf.atan(noise.until_accepted(propose, tf.math.is_nan(kappa)))
+    u = noise.accepted(chance, tf.math.is_nan(kappa))
+    tangent = small_sine((u - 0.5) * math.pi) / small_sine(tf.minimum(u, 1 - u) * math.pi)
+    return 2 * tf.atan(tf.sqrt(squared_scale) * tangent)
 
 
 def _normal_quantile(u: tf.Tensor) -> tf.Tensor:
     return tf.math.erfinv(2 * u - 1) * math.sqrt(2)
-
-
-def _sin_pi(x: tf.Tensor) -> tf.Tensor:
-    """sin(πx) up to |x| = ½. XLA vectorizes this on a CPU, and not its own sine or tangent."""
-    terms = ((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
-    return x * horner(terms, x * x)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads._core.compiled import compiled
+from tfgrads._numerics.univariate import select
 from tfgrads.random._philox import open_unit_interval, philox
 
 # Every proposal passes more than half of the time, so fewer than 1 draw in 1e30 runs out.
@@ -32,29 +33,21 @@ class Noise:
         words = (tf.bitcast(x, tf.uint64) for x in (self.seed[0], counter, self.seed[1]))
         return [open_unit_interval(bits) for bits in philox(*words)]
 
-    def until_accepted(
-        self, propose: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]], skipped: tf.Tensor
-    ) -> tf.Tensor:
-        """Each element's first accepted proposal, and NaN for the skipped ones.
+    def accepted(self, chance: Callable[[tf.Tensor], tf.Tensor], skipped: tf.Tensor) -> tf.Tensor:
+        """Each element's first uniform number u to pass, which it does with `chance(u)`.
 
-        `propose` maps uniform numbers to candidates and their probabilities of acceptance.
-        Round 0 is left for the caller.
+        Skipped elements get an arbitrary number at once. Round 0 is left for the caller.
         """
 
-        def is_pending(draws: tf.Tensor) -> tf.Tensor:
-            return tf.math.is_nan(draws) & ~skipped
-
-        def attempt(round_number: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            source, threshold = self.uniforms(round_number)
-            candidates, chance = propose(source)
-            accepted = is_pending(draws) & (threshold < chance)
-            return round_number + 1, tf.where(accepted, candidates, draws)
+        def attempt(round_number: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            u, threshold = self.uniforms(round_number)
+            passes = tf.math.is_nan(found) & (threshold < chance(u))
+            return round_number + 1, tf.where(passes, u, found)
 
         return tf.while_loop(
-            lambda _, draws: tf.reduce_any(is_pending(draws)),
+            lambda _, found: tf.reduce_any(tf.math.is_nan(found)),
             attempt,
-            (1, tf.fill(tf.shape(skipped), tf.constant(math.nan, tf.float64))),
-            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
+            (1, select(skipped, tf.constant(0.5, tf.float64), math.nan)),
             maximum_iterations=_MOST_ROUNDS,
         )[1]
 
