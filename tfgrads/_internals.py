@@ -18,7 +18,7 @@ try:
     from tensorflow.python.eager import backprop as backprop
     from tensorflow.python.eager import forwardprop, record
     from tensorflow.python.eager import forwardprop_util as forwardprop_util
-    from tensorflow.python.framework import op_def_registry, ops
+    from tensorflow.python.framework import op_callbacks, op_def_registry, ops
     from tensorflow.python.ops.resource_variable_ops import variable_shape as variable_shape
 
     EagerTensor = ops.EagerTensor
