@@ -1,0 +1,109 @@
+"""A dense layer with a Gaussian posterior on its kernel."""
+
+import math
+import numbers
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfgrads._core.absorbing import zero_where
+from tfgrads._core.precision import widen
+from tfgrads.layers._arguments import positive
+
+
+# Saved models depend on this name, on the config's keys and on the order of the weights.
+@keras.saving.register_keras_serializable("tfgrads", "DenseLocalReparameterization")
+class DenseLocalReparameterization(keras.layers.Layer):
+    """A Bayesian dense layer that samples its pre-activations, not its kernel.
+
+    Every call samples, in training or not. The KL divergence from the kernel's factorized
+    Gaussian posterior to its prior is added to `losses`. The bias is a point estimate.
+
+    Args:
+        units: the size of the output's last axis.
+        activation: applied to the sampled pre-activations.
+        use_bias: whether to add a bias.
+        prior_stddev: of the prior on each kernel entry, whose mean is 0.
+        initial_stddev: of the posterior, before training.
+        kl_weight: multiplies the KL term. Beside a mean loss, use 1 / the number of examples.
+        seed: makes the draws repeatable.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        *,
+        use_bias: bool = True,
+        prior_stddev: float = 1.0,
+        initial_stddev: float = 0.05,
+        kl_weight: float = 1.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(units, numbers.Integral) or units < 1:
+            raise ValueError(f"units must be a positive integer, got {units!r:.60}")
+        self.units = int(units)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = bool(use_bias)
+        self.prior_stddev = positive("prior_stddev", prior_stddev)
+        self.initial_stddev = positive("initial_stddev", initial_stddev)
+        self.kl_weight = positive("kl_weight", kl_weight, or_zero=True)
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.input_spec = keras.InputSpec(min_ndim=2)
+        self.supports_masking = True
+
+    def build(self, input_shape: Any) -> None:
+        if input_shape[-1] is None:
+            raise ValueError(f"the inputs' last axis must have a known size, got {input_shape}")
+        shape = (input_shape[-1], self.units)
+
+        def weight(name: str, shape: tuple[int, ...], initializer: Any) -> Any:
+            # Under mixed precision, the variance and the KL term need these unrounded.
+            return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
+
+        log_stddev = keras.initializers.Constant(math.log(self.initial_stddev))
+        self.kernel_mean = weight("kernel_mean", shape, keras.initializers.GlorotUniform(self.seed))
+        self.kernel_log_stddev = weight("kernel_log_stddev", shape, log_stddev)
+        self.bias = weight("bias", shape[1:], "zeros") if self.use_bias else None
+        self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: shape[0]})
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        x = tf.cast(inputs, self.compute_dtype)
+        mean = widen(tf.matmul(x, tf.cast(self.kernel_mean, x.dtype)))
+        if self.use_bias:
+            mean += tf.cast(self.bias, mean.dtype)
+        kernel_variance = tf.exp(2 * tf.cast(self.kernel_log_stddev, mean.dtype))
+        variance = tf.matmul(tf.square(widen(x)), kernel_variance)
+        # The root's infinite slope at 0 would pass through matmul, where no zero absorbs it.
+        is_zero = tf.equal(variance, 0)
+        stddev = zero_where(is_zero, tf.sqrt(tf.where(is_zero, tf.ones_like(variance), variance)))
+        noise = keras.random.normal(tf.shape(mean), dtype=mean.dtype.name, seed=self.seed_generator)
+        if not self.losses:  # A model that calls the layer twice still has one kernel.
+            self.add_loss(self.kl_weight * self._kl_divergence())
+        return self.activation(tf.cast(mean + stddev * noise, x.dtype))
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[Any, ...]:
+        return (*input_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+            "prior_stddev": self.prior_stddev,
+            "initial_stddev": self.initial_stddev,
+            "kl_weight": self.kl_weight,
+            "seed": self.seed,
+        }
+
+    def _kl_divergence(self) -> tf.Tensor:
+        mean = widen(tf.convert_to_tensor(self.kernel_mean)) / self.prior_stddev
+        log_ratio = widen(tf.convert_to_tensor(self.kernel_log_stddev)) - math.log(
+            self.prior_stddev
+        )
+        return tf.reduce_sum((tf.square(mean) + tf.math.expm1(2 * log_ratio)) / 2 - log_ratio)
