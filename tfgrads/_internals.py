@@ -1,7 +1,7 @@
 """Everything that tfgrads needs from TensorFlow's private modules."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -75,6 +75,56 @@ def resume_recording() -> Iterator[None]:
 def call_with_captures(function: Any, arguments: list[tf.Tensor], captures: list[tf.Tensor]) -> Any:
     """Call a concrete function with stand-ins for the tensors that it closed over."""
     return function._call_flat(arguments, captures)
+
+
+@contextlib.contextmanager
+def observing_ops(observe: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
+    """Call `observe(op type, inputs, attributes, outputs)` after each eager op of this thread."""
+
+    def callback(*op: Any, op_name: Any = None, graph: Any = None) -> None:
+        if graph is None:
+            observe(*op[:4])
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+@contextlib.contextmanager
+def observing_records(observe: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
+    """Call `observe(name, outputs, inputs, backward)` when any thread tapes a Python rule."""
+
+    def observed(original: Callable[..., None]) -> Callable[..., None]:
+        def recording(*arguments: Any) -> None:
+            observe(*arguments[:4])
+            original(*arguments)
+
+        return recording
+
+    names = "TFE_Py_TapeSetRecordOperation", "TFE_Py_TapeSetRecordOperationBackprop"
+    originals = {name: getattr(record.pywrap_tfe, name) for name in names}
+    try:
+        vars(record.pywrap_tfe).update({name: observed(f) for name, f in originals.items()})
+        yield
+    finally:
+        vars(record.pywrap_tfe).update(originals)
+
+
+def is_taped(tensor: tf.Tensor) -> bool:
+    """Whether an open tape follows this tensor."""
+    return record.should_record_backprop([tensor])
+
+
+def apply_rule(
+    op: tuple[str, Any, Any, Any], skipped: Sequence[int], upstream: Sequence[Any]
+) -> Any:
+    """Run the registered rule, as a tape would, for an op as `observing_ops` reports it."""
+    op_type, inputs, attributes, outputs = op
+    return backprop._gradient_function(
+        op_type, attributes, len(inputs), inputs, outputs, upstream, tuple(skipped), None
+    )
 
 
 def static_shape(tensor: tf.Tensor) -> tuple[int | None, ...] | None:

@@ -18,7 +18,7 @@ def unbroadcast(g: Gradient, x: tf.Tensor, others: Sequence[tf.Tensor]) -> Gradi
     Static shapes decide wherever they can. With nothing to sum, a sparse g stays sparse.
     """
     shape = static_shape(x)
-    plan = _static_plan(shape, [static_shape(other) for other in others])
+    plan = static_plan(shape, [static_shape(other) for other in others])
     if plan == (0, []):
         return g
     g = tf.convert_to_tensor(g)
@@ -38,7 +38,7 @@ def accumulate(x: tf.Tensor, axes: Sequence[int] | tf.Tensor, keepdims: bool = F
     return narrow(tf.raw_ops.Sum(input=widen(x), axis=axes, keep_dims=keepdims), x.dtype)
 
 
-def _static_plan(shape: _Shape, others: list[_Shape]) -> tuple[int, list[int]] | None:
+def static_plan(shape: _Shape, others: list[_Shape]) -> tuple[int, list[int]] | None:
     """How many axes broadcasting added and which it stretched; None if only run time can tell."""
     ranked = [other for other in others if other]
     if None in others or (shape is None and ranked):
