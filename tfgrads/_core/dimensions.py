@@ -46,6 +46,11 @@ def joined(*parts: Dimensions) -> Dimensions:
     return tf.concat([tf.convert_to_tensor(part, tf.int32) for part in parts], 0)
 
 
+def ones(count: Size) -> Dimensions:
+    """As many axes of size 1, and none for a negative count."""
+    return [1] * count if isinstance(count, int) else tf.ones([tf.maximum(count, 0)], tf.int32)
+
+
 def are_known(*sizes: Any) -> bool:
     """Whether these sizes, or lists of sizes, are all Python integers."""
     return all(are_known(*s) if isinstance(s, list) else isinstance(s, int) for s in sizes)

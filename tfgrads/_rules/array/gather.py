@@ -1,5 +1,6 @@
 """Gathers. A lookup of whole rows has a sparse gradient, and any other a dense one."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +17,7 @@ from tfgrads._core.dimensions import (
     integers,
     is_one,
     joined,
+    ones,
     product,
     rank,
     reshape,
@@ -70,10 +72,7 @@ def gather_nd(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
 
 def index_policy(op: tf.Operation) -> dict[str, Any]:
     """The op's `bad_indices_policy` as a keyword, if it has one that is not the default."""
-    try:
-        policy = tf.compat.as_str(op.get_attr("bad_indices_policy"))
-    except (KeyError, ValueError, tf.errors.NotFoundError):
-        return {}
+    policy = _has_index_policy(op.type) and tf.compat.as_str(op.get_attr("bad_indices_policy"))
     return {"bad_indices_policy": policy} if policy else {}
 
 
@@ -101,6 +100,11 @@ def add_along_axis(
     if not is_one(outer):
         sums = _swap_middle_axes(sums, [batch, length, outer, inner])
     return reshape(sums, shape)
+
+
+@functools.cache
+def _has_index_policy(name: str) -> bool:
+    return any(attr.name == "bad_indices_policy" for attr in _internals.op_definition(name).attr)
 
 
 def _swap_middle_axes(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
@@ -147,7 +151,7 @@ def _scatter_sum(
     if not are_known(depth) or depth == 0:  # The kernel needs an axis to index: lend it one.
         lent = 1 - tf.minimum(depth, 1)
         indices = tf.pad(indices, [[0, 0], [lent, 0]])
-        target = joined(tf.ones([lent], tf.int32), shape)
+        target = joined(ones(lent), shape)
     terms = reshape(widen(g), joined([count], between(shape, depth, None)))
     target = tf.cast(tf.convert_to_tensor(target), indices.dtype)
     sums = _ops.ScatterNd(indices=indices, updates=terms, shape=target, **policy)

@@ -28,6 +28,21 @@ def pad(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [in_x, None, in_constant]
 
 
+@rule("MirrorPad")
+def mirror_pad(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+    """Works for empty tensors."""
+    g, mode = densify(g), tf.compat.as_str(op.get_attr("mode"))
+    fold = functools.partial(_ops.MirrorPadGrad, paddings=op.inputs[1], mode=mode)
+    if mode == "REFLECT" or g.shape.num_elements():
+        return [fold(input=g), None]
+    # The kernel refuses an empty axis, so each gets one element for the time being.
+    lent = tf.cast(tf.equal(tf.shape(g), 0), tf.int32)
+    start = tf.zeros_like(lent)
+    folded = fold(input=tf.pad(g, tf.stack([start, lent], axis=1)))
+    gradient = tf.slice(folded, start, tf.shape(folded, tf.int32) - lent)
+    return [gradient if tf.executing_eagerly() else shaped_like(gradient, fold(input=g)), None]
+
+
 @rule("MatrixDiagV2", "MatrixDiagV3")
 def matrix_diag(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """The padding value has a gradient; V2 keeps its own alignment."""
@@ -43,6 +58,8 @@ def matrix_diag(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
 def matrix_diag_part(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """The padding value has a gradient; bands with unknown shapes; V2 keeps its own alignment."""
     x, g, band = op.inputs[0], densify(g), _band(op, op.inputs[1])
+    if not g.shape[-2:].is_fully_defined():  # Shape inference rejects a band of unknown size.
+        g = shaped_like(tf.identity(g), _diagonals(x, band))
     in_x = _matrices(g, x, band) if is_wanted(op, 0) else None
     in_padding = None
     if is_wanted(op, 2):

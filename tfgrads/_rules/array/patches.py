@@ -2,14 +2,20 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.absorbing import keep_where
 from tfgrads._core.broadcasting import Gradient
 from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import Size, dimensions, product, reshape
+from tfgrads._core.dimensions import Size, are_known, dimensions, is_one, product, reshape
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
 from tfgrads._rules.array.gather import add_along_axis
+
+# Folding by axes takes more ops, which pays only for large images and moderate overlaps.
+_FEWEST_PIXELS_TO_FOLD = 256
+_DEEPEST_OVERLAP_TO_FOLD = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,46 +29,106 @@ class Sweep:
     rate: int
     margin: Size
 
+    def folds_well(self) -> bool:
+        """Whether all positions but those near the ends are read by the same few patches."""
+        overlap, remainder = divmod(self.taps, self.stride)
+        return (
+            are_known(self.length)
+            and remainder == 0
+            and 1 in (self.stride, self.rate)
+            and overlap <= _DEEPEST_OVERLAP_TO_FOLD
+            and self.length <= 2 * self.patches * self.stride
+        )
+
+    def readers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each position, a column of the patches and taps that read it, and which exist."""
+        offset = np.arange(self.length) + self.margin
+        tap = offset % self.stride + np.arange(0, self.taps, self.stride)[:, None]
+        patch = (offset - tap * self.rate) // self.stride
+        exists = (patch >= 0) & (patch < self.patches)
+        return patch * exists, tap, exists
+
 
 @rule("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
-    """Unknown shapes, more than 2²⁴ pixels; half sums in float32; faster."""
-    window, strides = op.get_attr("ksizes"), op.get_attr("strides")
-    shape, counts = (_sizes(x, len(window)) for x in (op.inputs[0], op.outputs[0]))
+    """Right for unknown shapes and past 2²⁴ pixels; half sums in float32; faster."""
+    shape = dimensions(op.inputs[0])
+    if not isinstance(shape, list):
+        shape = tf.unstack(shape, len(op.get_attr("ksizes")))
+    batch, *lengths, channels = shape
+    sweeps = [_sweep(op, axis, length) for axis, length in enumerate(lengths, start=1)]
+    add_back = _fold if _is_worth_folding(batch, sweeps, channels) else _scatter
+    return [narrow(reshape(add_back(widen(densify(g)), batch, sweeps, channels), shape), g.dtype)]
+
+
+def _sweep(op: tf.Operation, axis: int, length: Size) -> Sweep:
     is_image = op.type == "ExtractImagePatches"
-    rates = op.get_attr("rates") if is_image else [1] * len(window)
-
-    def sweep(axis: int) -> Sweep:
-        margin: Size = 0
-        if tf.compat.as_str(op.get_attr("padding")) == "SAME":
-            reach = (counts[axis] - 1) * strides[axis] + (window[axis] - 1) * rates[axis] + 1
-            margin = _margin(reach - shape[axis], is_image)
-        return Sweep(shape[axis], counts[axis], window[axis], strides[axis], rates[axis], margin)
-
-    sweeps = [sweep(axis) for axis in range(1, len(window) - 1)]
-    return [narrow(reshape(_fold(widen(densify(g)), shape[0], sweeps, shape[-1]), shape), g.dtype)]
-
-
-def _sizes(x: tf.Tensor, rank: int) -> list[Size]:
-    sizes = dimensions(x)
-    return sizes if isinstance(sizes, list) else tf.unstack(sizes, rank)
+    taps, stride = op.get_attr("ksizes")[axis], op.get_attr("strides")[axis]
+    rate = op.get_attr("rates")[axis] if is_image else 1
+    span = (taps - 1) * rate + 1
+    larger = max if are_known(length) else tf.maximum
+    if tf.compat.as_str(op.get_attr("padding")) == "VALID":
+        return Sweep(length, larger((length - span + stride) // stride, 0), taps, stride, rate, 0)
+    patches = (length + stride - 1) // stride
+    excess = (patches - 1) * stride + span - length
+    margin = larger(excess, 0) // 2
+    if not is_image:  # The volume kernel also centres windows that fall short of the axis.
+        margin -= larger(-excess, 0) // 2
+    return Sweep(length, patches, taps, stride, rate, margin)
 
 
-def _margin(excess: Size, is_image: bool) -> Size:
-    """Where windows fall short of the whole axis, the volume op centres them; the other not."""
-    larger = max if isinstance(excess, int) else tf.maximum
-    padding = larger(excess, 0) // 2
-    return padding if is_image else padding - larger(-excess, 0) // 2
-
-
-def _fold(g, batch, sweeps, channels):
-    n = len(sweeps)
-    ids, inside = 0, True
+def _scatter(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
+    """Add every tap of every patch to its pixel, in one segment sum."""
+    pixel, inside = 0, True
     for axis, s in enumerate(sweeps):
-        at = tf.range(s.patches)[:, None] * s.stride + tf.range(s.taps) * s.rate - s.margin
-        spread = [1] * (2 * n)
-        spread[axis], spread[n + axis] = s.patches, s.taps
-        at = tf.reshape(at, spread)
-        ids, inside = ids * s.length + at, inside & (at >= 0) & (at < s.length)
+        position = tf.range(s.patches)[:, None] * s.stride + tf.range(s.taps) * s.rate - s.margin
+        spread: list[Size] = [1] * (2 * len(sweeps))
+        spread[axis], spread[len(sweeps) + axis] = s.patches, s.taps
+        position = reshape(position, spread)
+        pixel = pixel * s.length + position
+        inside &= (position >= 0) & (position < s.length)
     pixels = product([s.length for s in sweeps])
-    return add_along_axis(g, tf.where(inside, ids, -1), [batch, pixels, channels], 1)
+    return add_along_axis(g, tf.where(inside, pixel, -1), [batch, pixels, channels], axis=1)
+
+
+def _is_worth_folding(batch: Size, sweeps: list[Sweep], channels: Size) -> bool:
+    if not all(s.folds_well() for s in sweeps):
+        return False
+    # A segment sum moves a whole batch at a time, where overlapping folds move single numbers.
+    if is_one(channels) and not is_one(batch) and sweeps[-1].taps > sweeps[-1].stride:
+        return False
+    return product([s.length for s in sweeps]) >= _FEWEST_PIXELS_TO_FOLD
+
+
+def _fold(g: tf.Tensor, outer: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
+    """Undo the sweeps one at a time, so that the largest one moves long runs of memory."""
+    if not sweeps:
+        return g
+    sweep, *later = sweeps
+    columns = product([s.patches for s in later])
+    run = product([s.taps for s in later]) * channels
+    g = reshape(g, [outer, sweep.patches * columns * sweep.taps, run])
+    patch, tap, exists = sweep.readers()
+    sources = (patch[..., None] * columns + np.arange(columns)) * sweep.taps + tap[..., None]
+
+    def folded(part: slice) -> tf.Tensor:
+        layers = zip(sources[:, part], exists[:, part], strict=True)
+        terms, count = [_take(g, rows, keep) for rows, keep in layers], part.stop - part.start
+        rest = _fold(tf.raw_ops.AddN(inputs=terms), outer * count, later, channels)
+        return reshape(rest, [outer, count * product([s.length for s in later]), channels])
+
+    return tf.concat([folded(part) for part in _edges_and_middle(exists.all(axis=0))], axis=1)
+
+
+def _edges_and_middle(complete: np.ndarray) -> list[slice]:
+    """Only the edges, where some patches are missing, need a mask."""
+    start, stop = int(np.argmax(complete)), len(complete) - int(np.argmax(complete[::-1]))
+    bounds = [(0, start), (start, stop), (stop, len(complete))]
+    return [slice(a, b) for a, b in bounds if a < b]
+
+
+def _take(g: tf.Tensor, rows: np.ndarray, keep: np.ndarray) -> tf.Tensor:
+    taken = g
+    if not np.array_equal(rows.ravel(), np.arange(g.shape[1])):
+        taken = tf.raw_ops.GatherV2(params=g, indices=rows.ravel(), axis=1)
+    return taken if keep.all() else keep_where(np.repeat(keep, rows.shape[1])[:, None], taken)

@@ -8,6 +8,7 @@ from tfgrads._core.dimensions import (
     dimensions,
     integers,
     joined,
+    ones,
     product,
     rank,
     reshape,
@@ -37,12 +38,11 @@ def transpose(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [getattr(_ops, op.type)(x=densify(g), perm=inverse), None]
 
 
-@rule("TopK", "TopKV2")
+@rule("TopKV2")
 def top_k(op: tf.Operation, g: Gradient, _: tf.Tensor) -> list[Gradient | None]:
     """Works with int16 and int64 indices, and for empty tensors."""
     x, last = op.inputs[0], rank(op.inputs[0]) - 1
-    gradient = add_along_axis(densify(g), op.outputs[1], dimensions(x), last, batch_dims=last)
-    return [gradient] if op.type == "TopK" else [gradient, None]
+    return [add_along_axis(densify(g), op.outputs[1], dimensions(x), last, batch_dims=last), None]
 
 
 @rule("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
@@ -52,7 +52,7 @@ def unique(op: tf.Operation, g: Gradient, *_: tf.Tensor) -> list[Gradient | None
     groups, g = op.outputs[1], widen(densify(g))
     axis = _only_axis(axes[0]) % rank(x) if axes else 0
     sizes = tf.math.unsorted_segment_sum(tf.ones_like(groups), groups, tf.size(groups))
-    along_axis = joined([-1], tf.ones([rank(x) - axis - 1], tf.int32))
+    along_axis = joined([-1], ones(rank(x) - axis - 1))
     equals = tf.reshape(tf.cast(tf.gather(sizes, groups), g.dtype), along_axis)
     gradient = narrow(tf.gather(g, groups, axis=axis) / equals, x.dtype)
     return [shaped_like(gradient, x), *(None for _ in axes)]
@@ -70,10 +70,8 @@ def shuffle(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     x, key, counter, algorithm = op.inputs
     shape = dimensions(x)
     count = product(shape[:1])
-    # XLA's permutation depends on the rank, so the row numbers are shuffled at the same rank.
-    rows = tf.reshape(tf.range(count), joined(shape[:1], tf.ones_like(shape[1:], tf.int32)))
-    order = _ops.StatelessShuffle(value=rows, key=key, counter=counter, alg=algorithm)
-    inverse = tf.math.invert_permutation(tf.reshape(order, [-1]))
+    order = _ops.StatelessShuffle(value=tf.range(count), key=key, counter=counter, alg=algorithm)
+    inverse = tf.math.invert_permutation(order)
     gradient = tf.gather(reshape(densify(g), [count, product(shape[1:])]), inverse)
     return [reshape(gradient, shape), None, None, None]
 

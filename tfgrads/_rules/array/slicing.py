@@ -10,7 +10,10 @@ from tfgrads._core.dimensions import (
     are_known,
     dimensions,
     integers,
+    joined,
+    ones,
     product,
+    rank,
     reshape,
     shaped_like,
 )
@@ -60,8 +63,11 @@ def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]
     if is_wanted(op, 0):
         zeros = tf.zeros_like(overwritten)
         in_input = _ops.TensorStridedSliceUpdate(input=g, value=zeros, **bounds)
-    if is_wanted(op, 4):  # The value may have more leading axes than the slice, all of size 1.
-        in_value = reshape(unbroadcast(overwritten, value, [overwritten]), dimensions(value))
+    if is_wanted(op, 4):
+        # The value may have more leading axes than the slice, all of size 1.
+        leading = ones(rank(value) - rank(overwritten))
+        overwritten = reshape(overwritten, joined(leading, dimensions(overwritten)))
+        in_value = unbroadcast(overwritten, value, [overwritten])
     return [in_input, None, None, None, in_value]
 
 
