@@ -16,6 +16,7 @@ from tfgrads._numerics.univariate import (
     Piece,
     X,
     capped,
+    compiled_at,
     horner,
     in_double,
     linked,
@@ -35,6 +36,7 @@ _I0_HAS_OVERFLOWED = 1000.0
 
 
 @linked
+@compiled_at(1, 2)
 @in_double
 def i0(order: int, x: tf.Tensor) -> tf.Tensor:
     def body(x: tf.Tensor) -> tf.Tensor:
@@ -50,21 +52,27 @@ def i0(order: int, x: tf.Tensor) -> tf.Tensor:
 @in_double
 def j0(order: int, x: tf.Tensor) -> tf.Tensor:
     near, end = _near_zero(order, ORDINARY)
-    body = lambda x: reduced(order, x, ORDINARY, _special.bessel_j0, lambda x: -_special.bessel_j1(x))
+    body = lambda x: reduced(
+        order, x, ORDINARY, _special.bessel_j0, lambda x: -_special.bessel_j1(x)
+    )
     return mirrored(x, order % 2 == 1, near, (end, body), *_hankel(order, 1))
 
 
 @linked
 @in_double
 def k0(order: int, x: tf.Tensor) -> tf.Tensor:
-    body = lambda x: reduced(order, x, MODIFIED, _special.bessel_k0, lambda x: -_special.bessel_k1(x))
+    body = lambda x: reduced(
+        order, x, MODIFIED, _special.bessel_k0, lambda x: -_special.bessel_k1(x)
+    )
     return piecewise(x, logarithmic_pole(order, -1), (ONLY_THE_POLE_COUNTS, body))
 
 
 @linked
 @in_double
 def y0(order: int, x: tf.Tensor) -> tf.Tensor:
-    body = lambda x: reduced(order, x, ORDINARY, _special.bessel_y0, lambda x: -_special.bessel_y1(x))
+    body = lambda x: reduced(
+        order, x, ORDINARY, _special.bessel_y0, lambda x: -_special.bessel_y1(x)
+    )
     pole = logarithmic_pole(order, 2 / math.pi)
     return piecewise(x, pole, (ONLY_THE_POLE_COUNTS, body), *_hankel(order, -1j))
 

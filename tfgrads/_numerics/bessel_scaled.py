@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfgrads._numerics import bessel, kummer
 from tfgrads._numerics.univariate import (
     Piece,
+    compiled_at,
     in_double,
     linked,
     mirrored,
@@ -26,12 +27,14 @@ _NEAR_ZERO = 0.01
 
 
 @linked
+@compiled_at(1)
 @in_double
 def i0e(order: int, x: tf.Tensor) -> tf.Tensor:
     return _with_kink(order, x, mirrored(x, order % 2 == 1, *_i0e_pieces(order)))
 
 
 @linked
+@compiled_at(1)
 @in_double
 def i1e(order: int, x: tf.Tensor) -> tf.Tensor:
     """For x > 0, I1e = I0e + I0e′."""
@@ -69,7 +72,9 @@ def _i0e_pieces(order: int) -> list[Piece]:
     near = _NEAR_ZERO if order in _REDUCED_FORM_ENDS else far
 
     def head(x: tf.Tensor) -> tf.Tensor:
-        return math.comb(2 * order, order) / (-2) ** order * kummer.convergent(a, b, 2 * x, 2 * near)
+        return (
+            math.comb(2 * order, order) / (-2) ** order * kummer.convergent(a, b, 2 * x, 2 * near)
+        )
 
     def body(x: tf.Tensor) -> tf.Tensor:
         kernels = _special.bessel_i0e, _special.bessel_i1e
@@ -95,7 +100,10 @@ def _k0e_pieces(order: int) -> list[Piece]:
         nodes, weights = (half[count:] for half in np.polynomial.hermite.hermgauss(2 * count))
         weights = weights * nodes ** (2 * order)
         weights *= math.sqrt(math.pi / 2) / weights.sum()
-        terms = (w / tf.sqrt(1 + u * u / 2 / x) for u, w in zip(nodes.tolist(), weights.tolist(), strict=True))
+        terms = (
+            w / tf.sqrt(1 + u * u / 2 / x)
+            for u, w in zip(nodes.tolist(), weights.tolist(), strict=True)
+        )
         return _times_derivative_of_rsqrt(sum(terms), order, x)
 
     return [bessel.logarithmic_pole(order, -1), (bessel.ONLY_THE_POLE_COUNTS, body), (far, tail)]

@@ -97,11 +97,12 @@ def _fresnel(order: int, x: tf.Tensor, turn: complex) -> tf.Tensor:
     amplitude = turn * X**0
     for _ in range(order - 1):
         amplitude = amplitude.deriv() + 1j * math.pi * X * amplitude
-    angle = _square_modulo_four(x) * (math.pi / 2)
+    quarters = _square_modulo_four(x)
+    # The cosine is written as a sine, which is exactly 0 at odd x.
     terms = [
         # An exact zero of the wave holds even where its amplitude overflows.
-        tf.math.multiply_no_nan(horner(factor, x), wave(angle))
-        for factor, wave in ((amplitude.coef.real, tf.cos), (-amplitude.coef.imag, tf.sin))
+        tf.math.multiply_no_nan(horner(factor, x), tf.sin(angle * (math.pi / 2)))
+        for factor, angle in ((amplitude.coef.real, 1 - quarters), (-amplitude.coef.imag, quarters))
         if factor.any()
     ]
     return sum(terms[1:], terms[0])

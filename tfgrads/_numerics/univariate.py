@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.polynomial import Polynomial
 
+from tfgrads._core.compiled import compiled
 from tfgrads._core.primitive import derivatives
 
 # Maps an order and x to the derivative of that order at x.
@@ -33,6 +34,18 @@ def in_double(evaluate: Tower) -> Tower:
     return functools.wraps(evaluate)(
         lambda order, x: tf.cast(evaluate(order, tf.cast(x, tf.float64)), x.dtype)
     )
+
+
+def compiled_at(*orders: int) -> Callable[[Tower], Tower]:
+    """Compile the orders that training runs at every step. The others are spared the wait."""
+
+    def decorate(evaluate: Tower) -> Tower:
+        kernels = {order: compiled(functools.partial(evaluate, order)) for order in orders}
+        return functools.wraps(evaluate)(
+            lambda order, x: kernels[order](x) if order in kernels else evaluate(order, x)
+        )
+
+    return decorate
 
 
 def horner(coefficients: Iterable[float], x: tf.Tensor) -> tf.Tensor:
