@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.sparse import densify
+
 
 def is_differentiable(x: Any) -> bool:
     """Whether x is a tensor or variable of a float or complex dtype."""
@@ -90,7 +92,7 @@ def dense(gradient: Any, like: Any) -> Any:
     """A gradient as a tensor, with zeros for None. Only what has no derivative keeps None."""
     if gradient is None:
         return tf.zeros_like(like) if is_differentiable(like) else None
-    return tf.convert_to_tensor(gradient)
+    return tf.convert_to_tensor(densify(gradient))
 
 
 def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
