@@ -14,7 +14,7 @@ def log_igamma(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
     """log `tf.math.igamma(a, x)`: the log CDF at x of a gamma distribution with shape a and rate 1.
 
     Value and derivatives are accurate where `igamma` underflows and where it rounds to 1. They are
-    NaN unless a > 0 and x ≥ 0.
+    NaN unless 0 < a < ∞ and x ≥ 0.
     """
     with tf.name_scope(name or "log_igamma"):
         return _in_double(gamma_log.log_lower, a, x)
@@ -22,7 +22,7 @@ def log_igamma(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
 
 @without_autograph
 def log_igammac(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
-    """log `tf.math.igammac(a, x)`: the log survival function, with the guarantees of `log_igamma`."""
+    """log `tf.math.igammac(a, x)`: the log survival function, as accurate as `log_igamma`."""
     with tf.name_scope(name or "log_igammac"):
         return _in_double(gamma_log.log_upper, a, x)
 

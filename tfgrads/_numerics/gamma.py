@@ -20,11 +20,6 @@ def igamma_derivative(orders: Orders, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return _kernel(orders)(a, x)
 
 
-def is_in_domain(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """Whether P(a, x) has a value, or at least a limit."""
-    return (a > 0) & (x >= 0) & ((a < math.inf) | (x < math.inf))
-
-
 @functools.cache
 def _kernel(orders: Orders) -> Kernel:
     m, n = orders
@@ -39,7 +34,8 @@ def _kernel(orders: Orders) -> Kernel:
             result = _in_shape(m, *inner, dtype if m == 1 else tf.float64)
         else:
             result = density_derivative((m, n - 1), *inner)
-        return tf.cast(replaced(~is_in_domain(a, x), math.nan, replaced(is_flat, 0, result)), dtype)
+        has_limit = (a > 0) & (x >= 0) & ((a < math.inf) | (x < math.inf))
+        return tf.cast(replaced(~has_limit, math.nan, replaced(is_flat, 0, result)), dtype)
 
     return compiled(kernel)
 

@@ -30,7 +30,7 @@ class Lengths(NamedTuple):
 
 
 # The terms that each dtype's precision needs. Only first derivatives get by with float32's.
-LENGTHS = {tf.float32: Lengths(21, 8, 11, 9), tf.float64: Lengths(32, 24, 26, 16)}
+LENGTHS = {tf.float32: Lengths(21, 11, 11, 9), tf.float64: Lengths(32, 24, 26, 16)}
 
 
 class Expansions:

@@ -1,6 +1,6 @@
 """log P(a, x) and log Q(a, x) with every derivative, where P or Q underflows or rounds to 1.
 
-A tail below ½ that has an expansion of its own is log W + log U. Any other tail is far from
+The tail that an element's expansion gives is log W + log U. The other tail is far from
 underflow, so the series of its logarithm comes from the series of the tail itself.
 """
 
@@ -14,7 +14,6 @@ import tensorflow as tf
 from tfgrads._core.compiled import Kernel, compiled
 from tfgrads._core.primitive import derivatives
 from tfgrads._numerics import normal, taylor
-from tfgrads._numerics.gamma import is_in_domain
 from tfgrads._numerics.gamma_density import density_derivative
 from tfgrads._numerics.gamma_expansions import Expansions
 from tfgrads._numerics.gamma_weight import Weight, confined, replaced
@@ -23,7 +22,7 @@ from tfgrads._numerics.taylor import Orders, Taylor
 _LOG_HALF = math.log(0.5)
 _SMALL_SHAPE = 0.5
 _SMALL_SHAPE_TERMS = 32
-_FAR = 1e150  # Stands in for an infinite argument.
+_FAR = 1e100  # From this multiple of a + 1 on, log Q is its leading terms.
 
 
 def log_lower(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -39,48 +38,55 @@ def log_upper(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 @functools.cache
 def _kernel(orders: Orders, upper: bool) -> Kernel:
     def kernel(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        endless_a, endless_x = tf.equal(a, math.inf), tf.equal(x, math.inf)
-        result = _log_tail(
-            orders, upper, replaced(endless_a, _FAR, a), replaced(endless_x, _FAR, x)
-        )
-        m, n = orders
-        # The limits of (a − 1) log x − x − log Γ(a), and of a log x − x − log Γ(a + 1).
-        if upper and (n or m < 2):
-            limit = {(0, 0): -math.inf, (1, 0): math.inf, (0, 1): -1}.get((m, n), 0)
-            result = replaced(endless_x, limit, result)
-        elif not upper and m == 0:
-            result = replaced(endless_a, -((-1) ** n) * math.inf, result)
-        elif not upper and n == 0:
-            result = replaced(endless_a, -math.inf if m == 1 else 0, result)
-        return replaced(~is_in_domain(a, x), math.nan, result)
+        far = _FAR * (a + 1)
+        is_far = x > far
+        result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
+        if upper:
+            beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
+            result = tf.where(is_far, beyond, result)
+        return replaced(~((a > 0) & (a < math.inf) & (x >= 0)), math.nan, result)
 
     return compiled(kernel)
 
 
-def _log_tail(orders: Orders, upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    expansions = Expansions(Weight(*taylor.variables(orders, a, x)))
-    log_expanded, is_upper = _log_expanded_tail(expansions)
-    is_expanded = is_upper if upper else ~is_upper
-    is_small = log_expanded.value < _LOG_HALF
-    if not any(orders):
-        return tf.where(is_expanded, log_expanded.value, _log_complement(log_expanded.value))
+def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """A derivative of log Q = (a − 1) log x − x − log Γ(a) at x, from the one known at `start`."""
+    if orders == (0, 0):
+        return -x
+    if orders == (1, 0):
+        return known + tf.math.log(x / start)
+    return known if orders == (0, 1) else known * (start / x) ** orders[1]
 
-    expanded = taylor.exp(log_expanded)
-    expanded = taylor.where(tf.equal(expanded.value, 0), 0, expanded)
-    complement = (-expanded).with_value(-tf.math.expm1(log_expanded.value))
+
+def _log_tail(orders: Orders, upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    weight = Weight(*taylor.variables(orders, a, x))
+    expansions = Expansions(weight)
+    factor, is_upper = _tail_over_weight(expansions)
+    log_expanded = weight.log() + taylor.log(factor)
+    is_slight = expansions.in_series & (a < _SMALL_SHAPE)
+    slight = _log_lower_of_small_shape(replaced(~is_slight, 0.1, a), replaced(~is_slight, 1, x))
+    log_value = tf.where(is_slight, slight, log_expanded.value)
+    is_expanded = is_upper if upper else ~is_upper
+    if not any(orders):
+        return tf.where(is_expanded, log_value, _log_complement(log_value))
+
+    expanded = weight.times(factor)
+    complement = (-expanded).with_value(-tf.math.expm1(log_value))
     terms = dict(taylor.where(is_expanded, expanded, complement).terms)
     # Near x = 0 the powers of 1/x in W's series cancel, and the density's own do not.
     for m, n in itertools.product(range(orders[0] + 1), range(1, orders[1] + 1)):
         scale = (-1 if upper else 1) / (math.factorial(m) * math.factorial(n))
         terms[m, n] = density_derivative((m, n - 1), a, x) * scale
-    tail = confined(Taylor(orders, terms), ~(is_expanded & is_small), 1)
+    # Where the tail is nearly 1, the derivatives of log W and log U in x alone cancel.
+    is_direct = is_expanded if orders[0] else is_expanded & (log_value < _LOG_HALF)
+    tail = confined(Taylor(orders, terms), ~is_direct, 1)
     highest = tail.derivative()
     from_tail = tf.where(tf.math.is_inf(highest), highest, taylor.log(tail).derivative())
-    return tf.where(is_expanded & is_small, log_expanded.derivative(), from_tail)
+    return tf.where(is_direct, log_expanded.derivative(), from_tail)
 
 
-def _log_expanded_tail(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
-    """The logarithm of the tail that each element's expansion gives, and whether that is Q."""
+def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
+    """The tail that each element's expansion gives, over W, and whether that tail is Q."""
     weight = expansions.weight
     uniform, gamma_star, stretch = expansions.uniform()
     is_above = weight.log_ratio.value > 0
@@ -91,14 +97,7 @@ def _log_expanded_tail(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     gaussian = taylor.apply(normal.erfcx, distance) * gamma_star * root * math.sqrt(math.pi)
     outer = taylor.where(expansions.in_series, expansions.series(), expansions.fraction())
     factor = taylor.where(expansions.in_uniform, gaussian + uniform * side, outer)
-    log_tail = weight.log() + taylor.log(factor)
-
-    is_slight = expansions.in_series & (weight.a.value < _SMALL_SHAPE)
-    slight = _log_lower_of_small_shape(
-        *(confined(v, is_slight, 0.1).value for v in (weight.a, weight.x))
-    )
-    log_tail = log_tail.with_value(tf.where(is_slight, slight, log_tail.value))
-    return log_tail, expansions.in_fraction | (expansions.in_uniform & is_above)
+    return factor, expansions.in_fraction | (expansions.in_uniform & is_above)
 
 
 def _log_lower_of_small_shape(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

@@ -5,6 +5,7 @@ dx/dα = −(∂P/∂α) / (∂P/∂x). The density cancels on paper, so nothing
 
 import functools
 import math
+import sys
 
 import tensorflow as tf
 
@@ -53,7 +54,7 @@ def sample_slope_partials(alpha: tf.Tensor, x: tf.Tensor) -> Partials:
 @compiled
 def _slope_kernel(alpha: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     dtype, alpha, x = x.dtype, tf.cast(alpha, tf.float64), tf.cast(x, tf.float64)
-    at_end = tf.equal(x, 0) | tf.equal(x, math.inf)
+    at_end = ((x >= 0) & (x < sys.float_info.min)) | tf.equal(x, math.inf)  # Denormals count as 0.
     inner = replaced(at_end, 1, x)
     scaled = Expansions(Weight(*taylor.variables((1, 0), alpha, inner)), dtype).scaled_slope()
     slope = tf.where(at_end, x, scaled.value * inner / alpha)

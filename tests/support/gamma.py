@@ -1,0 +1,79 @@
+"""The incomplete gamma functions and gamma samples in mpmath, and points to check them at."""
+
+import functools
+import itertools
+import math
+
+import mpmath as mp
+import numpy as np
+import scipy.special
+
+DIGITS = 130
+
+
+def log_density(a, x):
+    return (a - 1) * mp.log(x) - x - mp.loggamma(a)
+
+
+@functools.cache
+def tails(a, x):
+    """P and Q, each to `DIGITS` digits."""
+    if x > 2 * a + 400:
+        upper = mp.gammainc(a, x, mp.inf, regularized=True)
+        return 1 - upper, upper
+    lost = int(-log_density(a, x) / 2) if x > a else 0
+    with mp.workdps(DIGITS + max(lost, 0) + max(-int(mp.log10(a)), 0)):
+        lower = mp.exp(log_density(a, x)) * x / a * mp.hyp1f1(1, a + 1, x, maxterms=10**7)
+        return lower, 1 - lower
+
+
+def lower(a, x):
+    return tails(a, x)[0]
+
+
+def log_lower(a, x):
+    p, q = tails(a, x)
+    return mp.log(p) if p < q else mp.log1p(-q)
+
+
+def log_upper(a, x):
+    p, q = tails(a, x)
+    return mp.log(q) if q < p else mp.log1p(-p)
+
+
+def derivative(f, orders, a, x):
+    """By central differences, with steps far below each argument's size."""
+    with mp.workdps(DIGITS):
+        a, x, h = mp.mpf(a), mp.mpf(x), mp.mpf(2) ** -64
+        m, n = orders
+        total = mp.fsum(
+            (-1) ** (i + j)
+            * math.comb(m, i)
+            * math.comb(n, j)
+            * f(a * (1 + (m - 2 * i) * h), x * (1 + (n - 2 * j) * h))
+            for i, j in itertools.product(range(m + 1), range(n + 1))
+        )
+        return total / (2 * h * a) ** m / (2 * h * x) ** n
+
+
+def lower_derivative(orders, a, x):
+    """A derivative of P, taken of the smaller tail so that it keeps its digits."""
+    return derivative(lower if x < a else lambda a, x: -tails(a, x)[1], orders, a, x)
+
+
+def sample_slope(a, x):
+    with mp.workdps(DIGITS):
+        return -lower_derivative((1, 0), a, x) / mp.exp(log_density(mp.mpf(a), mp.mpf(x)))
+
+
+def quantile_grid(shapes, tail_masses=(1e-9, 1e-4, 0.05, 0.4)):
+    """Pairs (a, x) in both tails of each shape, where x is a normal float64."""
+    a, mass = (v.ravel() for v in np.meshgrid(shapes, tail_masses))
+    x = np.concatenate([scipy.special.gammaincinv(a, mass), scipy.special.gammainccinv(a, mass)])
+    return np.stack([np.tile(a, 2), x], 1)[x > 1e-307]
+
+
+def seams(shapes):
+    """Pairs (a, x) on both sides of where one expansion hands over to the next."""
+    edges = [(a, x) for a in shapes for x in ([4 + 0.4 * a] if a < 10 else [0.36 * a, 2.2 * a])]
+    return np.array([(a, x * side) for a, x in edges for side in (0.9999, 1.0001)])
