@@ -1,8 +1,8 @@
 """The beta density, with its derivatives of any order in a, b and x.
 
-Everything is a multiple of the Beta(a + 1, b + 1) density, whose logarithm is smooth down to
-a = b = 0 and, in Stirling's form, does not cancel at large parameters. Derivatives in x are that
-density times a polynomial. At x = 0 and x = 1 they are the one-sided limits, finite or not.
+Everything is a multiple of `Weight`, whose logarithm in Stirling's form does not cancel at large
+parameters. Derivatives in x are that times a polynomial. At x = 0 and x = 1 they are the one-sided
+limits, finite or not.
 """
 
 import functools
@@ -11,43 +11,53 @@ import operator
 
 import tensorflow as tf
 
-from tfgrads._numerics import taylor
-from tfgrads._numerics.stirling import HALF_LOG_TWO_PI, stirling_remainder
+from tfgrads._numerics import logarithm, taylor
+from tfgrads._numerics.stirling import HALF_LOG_TWO_PI
 from tfgrads._numerics.taylor import Orders, Taylor
+from tfgrads._numerics.univariate import horner, times_power
 
+# Every argument of Γ moves up by this, to where Stirling's series holds.
+_SHIFT = 9
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 # Finite, so that 0 · log 0 is 0, and so large that every other power of 0 is 0 or infinite.
 _LOG_OF_ZERO = -1e20
 
 
 class Weight:
-    """xᵃ yᵇ / (a b B(a, b)) with y = 1 − x, as a magnitude times a series of moderate size."""
+    """xᵃ yᵇ / (a b B(a, b)) with y = 1 − x, as a magnitude times a series of moderate size.
+
+    The magnitude holds (x · stretch_x)ᵃ (y · stretch_y)ᵇ, whose bases are near 1 at the mean.
+    """
 
     def __init__(self, a: Taylor, b: Taylor, x: tf.Tensor, y: tf.Tensor) -> None:
         self._a, self._b = a.value, b.value
-        alpha, beta = a + 1, b + 1
-        total = alpha + beta
-        # How far x lies below the mean. One rounding error in it cancels between the two logs.
-        self.gap = alpha.value * y - beta.value * x
-        self._log_x = _log_over_mean(x, alpha.value, total.value, -self.gap)
-        self._log_y = _log_over_mean(y, beta.value, total.value, self.gap)
-        spread_x, spread_y = taylor.log1p(beta / alpha), taylor.log1p(alpha / beta)
-        self._spread_x, self._spread_y = spread_x.value, spread_y.value
-        peak = (spread_x + spread_y + taylor.log(total)) * 0.5 - _remainders(alpha, beta, total)
-        self._log_peak = peak.value - HALF_LOG_TWO_PI
-        log = a * spread_x.with_value(self._log_x) + b * spread_y.with_value(self._log_y) + peak
+        stretch_x, stretch_y = b / (a + _SHIFT) + 1, a / (b + _SHIFT) + 1
+        self._stretch_x, self._stretch_y = stretch_x.value, stretch_y.value
+        # A rounding error in this cancels between the two logarithms.
+        excess = b.value * x - a.value * y
+        self._log_x = _log(x * stretch_x.value, (excess - _SHIFT * y) / (a.value + _SHIFT))
+        self._log_y = _log(y * stretch_y.value, (-excess - _SHIFT * x) / (b.value + _SHIFT))
+        log = _log_remainder(a + b) - _log_remainder(a) - _log_remainder(b)
+        self._log_rest = log.value + (_SHIFT - HALF_LOG_TWO_PI)
+        log += a * taylor.log(stretch_x).with_value(self._log_x)
+        log += b * taylor.log(stretch_y).with_value(self._log_y)
         ones = [1 / math.factorial(k) for k in range(log.degree + 1)]
-        self.series = taylor.compose(log, ones) / (a + b) / (a + b + 1)
+        both, first, second = map(_squared_factor, (a.value + b.value, a.value, b.value))
+        self.series = taylor.compose(log, ones) / (a + b) * tf.sqrt(both / (first * second))
 
     def scale(
         self, value: tf.Tensor, x_power: tf.Tensor | None = None, y_power: tf.Tensor | None = None
     ) -> tf.Tensor:
         """`value` times the magnitude, in which other powers may replace xᵃ and yᵇ."""
-        log = self._log_peak
-        for power, own, log_ratio, spread in (
-            (x_power, self._a, self._log_x, self._spread_x),
-            (y_power, self._b, self._log_y, self._spread_y),
+        log = self._log_rest
+        for power, own, log_base, stretch in (
+            (x_power, self._a, self._log_x, self._stretch_x),
+            (y_power, self._b, self._log_y, self._stretch_y),
         ):
-            log += own * log_ratio if power is None else power * log_ratio + (own - power) * spread
+            if power is None:
+                log += own * log_base
+            else:
+                log += power * log_base + (own - power) * logarithm.log(stretch)
         root = tf.exp(0.5 * log)  # The magnitude may leave the range where the result does not.
         return root * value * root
 
@@ -76,23 +86,40 @@ def density_derivative(
     return result
 
 
-def _log_over_mean(t: tf.Tensor, own: tf.Tensor, total: tf.Tensor, excess: tf.Tensor) -> tf.Tensor:
-    """log(t · total / own), where t · total = own + excess."""
-    relative = excess / own
-    is_near, is_zero = relative > -0.5, tf.equal(t, 0)
-    ratio = tf.where(is_near | is_zero, 1 + tf.where(is_zero, t, relative), t * total / own)
-    lost = tf.where(is_near, (relative - (ratio - 1)) / ratio, 0)
-    return tf.where(is_zero, tf.constant(_LOG_OF_ZERO, t.dtype), tf.math.log(ratio) + lost)
+def _log(base: tf.Tensor, less_one: tf.Tensor) -> tf.Tensor:
+    """log(base), given also base − 1, which is the more accurate of the two near 1."""
+    return tf.where(base > 0, logarithm.log(base, less_one), _LOG_OF_ZERO)
 
 
-def _remainders(alpha: Taylor, beta: Taylor, total: Taylor) -> Taylor:
-    """Stirling's remainder for log B(alpha, beta). One stacked call keeps the graph small."""
-    arguments = (alpha, beta, total)
-    [stacked] = taylor.variables((total.degree,), tf.stack([t.value for t in arguments]))
-    terms = stirling_remainder(stacked).terms
-    rows = [tf.unstack(terms[k,], 3) for k in range(total.degree + 1)]
-    first, second, both = map(taylor.compose, arguments, zip(*rows, strict=True))
-    return first + second - both
+def _squared_factor(z: tf.Tensor) -> tf.Tensor:
+    """The square of the algebraic factor in Γ(z + 1), which `_log_remainder` leaves out."""
+    inverse = 1 / (z + _SHIFT)
+    product = math.prod(((z + k) * inverse for k in range(2, _SHIFT)), start=(z + 1) * inverse)
+    return (z + _SHIFT) / (product * product)
+
+
+def _log_remainder(z: Taylor) -> Taylor:
+    """log Γ(z + 1) − (z log w − w + ½ log 2π), with w = z + shift.
+
+    Each derivative has a formula of its own, which compiles far faster than series arithmetic.
+    """
+    shifted = z.value + _SHIFT
+    inverse = 1 / shifted
+    steps = [z.value + k for k in range(1, _SHIFT)]
+
+    def coefficient(j: int) -> tf.Tensor:
+        scaled = [c * math.comb(2 * k + j, j) * (-1) ** j for k, c in enumerate(_STIRLING)]
+        series = horner(scaled, inverse * inverse) * _power(inverse, j + 1)
+        if j == 0:
+            return series
+        powers = functools.reduce(operator.add, (1 / _power(step, j) for step in steps))
+        return series + (powers - (_SHIFT - 0.5) * _power(inverse, j)) * ((-1) ** j / j)
+
+    return taylor.compose(z, [coefficient(j) for j in range(z.degree + 1)])
+
+
+def _power(base: tf.Tensor, exponent: int) -> tf.Tensor:
+    return times_power(base, base, exponent - 1)
 
 
 def _roots_at_zero(a: tf.Tensor, in_a: int, in_x: int) -> tf.Tensor | int:

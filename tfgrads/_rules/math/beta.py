@@ -1,17 +1,23 @@
 """The regularized incomplete beta function."""
 
+import functools
+
 import tensorflow as tf
 
 from tfgrads._core.absorbing import times
-from tfgrads._core.declare import Partials, elementwise
-from tfgrads._numerics.beta import betainc_derivative
+from tfgrads._core.broadcasting import Gradient
+from tfgrads._core.declare import apply_partials, is_wanted, rule
+from tfgrads._core.precision import narrow, widen
+from tfgrads._core.sparse import densify
+from tfgrads._numerics.beta import betainc_slopes
 
 
-@elementwise("Betainc")
-def betainc(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor) -> Partials:
+# Not `elementwise`: the slopes in a and b share their work, so the rule must know which are wanted.
+@rule("Betainc")
+def betainc(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Adds the gradients in a and b; right at large parameters and at x = 0 and 1; zeros absorb."""
-    return (
-        lambda g: times(betainc_derivative((1, 0, 0), a, b, x), g),
-        lambda g: times(betainc_derivative((0, 1, 0), a, b, x), g),
-        lambda g: times(betainc_derivative((0, 0, 1), a, b, x), g),
-    )
+    inputs, wanted = list(op.inputs), functools.partial(is_wanted, op)
+    slopes = betainc_slopes([wanted(i) for i in range(3)], *map(widen, inputs))
+    partials = [functools.partial(times, slope) for slope in slopes]
+    gradients = apply_partials(partials, inputs, widen(densify(g)), wanted)
+    return [x if x is None else narrow(x, g.dtype) for x in gradients]
