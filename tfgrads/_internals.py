@@ -83,7 +83,7 @@ def observing_ops(observe: Callable[[str, Any, Any, Any], None]) -> Iterator[Non
 
     def callback(*op: Any, op_name: Any = None, graph: Any = None) -> None:
         if graph is None:
-            observe(*op[:4])
+            observe(tf.compat.as_str(op[0]), *op[1:4])
 
     op_callbacks.add_op_callback(callback)
     try:
