@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._ode.dormand_prince import Field, Step
 from tfgrads._ode.failures import Cause, cause_unless
+from tfgrads._ode.loops import choose
 
 CAUSES = (Cause.NOT_FINITE, Cause.BLOW_UP, Cause.TOO_MANY_STEPS)
 
@@ -40,6 +41,7 @@ class Stepper:
 
     Args:
         limit: gives a bound on the size of the next step.
+        norm: maps each entry's error over its tolerance to one number. By default, the largest.
         essential: only this many leading entries of the state need to stay finite.
     """
 
@@ -49,10 +51,11 @@ class Stepper:
         end: tf.Tensor,
         control: Control,
         limit: Callable[[Progress], tf.Tensor] | None = None,
+        norm: Callable[[tf.Tensor], tf.Tensor] | None = None,
         essential: Any = None,
     ) -> None:
         self._field, self._end, self._control = field, end, control
-        self._limit, self._essential = limit, essential
+        self._limit, self._norm, self._essential = limit, norm or largest, essential
         self._float = np.finfo(end.dtype.as_numpy_dtype)
 
     def start(self, t: tf.Tensor, y: tf.Tensor, size: tf.Tensor) -> Progress:
@@ -90,13 +93,13 @@ class Stepper:
         return after, accepted, lambda: step.piece(slope)
 
     def _error_ratio(self, before: tf.Tensor, after: tf.Tensor, error: tf.Tensor) -> tf.Tensor:
-        """The worst entry's error over its tolerance, and infinity for a step that broke down."""
+        """The error over its tolerance, and infinity for a step that broke down."""
         atol = max(self._control.atol, self._float.tiny)
         tolerance = atol + self._control.rtol * tf.maximum(tf.abs(before), tf.abs(after))
         ratios = tf.abs(error) / tolerance
         counted = tf.where(tf.math.is_finite(ratios), ratios, tf.zeros_like(ratios))
         is_finite = self._is_finite(after) & self._is_finite(ratios)
-        return choose(is_finite, largest(counted), tf.constant(math.inf, error.dtype))
+        return choose(is_finite, self._norm(counted), tf.constant(math.inf, error.dtype))
 
     def _why_stuck(self, y: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
         is_huge = largest(y[: self._essential]) > math.sqrt(self._float.max)
@@ -116,19 +119,3 @@ def is_under_way(progress: Progress) -> tf.Tensor:
 def largest(x: tf.Tensor) -> tf.Tensor:
     """The largest magnitude in x, which may be empty."""
     return tf.maximum(tf.reduce_max(tf.abs(x)), 0)
-
-
-def choose(condition: tf.Tensor, x: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """`tf.where` on a scalar condition. Eagerly, a tape never hears of the side not taken."""
-    if tf.executing_eagerly():
-        return x if condition else otherwise
-    return tf.where(condition, x, otherwise)
-
-
-def loop(condition: Callable[..., Any], body: Callable[..., Any], *state: Any) -> Any:
-    """`tf.while_loop`, without its overhead when eager."""
-    if not tf.executing_eagerly():
-        return tf.while_loop(condition, lambda *now: tuple(body(*now)), state)
-    while condition(*state):
-        state = body(*state)
-    return state

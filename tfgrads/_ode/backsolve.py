@@ -7,11 +7,14 @@ import tensorflow as tf
 
 from tfgrads._core.structures import dense
 from tfgrads._ode import adaptive
-from tfgrads._ode.adaptive import Control, Stepper, largest, loop
+from tfgrads._ode.adaptive import Control, Stepper, largest
 from tfgrads._ode.closure import Closure, pulled_back
 from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce
-from tfgrads._ode.forward import Path, stack_from, stacked
+from tfgrads._ode.forward import Path
 from tfgrads._ode.layout import Layout, size_of
+from tfgrads._ode.loops import loop, stack_from, stacked
+
+_STAGE = "The backward solve of odeint (which the direct adjoint does without)"
 
 
 def backsolve(
@@ -29,7 +32,7 @@ def backsolve(
     """
     (times, y0, start, end, *parameters), [g] = inputs, upstream
     operands, zeros = closure.operands(parameters), list(map(tf.zeros_like, parameters))
-    layout = Layout([y0, y0, *parameters], y0.dtype)
+    layout, width = Layout([y0, y0, *parameters], y0.dtype), size_of(y0)
     # The equation is linear in g, and tolerances should not depend on how the loss is scaled.
     is_finite = tf.reduce_all(tf.math.is_finite(g))
     scale = tf.where(is_finite, largest(g), float("nan"))
@@ -42,6 +45,11 @@ def backsolve(
         pulled = pulled_back([slope], sources, [-adjoint])
         return layout.join([slope, *map(dense, pulled, [y, *parameters])])
 
+    def norm(ratios: tf.Tensor) -> tf.Tensor:
+        # Where f has kinks the adjoint's slope jumps, and the worst entry would set every step.
+        of_state, *others = tf.split(ratios, [width, width, size_of(ratios) - 2 * width])
+        return tf.reduce_max([largest(of_state), *map(_root_mean_square, others)])
+
     first = layout.join([y0, tf.zeros_like(y0), *zeros])
     specs = tf.TensorSpec([], y0.dtype), tf.TensorSpec(first.shape, y0.dtype)
     field = tf.function(augmented, autograph=False).get_concrete_function(*specs)
@@ -49,7 +57,7 @@ def backsolve(
     def retreat(index: Any, state: tf.Tensor, size: Any, _: Outcome, rows: Any) -> Any:
         _, adjoint, *totals = layout.split(state)
         adjoint += g[index]
-        stepper = Stepper(field, times[index - 1], controls[1], essential=2 * size_of(y0))
+        stepper = Stepper(field, times[index - 1], controls[1], norm=norm, essential=2 * width)
         begun = stepper.start(times[index], layout.join([states[index], adjoint, *totals]), size)
         [done] = loop(adaptive.is_under_way, lambda now: stepper.attempt(now)[:1], begun)
         y, earlier, *_ = layout.split(done.y)
@@ -73,7 +81,13 @@ def backsolve(
     in_start = -tf.reduce_sum(adjoint * closure.bind(operands)(start, y0))
     gradients = [stacked(rows, times) * scale, (adjoint + g[0]) * scale, in_start * scale]
     gradients += [tf.zeros_like(end), *layout.split(state * scale)[2:]]
-    return enforce(outcome, (*adaptive.CAUSES, Cause.DRIFT), gradients, "odeint's backsolve")
+    return enforce(outcome, (*adaptive.CAUSES, Cause.DRIFT), gradients, _STAGE)
+
+
+def _root_mean_square(ratios: tf.Tensor) -> tf.Tensor:
+    """Over the entries that have any error, so that idle ones excuse nothing."""
+    busy = tf.reduce_sum(tf.sign(ratios))
+    return tf.sqrt(tf.reduce_sum(tf.square(tf.minimum(ratios, 1e10))) / tf.maximum(busy, 1))
 
 
 def _allowed_drift(peak: tf.Tensor, controls: Sequence[Control]) -> tf.Tensor:

@@ -22,13 +22,11 @@ _MESSAGES = {
     Cause.UNSORTED: "times is unsorted or not finite: it must only rise or only fall",
     Cause.NOT_FINITE: "f or the state became NaN or infinite",
     Cause.BLOW_UP: (
-        "the solution blows up, or the tolerances are out of the dtype's reach: "
+        "the solution blows up, or the tolerances are too tight for the dtype: "
         "the step size underflowed"
     ),
     Cause.TOO_MANY_STEPS: "too many steps: raise max_steps or the tolerances, unless f is stiff",
-    Cause.DRIFT: (
-        'the state drifted from the forward solution: use adjoint="direct", or add more times'
-    ),
+    Cause.DRIFT: "the state drifted from the forward solution: add more times to restart it from",
     Cause.VARIABLE_CHANGED: "a variable that f reads was assigned between solve and gradient",
 }
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads._ode import adaptive
-from tfgrads._ode.adaptive import Control, Progress, Stepper, choose, largest, loop
+from tfgrads._ode.adaptive import Control, Progress, Stepper, largest
 from tfgrads._ode.dormand_prince import LINEAR_ERROR, Field
 from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce
 from tfgrads._ode.layout import size_of
+from tfgrads._ode.loops import choose, loop, stack_from, stacked
 
 _FIRST_STEP = 0.01  # Of the whole span.
 _MOST_NODES_RESERVED = 1 << 16
@@ -80,19 +81,6 @@ class Schedule:
         """Whether there is a time with this index, and it comes no later than t."""
         time = tf.gather(self._rising, tf.minimum(index, self.length - 1))
         return (index < self.length) & (time <= self._direction * t)
-
-
-def stack_from(first: tf.Tensor, length: Any) -> tf.TensorArray:
-    """Room for tensors like `first`, which is written at once so that XLA knows their shape."""
-    room = tf.TensorArray(first.dtype, length, element_shape=first.shape, clear_after_read=False)
-    return room.write(0, first)
-
-
-def stacked(rows: tf.TensorArray, times: tf.Tensor) -> tf.Tensor:
-    """A row for each time."""
-    result = rows.stack()
-    result.set_shape(times.shape.concatenate(rows.element_shape))
-    return result
 
 
 def _room_for_nodes(max_steps: int, dtype: tf.DType) -> tf.Tensor:

@@ -5,17 +5,17 @@ sweeps serve every order, and TensorFlow never has to differentiate a loop.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._core.structures import dense
-from tfgrads._ode.adaptive import loop
+from tfgrads._ode.checkpoints import Checkpoints
 from tfgrads._ode.closure import Closure, pulled_back
 from tfgrads._ode.dormand_prince import Piece, Step
-from tfgrads._ode.forward import Path, Schedule, stack_from, stacked
+from tfgrads._ode.forward import Path, Schedule
+from tfgrads._ode.loops import loop, stack_from, stacked, written
 
 Tensors = list[tf.Tensor]
 # Maps lists of tensors to lists of tensors. The tangent's lists end with those of the tangents.
@@ -47,7 +47,7 @@ class Replay:
 
             def write(index: Any, rows: Any) -> Any:
                 [states] = self._lifted(_read)([t[index] for t in times], piece)
-                return index + 1, _written(rows, index, states)
+                return index + 1, written(rows, index, states)
 
             is_passed = lambda index, _: schedule.is_due(index, self.path.nodes[k + 1])
             return k + 1, y, *loop(is_passed, write, index, rows)
@@ -57,12 +57,15 @@ class Replay:
         return [stacked(r, times[0]) for r in rows]
 
     def backward(self, inputs: Sequence[tf.Tensor], upstream: Sequence[tf.Tensor]) -> Tensors:
-        """A gradient for each input. It keeps about 2 √max_steps states, and replays the rest."""
+        """A gradient for each input."""
         times, y0, parameters, operands = self._grouped(inputs)
-        schedule, stride = Schedule(times[0]), math.isqrt(self.max_steps - 1) + 1
+        schedule = Schedule(times[0])
+        advance = lambda k, y: self._step(k, dense_output=False)(y, operands)[0]
+        checkpoints = Checkpoints(advance, self.path.count, self.max_steps)
 
-        def retreat(k: Any, y: Tensors, adjoint: Any, totals: Any, index: Any, rows: Any) -> Any:
-            y, sources = _fresh(y), _fresh(operands)
+        def retreat(k: Any, kept: Any, adjoint: Any, totals: Any, index: Any, rows: Any) -> Any:
+            y, kept = checkpoints.recall(k, kept)
+            sources = _fresh(operands)
             y_next, piece = self._step(k, dense_output=True)(y, sources)
 
             def collect(index: Any, sums: Tensors, rows: Any) -> Any:
@@ -70,7 +73,7 @@ class Replay:
                 [states] = self._lifted(_read)(time, copy)
                 found = pulled_back(states, time + copy, [g[index] for g in upstream])
                 in_time = map(dense, found[: len(time)], time)
-                return index - 1, _added(sums, found[len(time) :]), _written(rows, index, in_time)
+                return index - 1, _added(sums, found[len(time) :]), written(rows, index, in_time)
 
             def is_inside(index: Any, *_: Any) -> tf.Tensor:
                 return (index > 0) & (tf.equal(k, 0) | ~schedule.is_due(index, self.path.nodes[k]))
@@ -78,38 +81,24 @@ class Replay:
             index, sums, rows = loop(is_inside, collect, index, _zeros(piece), rows)
             found = pulled_back(y_next + piece, y + sources, adjoint + sums)
             adjoint = list(map(_shaped_like, found[: len(y)], y))
-            return adjoint, _added(totals, found[len(y) :]), index, rows
+            return k - 1, kept, adjoint, _added(totals, found[len(y) :]), index, rows
 
-        def retreat_block(block: Any, *state: Any) -> Any:
-            first = block * stride
-            last = tf.minimum(first + stride, self.path.count) - 1
-            kept = self._keep([m.read(block) for m in marks], operands, first, last, 1, stride)
-            body = lambda k, *state: (k - 1, *retreat(k, [y.read(k - first) for y in kept], *state))
-            return block - 1, *loop(lambda k, *_: k >= first, body, last, *state)[1:]
-
-        last_block = (self.path.count - 1) // stride
-        marks = self._keep(y0, operands, 0, last_block * stride, stride, stride)
-        rows = [stack_from(tf.zeros([], t.dtype), schedule.length) for t in times]
-        start = last_block, _zeros(y0), _zeros(parameters), schedule.length - 1, rows
-        _, adjoint, totals, _, rows = loop(lambda block, *_: block >= 0, retreat_block, *start)
+        _, _, adjoint, totals, _, rows = loop(
+            lambda k, *_: k >= 0,
+            retreat,
+            self.path.count - 1,
+            checkpoints.start(y0),
+            _zeros(y0),
+            _zeros(parameters),
+            schedule.length - 1,
+            [stack_from(tf.zeros([], t.dtype), schedule.length) for t in times],
+        )
         each = len(totals) // len(y0)
         return [
             gradient
             for i, (r, a, g) in enumerate(zip(rows, adjoint, upstream, strict=True))
             for gradient in (stacked(r, times[0]), a + g[0], *totals[i * each : (i + 1) * each])
         ]
-
-    def _keep(
-        self, y: Tensors, operands: Tensors, first: Any, last: Any, stride: int, room: int
-    ) -> list[tf.TensorArray]:
-        """The states at nodes first, first + stride, ... last, given the one at `first`."""
-
-        def advance(k: Any, y: Tensors, kept: Any) -> Any:
-            [y] = self._step(k, dense_output=False)(y, operands)
-            return k + 1, y, _written(kept, (k - first) // stride + 1, y)
-
-        kept = [stack_from(x, room) for x in y]
-        return loop(lambda k, *_: k < last, advance, first, y, kept)[2]
 
     def _step(self, k: tf.Tensor, *, dense_output: bool) -> Map:
         nodes, count, *_ = self.path
@@ -176,7 +165,3 @@ def _shaped_like(gradient: Any, like: tf.Tensor) -> tf.Tensor:
 def _added(totals: Tensors, terms: Sequence[Any]) -> Tensors:
     pairs = zip(totals, terms, strict=True)
     return [total if term is None else _shaped_like(total + term, total) for total, term in pairs]
-
-
-def _written(arrays: Sequence[tf.TensorArray], index: Any, values: Any) -> list[tf.TensorArray]:
-    return [array.write(index, value) for array, value in zip(arrays, values, strict=True)]
