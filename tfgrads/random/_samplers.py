@@ -10,12 +10,12 @@ from tfgrads._core.absorbing import times
 from tfgrads._core.arguments import without_autograph
 from tfgrads._core.declare import Partials
 from tfgrads._core.pathwise import pathwise
-from tfgrads._functions.guarded import clip_by_value_preserve_gradient
+from tfgrads._core.primitive import primitive
 from tfgrads._functions.saturating import sigmoid
 from tfgrads._numerics.domain import is_nonnegative, is_positive, nan_unless
 from tfgrads._numerics.gamma_sample import log_sample_slope
 from tfgrads._numerics.truncated_normal import slopes as truncated_normal_slopes
-from tfgrads._numerics.univariate import capped
+from tfgrads._numerics.univariate import capped, select
 from tfgrads._numerics.von_mises import sample_slope
 from tfgrads.random import _draws
 from tfgrads.random._arguments import prepared
@@ -162,8 +162,9 @@ def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor, single: bool) -> Partials:
 
 
 def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
-    """Samples in `dtype`, which rounding must not push out of the support."""
-    return tf.cast(clip_by_value_preserve_gradient(samples, low, high), dtype)
+    """Samples in `dtype`, kept inside the support. Their slopes pass unchanged."""
+    clipped = lambda x: select(~(x < low), select(~(x > high), x, high), low)
+    return tf.cast(primitive(clipped, lambda x: lambda g: g)(samples), dtype)
 
 
 def _last_below(bound: float, dtype: tf.DType) -> float:
