@@ -1,0 +1,192 @@
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfgrads
+from tfgrads import _internals, explain_gradient
+
+
+def line_of(f, marker="# here"):
+    lines, start = inspect.getsourcelines(f)
+    return start + next(i for i, line in enumerate(lines) if marker in line)
+
+
+def only(explanation):
+    [finding] = explanation.findings
+    return finding
+
+
+def masked_root(x):
+    root = tf.sqrt(x)  # here
+    return tf.where(x > 0, root, 0.0)
+
+
+def masked_log(x):
+    logarithm = tf.math.log(x)  # here
+    return tf.where(x > 0, logarithm, 0.0)
+
+
+def norm(x):
+    squares = tf.reduce_sum(x * x)
+    return 2 * tf.sqrt(squares)  # here
+
+
+def poisoned(x):
+    y = tf.math.log(x)  # here
+    return tf.square(tf.sin(y) * x)
+
+
+def overflowing(x):
+    growth = tf.exp(x)  # here
+    return growth / (1 + growth) + growth
+
+
+def divided(x):
+    return tf.constant([1.0, 2.0]) / (x - tf.constant([0.0, 3.0]))  # here
+
+
+def all_masked(x):
+    logits = x + tf.constant([-np.inf, -np.inf])
+    weights = tf.nn.softmax(logits)  # here
+    return weights * x
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function, tf.function(jit_compile=True)])
+@pytest.mark.parametrize(
+    ("f", "x", "kind", "op", "text"),
+    [
+        (masked_log, [4.0, 0.0], "nan", "Log", "Log(0) = -inf at element [1]"),
+        (masked_log, [4.0, 0.0], "nan", "Log", "import tfgrads.register"),
+        (masked_root, [4.0, -1.0], "absorbed", "Sqrt", "under jit_compile"),
+        (norm, [0.0, 0.0], "nan", "Sqrt", "sqrt_with_finite_grads"),
+        (poisoned, [1.0, -2.0], "nan", "Log", "Log(-2) = nan"),
+        (overflowing, [1.0, 200.0], "nan", "Exp", "Exp(200) = inf"),
+        (divided, 3.0, "inf", "RealDiv", "RealDiv(2, 0) = inf at element [1]"),
+        (all_masked, [1.0, 2.0], "nan", "Softmax", "unmasked"),
+    ],
+)
+def test_names_the_op_line_values_and_remedy(f, x, kind, op, text, wrap):
+    tfgrads.disable()
+    explanation = explain_gradient(wrap(f), x)
+    finding = only(explanation)
+    assert (finding.kind, finding.op) == (kind, op)
+    assert (finding.filename, finding.lineno) == (__file__, line_of(f))
+    assert text in str(explanation)
+    assert "# here" in str(explanation)
+
+
+def test_a_dropped_infinity_is_not_blamed(either_switch):
+    def f(x, y):
+        harmless = tf.sqrt(tf.maximum(x, 0.0))
+        return harmless + tf.math.log(y + 0 * tf.stop_gradient(x))  # here
+
+    [finding] = [f for f in explain_gradient(f, -1.0, 0.0).findings if f.kind != "absorbed"]
+    assert (finding.op, finding.arguments) == ("Log", ("args[1] (y)",))
+
+
+@pytest.mark.parametrize("make", [tf.Variable, keras.Variable])
+def test_variables_structures_and_closures(make, either_switch):
+    w = make(np.array([1.0, 0.0], "float32"))
+    assert only(explain_gradient(lambda p: tf.sqrt(p["w"]), {"w": w})).op == "Sqrt"
+    assert only(explain_gradient(lambda: tf.sqrt(w), w)).kind == "inf"
+    assert only(explain_gradient(lambda: tf.sqrt(tf.gather(w, [1])))).op == "Sqrt"
+
+
+def test_a_keras_model_points_at_the_users_line():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
+
+    def loss(model, x):
+        return model(x)  # here
+
+    explanation = explain_gradient(loss, model, [[1.0, np.nan]])
+    assert {finding.lineno for finding in explanation.findings} == {line_of(loss)}
+    assert "already holds NaN" in str(explanation)
+
+
+@pytest.mark.parametrize("decorator", [tf.custom_gradient, tfgrads.custom_gradient])
+def test_custom_rules_are_followed(decorator):
+    @decorator
+    def faulty(x):
+        return x + 1, lambda g: g / x
+
+    @decorator
+    def safe_root(x):
+        return tf.sqrt(x), lambda g: g
+
+    assert only(explain_gradient(lambda x: safe_root(x) + faulty(x), 0.0)).op == "faulty"
+
+
+@pytest.mark.parametrize(
+    ("cut", "op", "text"),
+    [
+        (lambda x: tf.cast(tf.cast(x, tf.int32), tf.float32), "Cast", "int32"),
+        (tf.stop_gradient, "StopGradient", "stop_gradient"),
+        (tf.round, "Round", "no gradient"),
+        (lambda x: tf.one_hot(tf.argmax(x), 2), "ArgMax", "int64"),
+        (lambda x: x + tf.raw_ops.IgammaGradA(a=x, x=x), "IgammaGradA", "Lookup"),
+        (lambda x: tf.constant(x.numpy()) + tf.ones_like(x), None, "no path reaches the output"),
+    ],
+)
+def test_names_the_cut(cut, op, text):
+    tfgrads.disable()
+    explanation = explain_gradient(lambda x, y: cut(2 * x) * y, [1.0, 2.0], 3.0)
+    finding = only(explanation)
+    assert (finding.kind, finding.op, finding.arguments) == ("none", op, ("args[0] (x)",))
+    assert finding.filename == __file__
+    assert text in str(explanation)
+
+
+def test_notes_where_a_zero_absorbed():
+    finding = only(explain_gradient(masked_root, [4.0, 0.0]))
+    assert (finding.kind, finding.op, finding.lineno) == ("absorbed", "Sqrt", line_of(masked_root))
+    finding = only(explain_gradient(norm, [0.0, 0.0]))
+    assert (finding.kind, finding.op) == ("absorbed", "Mul")
+    assert "upstream gradient inf" in str(finding)
+    masked = lambda x: 0 * tfgrads.sqrt_with_finite_grads(x)
+    assert only(explain_gradient(masked, -1.0)).op == "sqrt_with_finite_grads"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: tf.nn.softmax(x + tf.constant([0, -np.inf, 0])) * x,
+        lambda x: tf.nn.log_softmax(tf.where([True, False, True], x, -np.inf) / 2)[0],
+        lambda x: tf.reduce_logsumexp(x + tf.math.log([1.0, 0.0, 1.0])),
+        lambda x: x * tf.stop_gradient(x) + tf.split(x, 3)[0],
+        lambda x: tf.py_function(tf.square, [x], tf.float32),
+    ],
+)
+def test_silent_when_all_is_well(f, either_switch):
+    explanation = explain_gradient(f, [1.0, 2.0, 3.0])
+    assert explanation.findings == []
+    assert "No findings" in str(explanation)
+
+
+def test_loaded_functions_are_one_step():
+    root = tf.function(tf.sqrt).get_concrete_function(tf.TensorSpec([]))
+    assert only(explain_gradient(lambda x: root(x) + x, 0.0)).kind == "inf"
+
+
+def test_leaves_no_state_behind():
+    def state():
+        recorder = _internals.record.pywrap_tfe.TFE_Py_TapeSetRecordOperation
+        callbacks = list(_internals.op_callbacks.context.context().op_callbacks)
+        entries = dict(_internals.gradient_entries())
+        return tf.config.functions_run_eagerly(), recorder, callbacks, entries
+
+    before, traced = state(), tf.function(norm)
+    explain_gradient(traced, [0.0])
+    with pytest.raises(ZeroDivisionError):
+        explain_gradient(lambda x: 1 / 0, 1.0)
+    assert state() == before
+    assert traced.experimental_get_tracing_count() == 0
+
+
+def test_bad_input():
+    with pytest.raises(TypeError, match="got int32"):
+        explain_gradient(tf.square, tf.constant(1))
+    with pytest.raises(RuntimeError, match=r"outside tf\.function"):
+        tf.function(lambda x: explain_gradient(tf.square, x))(1.0)
