@@ -8,6 +8,7 @@ limits, finite or not.
 import functools
 import math
 import operator
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -16,8 +17,11 @@ from tfgrads._numerics.stirling import HALF_LOG_TWO_PI
 from tfgrads._numerics.taylor import Orders, Taylor
 from tfgrads._numerics.univariate import horner, times_power
 
+Count: TypeAlias = tf.Tensor | int
+
 # Every argument of Γ moves up by this, to where Stirling's series holds.
 _SHIFT = 9
+# B₂ₖ / (2k (2k − 1)).
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 # Finite, so that 0 · log 0 is 0, and so large that every other power of 0 is 0 or infinite.
 _LOG_OF_ZERO = -1e20
@@ -45,21 +49,18 @@ class Weight:
         both, first, second = map(_squared_factor, (a.value + b.value, a.value, b.value))
         self.series = taylor.compose(log, ones) / (a + b) * tf.sqrt(both / (first * second))
 
-    def scale(
-        self, value: tf.Tensor, x_power: tf.Tensor | None = None, y_power: tf.Tensor | None = None
-    ) -> tf.Tensor:
-        """`value` times the magnitude, in which other powers may replace xᵃ and yᵇ."""
+    def scale(self, value: tf.Tensor, x_drop: Count = 0, y_drop: Count = 0) -> tf.Tensor:
+        """`value` times the magnitude, with its powers of x and y lowered by these counts."""
         log = self._log_rest
-        for power, own, log_base, stretch in (
-            (x_power, self._a, self._log_x, self._stretch_x),
-            (y_power, self._b, self._log_y, self._stretch_y),
+        for drop, power, log_base, stretch in (
+            (x_drop, self._a, self._log_x, self._stretch_x),
+            (y_drop, self._b, self._log_y, self._stretch_y),
         ):
-            if power is None:
-                log += own * log_base
-            else:
-                log += power * log_base + (own - power) * logarithm.log(stretch)
+            log += (power - drop) * log_base
+            if tf.is_tensor(drop) or drop:
+                log += drop * logarithm.log(stretch)
         root = tf.exp(0.5 * log)  # The magnitude may leave the range where the result does not.
-        return root * value * root
+        return tf.where(tf.equal(root, 0), root, root * value * root)
 
 
 def density_derivative(
@@ -77,9 +78,9 @@ def density_derivative(
             by_recurrence = _by_recurrence(in_x, series_a, series_b, x, y)
             polynomial = taylor.where(tf.minimum(a, b) > in_x + 1, by_recurrence, polynomial)
         factor *= polynomial
-    x_power, y_power = a - (in_x + 1 - x_roots), b - (in_x + 1 - y_roots)
-    result = weight.scale(factor.derivative(), x_power, y_power)
-    for order, t, power in ((in_a, x, x_power), (in_b, y, y_power)):
+    x_drop, y_drop = in_x + 1 - x_roots, in_x + 1 - y_roots
+    result = weight.scale(factor.derivative(), x_drop, y_drop)
+    for order, t, power in ((in_a, x, a - x_drop), (in_b, y, b - y_drop)):
         if order:  # A bare power of log 0.
             diverges = tf.equal(t, 0) & tf.equal(power, 0)
             result *= tf.where(diverges, tf.constant(math.inf, x.dtype), 1)
@@ -92,19 +93,18 @@ def _log(base: tf.Tensor, less_one: tf.Tensor) -> tf.Tensor:
 
 
 def _squared_factor(z: tf.Tensor) -> tf.Tensor:
-    """The square of the algebraic factor in Γ(z + 1), which `_log_remainder` leaves out."""
+    """The square of a factor of Γ(z + 1), whose logarithm `_log_remainder`'s value leaves out."""
     inverse = 1 / (z + _SHIFT)
     product = math.prod(((z + k) * inverse for k in range(2, _SHIFT)), start=(z + 1) * inverse)
     return (z + _SHIFT) / (product * product)
 
 
 def _log_remainder(z: Taylor) -> Taylor:
-    """log Γ(z + 1) − (z log w − w + ½ log 2π), with w = z + shift.
+    """log Γ(z + 1) − (z log w − w + ½ log 2π) with w = z + shift, but see `_squared_factor`.
 
     Each derivative has a formula of its own, which compiles far faster than series arithmetic.
     """
-    shifted = z.value + _SHIFT
-    inverse = 1 / shifted
+    inverse = 1 / (z.value + _SHIFT)
     steps = [z.value + k for k in range(1, _SHIFT)]
 
     def coefficient(j: int) -> tf.Tensor:
@@ -122,7 +122,7 @@ def _power(base: tf.Tensor, exponent: int) -> tf.Tensor:
     return times_power(base, base, exponent - 1)
 
 
-def _roots_at_zero(a: tf.Tensor, in_a: int, in_x: int) -> tf.Tensor | int:
+def _roots_at_zero(a: tf.Tensor, in_a: int, in_x: int) -> Count:
     """How many factors x the polynomial has: differentiating x⁰ does not lower its power."""
     if in_a or not in_x:
         return 0
@@ -135,12 +135,12 @@ def _by_product_rule(
     b: Taylor,
     x: tf.Tensor,
     y: tf.Tensor,
-    x_roots: tf.Tensor | int,
-    y_roots: tf.Tensor | int,
+    x_roots: Count,
+    y_roots: Count,
 ) -> Taylor:
     """(x y)ᵐ p⁽ᵐ⁾(x) / p(x) for the density p and m = `order`, less its roots at 0 and 1."""
 
-    def side(parameter: Taylor, t: tf.Tensor, roots: tf.Tensor | int, count: int) -> Taylor:
+    def side(parameter: Taylor, t: tf.Tensor, roots: Count, count: int) -> Taylor:
         term = parameter.lift(1)
         for k in range(count):
             term *= parameter - (k + 1)

@@ -13,7 +13,7 @@ from scipy import special
 
 from tfgrads._core.compiled import Kernel, compiled
 from tfgrads._core.primitive import derivatives
-from tfgrads._numerics import logarithm, taylor
+from tfgrads._numerics import taylor
 from tfgrads._numerics.taylor import Orders, Taylor
 
 
@@ -44,7 +44,7 @@ def _kernel(orders: Orders) -> Kernel:
         dtype = s.dtype
         s, q = tf.cast(s, tf.float64), tf.cast(q, tf.float64)
         # At q ≤ 0 the function is real for whole s only, so it has no slope in s there.
-        in_domain = (s >= 1) & ((q > 0) if in_s else (q > 0) | tf.equal(s, tf.floor(s)))
+        in_domain = (s > 1) & ((q > 0) if in_s else (q > 0) | tf.equal(s, tf.floor(s)))
         s = tf.where(in_domain, tf.minimum(s, _LARGEST_EXPONENT), 2)
         [exponent] = taylor.variables((in_s,), s)
         # ∂ᵐζ/∂qᵐ = (−1)ᵐ s (s + 1) ⋯ (s + m − 1) ζ(s + m, q).
@@ -64,7 +64,7 @@ def scaled_zeta(s: Taylor, q: tf.Tensor, log_factor: Taylor, precision: tf.DType
     is_ordinary = (q > 0) & (q < math.inf)
     if s.degree:
         start = tf.where(is_ordinary, q, 1)
-        log_nearest = logarithm.log(start)
+        log_nearest = tf.math.log(start)
         total = _power_sum(s, start, log_nearest, effort)
         otherwise = tf.zeros_like(q)
     else:
@@ -93,7 +93,7 @@ def _reflected_sum(
     above = tf.where(is_negative, q - tf.floor(q), q)
     below = tf.where(is_negative, tf.floor(q) + 1 - q, above)
     beyond = tf.where(is_negative, 1 - q, above)
-    log_nearest = logarithm.log(tf.minimum(above, below))
+    log_nearest = tf.math.log(tf.minimum(above, below))
     right, left, surplus = (_power_sum(s, t, log_nearest, effort) for t in (above, below, beyond))
     reflected = taylor.where(is_even, right + left - surplus, right - left + surplus)
     return taylor.where(is_negative, reflected, right), log_nearest
@@ -103,7 +103,7 @@ def _power_sum(s: Taylor, q: tf.Tensor, log_unit: tf.Tensor, effort: _Effort) ->
     """ζ(s, q) for q > 0, in multiples of the constant exp(−log_unit · s.value)."""
 
     def power(base: tf.Tensor) -> Taylor:
-        log = logarithm.log(base)
+        log = tf.math.log(base)
         return taylor.exp((s * -log).with_value(s.value * (log_unit - log)))
 
     start = q + effort.direct
