@@ -9,11 +9,11 @@ ops = tf.raw_ops
 
 FLAGS = [(False, False), (False, True), (True, False), (True, True)]
 MASK = np.array([[True, False, True], [False, False, True]])
-FUSED = ("TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad")
+FUSED = ("TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad")
 
 
 def with_every_flag(product):
-    """The products of x [..., 2, 3] and y [..., 3, 4], transposed first where a flag says so."""
+    """The products of x [..., 1, 2] and y [..., 2, 3], transposed first where a flag says so."""
 
     def f(x, y):
         flipped = lambda m, flag: tf.einsum("...ij->...ji", m) if flag else m
@@ -38,7 +38,7 @@ def batch_matmul(op, x_batch, y_batch):
         options = {"Tout": x.dtype} if op == "BatchMatMulV3" else {}
         return getattr(ops, op)(x=x, y=y, adj_x=flip_x, adj_y=flip_y, **options)
 
-    args = [complex_uniform(*x_batch, 2, 3), complex_uniform(*y_batch, 3, 4)]
+    args = [complex_uniform(*x_batch, 1, 2), complex_uniform(*y_batch, 2, 3)]
     return Row(op, f, args, dtypes=COMPLEX)
 
 
@@ -61,8 +61,8 @@ def fused(names):
 
 
 ROWS = [
-    Row("MatMul", matmul, [complex_uniform(2, 3), complex_uniform(3, 4)], dtypes=COMPLEX),
-    Row("SparseMatMul", sparse_matmul, [uniform(2, 3), uniform(3, 4)], dtypes=["float32"]),
+    Row("MatMul", matmul, [complex_uniform(1, 2), complex_uniform(2, 3)], dtypes=COMPLEX),
+    Row("SparseMatMul", sparse_matmul, [uniform(1, 2), uniform(2, 3)], dtypes=["float32"]),
     batch_matmul("BatchMatMul", [2], [2]),
     batch_matmul("BatchMatMulV2", [2, 1], [2]),
     batch_matmul("BatchMatMulV3", [], [2]),
@@ -71,9 +71,14 @@ ROWS = [
     Row("SelectV2", lambda x, y: tf.where(MASK, x, y), [uniform(2, 1, 1), uniform(3)], dtypes=REAL),
     Row(("Real", "Imag", "Conj", "Neg", "AddN"), parts, [complex_uniform(3)], dtypes=COMPLEX),
     Row("Cast", casts, [uniform(3)], dtypes=REAL),
-    *(
-        Row(n, fused([n]), [complex_uniform(3), complex_uniform(3, seed=1)], dtypes=COMPLEX)
-        for n in FUSED
+    Row(FUSED, fused(FUSED), [uniform(3), uniform(3, seed=1)], dtypes=REAL),
+    Row(
+        (*FUSED, "InvGrad"),
+        fused((*FUSED, "InvGrad")),
+        [complex_uniform(2), complex_uniform(2, seed=1)],
+        "complex",
+        COMPLEX,
+        skip={"xla": "XLA has no InvGrad, and its other kernels conjugate unlike the CPU's"},
     ),
 ]
 

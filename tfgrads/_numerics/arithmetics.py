@@ -25,6 +25,16 @@ class _Unbounded(NamedTuple):
 
 
 _BASE = 2.0**500
+MODERATE_BITS = 128
+
+
+def in_double(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(x, tf.complex128 if x.dtype.is_complex else tf.float64)
+
+
+def is_moderate(size: tf.Tensor) -> tf.Tensor:
+    """Whether dividing by a number of this size leaves most of the range of float64."""
+    return (size > 2.0**-MODERATE_BITS) & (size < 2.0**MODERATE_BITS)
 
 
 def _lift(x: tf.Tensor) -> _Unbounded:

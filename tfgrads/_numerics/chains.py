@@ -1,4 +1,4 @@
-"""Linear recurrences without division, whose gradients are linear recurrences again.
+"""Linear recurrences, whose gradients are linear recurrences again and so are right at zeros.
 
 Tensors here have the shape [outer, length, inner], and chains run along the middle axis.
 """
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads._core.absorbing import masked_product
+from tfgrads._core.control import either, kept_functional
 from tfgrads._core.custom import Tensors, attach
-from tfgrads._numerics.arithmetics import ABSORBING, PLAIN, Arithmetic
+from tfgrads._numerics.arithmetics import ABSORBING, PLAIN, Arithmetic, in_double, is_moderate
 
 
 class Chain(NamedTuple):
@@ -66,7 +67,8 @@ def traced_once(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     def traced(*dtypes: tf.DType, **options: Any) -> Callable[..., tf.Tensor]:
         signature = [tf.TensorSpec([None] * 3, dtype) for dtype in dtypes]
         graph = tf.function(lambda *x: function(*x, **options), autograph=False)
-        return graph.get_concrete_function(*signature)
+        with kept_functional():
+            return graph.get_concrete_function(*signature)
 
     @functools.wraps(function)
     def run(*tensors: tf.Tensor, **options: Any) -> tf.Tensor:
@@ -108,6 +110,15 @@ def by_doubling(arithmetic: Arithmetic, a: Any, b: Any, step: int) -> Any:
 
 @traced_once
 def _solve(a: tf.Tensor, b: tf.Tensor, *, step: int) -> tf.Tensor:
-    h = by_doubling(PLAIN, a, b, step)
-    has_nan = tf.reduce_any(tf.not_equal(h, h))
-    return tf.cond(has_nan, lambda: by_doubling(ABSORBING, a, b, step), lambda: h)
+    factors = Chain.of_length(tf.shape(a)[1], step).restarted(in_double(a), 1)
+    products = tf.math.cumprod(factors, 1, reverse=step < 0)
+
+    def by_sums() -> tf.Tensor:
+        return tf.cast(products * tf.cumsum(in_double(b) / products, 1, reverse=step < 0), b.dtype)
+
+    def without_division() -> tf.Tensor:
+        h = by_doubling(PLAIN, a, b, step)
+        has_nan = tf.reduce_any(tf.not_equal(h, h))
+        return either(has_nan, lambda: by_doubling(ABSORBING, a, b, step), lambda: h)
+
+    return either(tf.reduce_all(is_moderate(tf.abs(products))), by_sums, without_division)

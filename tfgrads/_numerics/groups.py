@@ -4,12 +4,14 @@ Both kinds have `sum` and `prod`, which give a value per group; `spread`, which 
 its group's value; and `lined_up`, which puts each group's elements next to each other.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from tfgrads._core.custom import localize
 from tfgrads._internals import static_shape
 from tfgrads._numerics.chains import Chain
 
@@ -40,6 +42,12 @@ class Axes:
     def of(cls, op: tf.Operation) -> "Axes":
         x, axes = op.inputs
         return cls(x, axes, op.get_attr("keep_dims"))
+
+    def localized(self) -> "Axes":
+        """These groups, for use in a custom gradient, which cannot reach into an outer graph."""
+        local = copy.copy(self)
+        local._x, local._axes = localize(self._x), localize(self._axes)
+        return local
 
     def sum(self, x: tf.Tensor) -> tf.Tensor:
         return _ops.Sum(input=x, axis=self._axes, keep_dims=self._keep_dims)
@@ -110,7 +118,7 @@ class SortedSegments:
     """The groups of a segment op whose ids are in order and in range."""
 
     def __init__(self, ids: tf.Tensor) -> None:
-        self._ids = ids
+        self._ids = localize(ids)
 
     def sum(self, x: tf.Tensor) -> tf.Tensor:
         return tf.math.segment_sum(x, self._ids)

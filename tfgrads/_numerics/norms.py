@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfgrads._core.absorbing import is_finite, over, times, zero_where
+from tfgrads._core.control import either
 from tfgrads._core.custom import Tensors, attach
 from tfgrads._numerics.groups import Axes
 
@@ -19,7 +20,7 @@ def norm_gradient(x: tf.Tensor, norm: tf.Tensor, g: tf.Tensor, axes: Axes) -> tf
         is_trusted = is_in_range & is_finite(norm) & (norm > _SMALLEST_TRUSTED_NORM)
         directly = lambda: x * axes.spread(tf.cast(ratio, x.dtype))
         rescaled = lambda: times(axes.spread(tf.cast(g, x.dtype)), _polar(x, axes)[0])
-        return [tf.cond(tf.reduce_all(is_trusted), directly, rescaled)]
+        return [either(tf.reduce_all(is_trusted), directly, rescaled)]
 
     def pullback(inputs: Tensors, upstream: Tensors) -> Tensors:
         (x, g), u = inputs, tf.convert_to_tensor(upstream[0])

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads._core.absorbing import is_finite, keep_where, masked_product, times
+from tfgrads._core.control import either
 from tfgrads._core.custom import Tensors, attach
+from tfgrads._numerics.arithmetics import in_double
 from tfgrads._numerics.chains import Chain, recurrence
 from tfgrads._numerics.groups import Groups
 
@@ -47,52 +49,55 @@ def curvature(x: tf.Tensor, g: tf.Tensor, direction: tf.Tensor, chain: Chain) ->
     return tf.cast(masked_product(d_before, after) + masked_product(before, d_after), dtype)
 
 
-def in_double(x: tf.Tensor) -> tf.Tensor:
-    return tf.cast(x, tf.complex128 if x.dtype.is_complex else tf.float64)
-
-
 def _quotient_or(otherwise: Callable[[], tf.Tensor], x: tf.Tensor, groups: Groups) -> tf.Tensor:
     """The product over each element. A zero, or a partial product out of range, shows in it."""
-    quotient = groups.spread(groups.prod(x)) / x
-    return tf.cond(tf.reduce_all(_is_regular(quotient)), lambda: quotient, otherwise)
-
-
-def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
-    is_regular = _is_regular(x)
-    regular = in_double(_one_unless(is_regular, x))
-    others = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
-    others = tf.cast(others, x.dtype)
-    return tf.cond(
-        tf.reduce_all(is_regular), lambda: others, lambda: _times_singular(others, x, groups)
+    products = groups.prod(x)
+    return either(
+        tf.reduce_all(_is_regular(products)), lambda: groups.spread(products) / x, otherwise
     )
 
 
-def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
-    size, sign = tf.abs(x), tf.sign(x)
-    # The whole product can be out of range where a quotient is not, but then its root is in range.
-    root = groups.spread(tf.exp(groups.sum(tf.math.log(size)) / 2))
-    signs = groups.spread(groups.prod(sign)) * tf.math.conj(sign)
-    return signs * tf.cast(root / size * root, x.dtype)
-
-
-def _times_singular(others: tf.Tensor, x: tf.Tensor, groups: Groups) -> tf.Tensor:
-    """Multiply in the other elements that are zero or not finite."""
-
-    def sum_of_others(x: tf.Tensor) -> tf.Tensor:
-        return groups.spread(groups.sum(x)) - x
-
+def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """The product of the other regular elements, then of those not finite, then of the zeros."""
     is_zero, is_wild = tf.equal(x, 0), ~is_finite(x)
-    zero_count, wild_count = (sum_of_others(tf.cast(m, tf.int32)) for m in (is_zero, is_wild))
-    wild = _one_unless(is_wild, x)
-    others = tf.where(wild_count > 0, others * groups.spread(groups.prod(wild)) * wild, others)
-    # A lone zero stays a factor, which keeps a Hessian right if it comes from these very ops.
-    lone_zero = keep_where(zero_count < 2, sum_of_others(keep_where(is_zero, x)))
-    return times(_one_unless(zero_count > 0, lone_zero), others)
+    has_zero, has_wild = tf.reduce_any(is_zero), tf.reduce_any(is_wild)
+    regular = in_double(
+        either(has_zero | has_wild, lambda: _one_where(is_zero | is_wild, x), lambda: x)
+    )
+    others = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
+    finite = tf.cast(others, x.dtype)
+    nonzero = either(has_wild, lambda: _times_wild(finite, x, is_wild, groups), lambda: finite)
+    return either(has_zero, lambda: _times_zeros(nonzero, x, is_zero, groups), lambda: nonzero)
+
+
+def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    # The whole product can be out of range where a quotient is not, but then its root is in range.
+    root = tf.cast(tf.exp(groups.sum(tf.math.log(tf.abs(x))) / 2), x.dtype)
+    return groups.spread(root * groups.prod(tf.sign(x))) / x * groups.spread(root)
+
+
+def _times_wild(others: tf.Tensor, x: tf.Tensor, is_wild: tf.Tensor, groups: Groups) -> tf.Tensor:
+    wild = _one_where(~is_wild, x)
+    count = _sum_of_others(tf.cast(is_wild, tf.int32), groups)
+    # A second factor of an element's own infinity takes its sign out again.
+    return tf.where(count > 0, others * groups.spread(groups.prod(wild)) * wild, others)
+
+
+def _times_zeros(others: tf.Tensor, x: tf.Tensor, is_zero: tf.Tensor, groups: Groups) -> tf.Tensor:
+    # Counting each zero as 1 + x leaves count − 1 a function of a lone zero. That keeps a Hessian
+    # right where `tf.vectorized_map` makes it of these very ops.
+    count = _sum_of_others(keep_where(is_zero, 1 + x), groups)
+    zeros = tf.cast(tf.equal(count, 0), x.dtype) + keep_where(tf.equal(count, 1), count - 1)
+    return times(zeros, others)
+
+
+def _sum_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    return groups.spread(groups.sum(x)) - x
 
 
 def _is_regular(x: tf.Tensor) -> tf.Tensor:
     return is_finite(x) & tf.not_equal(x, 0)
 
 
-def _one_unless(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(condition, x, tf.constant(1, x.dtype))
+def _one_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return tf.where(condition, tf.constant(1, x.dtype), x)

@@ -9,17 +9,24 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.control import either
 from tfgrads._core.custom import Tensors, attach
-from tfgrads._numerics.arithmetics import PLAIN, UNBOUNDED, Arithmetic
+from tfgrads._numerics.arithmetics import (
+    MODERATE_BITS,
+    PLAIN,
+    UNBOUNDED,
+    Arithmetic,
+    in_double,
+    is_moderate,
+)
 from tfgrads._numerics.chains import Chain, by_doubling, traced_once
-from tfgrads._numerics.products import curvature, in_double
+from tfgrads._numerics.products import curvature
 
-# Division is for elements within a factor of LARGEST_ELEMENT from 1. Their products start from
-# BOOST, so that they underflow long after they have ceased to count.
-_LARGEST_ELEMENT = 2.0**128
+# Products start from BOOST, so that they underflow long after they have ceased to count.
 _BOOST = 2.0**400
 _LARGEST_BOOSTED = 2.0**800
-_LOG_NEGLIGIBLE = -(1022 + 128 + 64) * math.log(2)
+# A product below this, over a moderate element, is 64 bits below the smallest float64.
+_LOG_NEGLIGIBLE = -(1022 + MODERATE_BITS + 64) * math.log(2)
 
 
 def jacobian_times(x: tf.Tensor, v: tf.Tensor, step: int, transposed: bool) -> tf.Tensor:
@@ -58,23 +65,22 @@ def _value(x: tf.Tensor, v: tf.Tensor, *, step: int, transposed: bool) -> tf.Ten
 
     def without_division() -> tf.Tensor:
         in_range = _double_has_the_range(size)
-        return tf.cond(in_range, lambda: by_recurrences(PLAIN), lambda: by_recurrences(UNBOUNDED))
+        return either(in_range, lambda: by_recurrences(PLAIN), lambda: by_recurrences(UNBOUNDED))
 
     can_divide = _can_divide(size, tf.abs(boosted), reverse)
-    return tf.cast(tf.cond(can_divide, by_division, without_division), dtype)
+    return tf.cast(either(can_divide, by_division, without_division), dtype)
 
 
 def _can_divide(size: tf.Tensor, boosted_size: tf.Tensor, reverse: bool) -> tf.Tensor:
     """Whether the elements are moderate, and no product overflows or returns from underflow."""
-    underflowed, double_size = tf.equal(boosted_size, 0), in_double(size)
-    moderate = (double_size > 1 / _LARGEST_ELEMENT) & (double_size < _LARGEST_ELEMENT)
-    in_range = tf.reduce_all(moderate & (boosted_size < _LARGEST_BOOSTED))
+    underflowed = tf.equal(boosted_size, 0)
+    in_range = tf.reduce_all(is_moderate(in_double(size)) & (boosted_size < _LARGEST_BOOSTED))
 
     def stays_negligible() -> tf.Tensor:
         logarithms = tf.cumsum(in_double(tf.math.log(size)), 1, reverse=reverse)
         return ~tf.reduce_any(underflowed & (logarithms > _LOG_NEGLIGIBLE))
 
-    return tf.cond(in_range & tf.reduce_any(underflowed), stays_negligible, lambda: in_range)
+    return either(in_range & tf.reduce_any(underflowed), stays_negligible, lambda: in_range)
 
 
 def _double_has_the_range(size: tf.Tensor) -> tf.Tensor:

@@ -43,7 +43,7 @@ def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
 @rule("Prod")
 def product(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """Right at zeros at every order, and where a partial product underflows; zeros absorb."""
-    axes, wide = Axes.of(op), widen(densify(g))
+    axes, wide = Axes.of(op).localized(), widen(densify(g))
     slope = product_of_others(tf.math.conj(widen(op.inputs[0])), axes)
     return narrow(times(axes.spread(wide), slope), g.dtype), None
 
@@ -51,7 +51,7 @@ def product(op: tf.Operation, g: tf.Tensor) -> Gradients:
 @rule("EuclideanNorm")
 def euclidean_norm(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """Right for tiny, huge and complex values; 0 at the origin; zeros absorb."""
-    axes, wide = Axes.of(op), tf.math.real(widen(densify(g)))
+    axes, wide = Axes.of(op).localized(), tf.math.real(widen(densify(g)))
     x, norm = widen(op.inputs[0]), op.outputs[0]
     if x.dtype != g.dtype:  # The op summed its squares in half precision.
         norm = tf.math.reduce_euclidean_norm(x, op.inputs[1], op.get_attr("keep_dims"))

@@ -6,10 +6,11 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.broadcasting import Gradient
-from tfgrads._core.custom import attach
+from tfgrads._core.control import either
+from tfgrads._core.custom import attach, localize
 from tfgrads._core.declare import rule
 from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
+from tfgrads._core.sparse import densify, is_forward_mode
 
 Gradients = list[Gradient | None]
 
@@ -19,7 +20,7 @@ _STEMS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 @rule(*_STEMS, *(f"{stem}WithNumSegments" for stem in _STEMS))
 def reduction(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """Has higher orders and forward mode; 0 with no indices, where stock leaves memory unset."""
-    x, indices, ids = op.inputs[:3]
+    x, indices, ids = op.inputs[0], localize(op.inputs[1]), localize(op.inputs[2])
     shape, wide = tf.shape(x), widen(densify(g))
     arguments = {"indices": indices, "segment_ids": ids}
 
@@ -27,7 +28,7 @@ def reduction(op: tf.Operation, g: tf.Tensor) -> Gradients:
         pullback = lambda inputs, upstream: [_reduced(op, upstream[0], rows(), ids, inputs[0])]
         return narrow(attach(lambda _: [y], [wide], pullback)[0], g.dtype)
 
-    if op.get_attr("sparse_gradient"):
+    if op.get_attr("sparse_gradient") and not is_forward_mode(g):
         with _internals.stop_recording():
             values, rows = _sibling(op, "GradV2")(
                 grad=wide, dense_output_dim0=shape[0], **arguments
@@ -86,5 +87,5 @@ def _unless_empty(
 ) -> tf.Tensor:
     size = x.shape.num_elements()
     if size is None:
-        return tf.cond(tf.size(x) > 0, usual, empty)
+        return either(tf.size(x) > 0, usual, empty)
     return usual() if size else empty()
