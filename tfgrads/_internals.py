@@ -20,9 +20,11 @@ try:
     from tensorflow.python.eager import forwardprop_util as forwardprop_util
     from tensorflow.python.framework import op_callbacks, op_def_registry, ops
     from tensorflow.python.ops.resource_variable_ops import variable_shape as variable_shape
+    from tensorflow.python.saved_model import save_context
 
     EagerTensor = ops.EagerTensor
     could_possibly_record = record.could_possibly_record
+    in_save_context = save_context.in_save_context
     record_operation = record.record_operation
     stop_recording = record.stop_recording
     VariableWatcher = record.VariableWatcher
