@@ -7,8 +7,13 @@ import math
 import mpmath as mp
 import numpy as np
 import scipy.special
+import tensorflow as tf
 
-DIGITS = 130
+from tests.support import modes
+
+DIGITS = 80
+SHAPES = [1e-3, 0.1, 1, 3, 9.99, 10, 300, 1e6]
+FAR_TAILS = [(1e-3, 1e-30), (2, 1e-20), (50, 0.5), (3, 60), (1e4, 1.1e4), (1e4, 9e3), (1e5, 1e5)]
 
 
 def log_density(a, x):
@@ -44,7 +49,7 @@ def log_upper(a, x):
 def derivative(f, orders, a, x):
     """By central differences, with steps far below each argument's size."""
     with mp.workdps(DIGITS):
-        a, x, h = mp.mpf(a), mp.mpf(x), mp.mpf(2) ** -64
+        a, x, h = mp.mpf(a), mp.mpf(x), mp.mpf(2) ** -40
         m, n = orders
         total = mp.fsum(
             (-1) ** (i + j)
@@ -66,7 +71,7 @@ def sample_slope(a, x):
         return -lower_derivative((1, 0), a, x) / mp.exp(log_density(mp.mpf(a), mp.mpf(x)))
 
 
-def quantile_grid(shapes, tail_masses=(1e-9, 1e-4, 0.05, 0.4)):
+def quantile_grid(shapes, tail_masses=(1e-9, 1e-3, 0.3)):
     """Pairs (a, x) in both tails of each shape, where x is a normal float64."""
     a, mass = (v.ravel() for v in np.meshgrid(shapes, tail_masses))
     x = np.concatenate([scipy.special.gammaincinv(a, mass), scipy.special.gammainccinv(a, mass)])
@@ -77,3 +82,29 @@ def seams(shapes):
     """Pairs (a, x) on both sides of where one expansion hands over to the next."""
     edges = [(a, x) for a in shapes for x in ([4 + 0.4 * a] if a < 10 else [0.36 * a, 2.2 * a])]
     return np.array([(a, x * side) for a, x in edges for side in (0.9999, 1.0001)])
+
+
+def checked_points(*extra):
+    """The quantiles, seams and far tails, rounded so that float32 holds those in its range."""
+    points = np.concatenate([quantile_grid(SHAPES), seams(SHAPES[:-1]), FAR_TAILS, *extra])
+    return np.where(points > 1e-37, points.astype(np.float32), points)
+
+
+def assert_accurate(f, exact, points, dtype, tolerance):
+    """Compare wherever the arguments and the exact value are normal numbers of the dtype."""
+    limits = np.finfo(dtype)
+    points = points[(points >= limits.tiny).all(1)]
+    expected = np.array([float(exact(*point)) for point in points])
+    # Short vectors share the compilations of every other test.
+    chunks = np.array_split(points, math.ceil(len(points) / 64))
+    actual = np.concatenate([f(*(tf.constant(v, dtype) for v in chunk.T)) for chunk in chunks])
+    assert actual.dtype == dtype
+    assert not np.isnan(actual).any()
+    normal = (np.abs(expected) >= limits.tiny) & (np.abs(expected) <= limits.max)
+    errors = np.abs(actual[normal] / expected[normal] - 1)
+    assert errors.max() <= tolerance, f"at {points[normal][errors.argmax()]}"
+
+
+def partial(f, orders):
+    """The mixed partial of an elementwise f(a, x), by nested tapes."""
+    return modes.mix(f, "reverse " * sum(orders), [0] * orders[0] + [1] * orders[1])

@@ -36,14 +36,15 @@ def log_upper(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 @functools.cache
-def _kernel(orders: Orders, upper: bool) -> Kernel:
-    def kernel(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+def _kernel(orders: Orders) -> Kernel:
+    """Both tails share a compilation: `upper` is an argument."""
+
+    def kernel(upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         far = _FAR * (a + 1)
         is_far = x > far
         result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
-        if upper:
-            beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
-            result = tf.where(is_far, beyond, result)
+        beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
+        result = tf.where(is_far & upper, beyond, result)
         return replaced(~((a > 0) & (a < math.inf) & (x >= 0)), math.nan, result)
 
     return compiled(kernel)
@@ -58,7 +59,7 @@ def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tens
     return known if orders == (0, 1) else known * (start / x) ** orders[1]
 
 
-def _log_tail(orders: Orders, upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     weight = Weight(*taylor.variables(orders, a, x))
     expansions = Expansions(weight)
     factor, is_upper = _tail_over_weight(expansions)
@@ -66,7 +67,7 @@ def _log_tail(orders: Orders, upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Ten
     is_slight = expansions.in_series & (a < _SMALL_SHAPE)
     slight = _log_lower_of_small_shape(replaced(~is_slight, 0.1, a), replaced(~is_slight, 1, x))
     log_value = tf.where(is_slight, slight, log_expanded.value)
-    is_expanded = is_upper if upper else ~is_upper
+    is_expanded = tf.equal(is_upper, upper)
     if not any(orders):
         return tf.where(is_expanded, log_value, _log_complement(log_value))
 
@@ -75,8 +76,8 @@ def _log_tail(orders: Orders, upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Ten
     terms = dict(taylor.where(is_expanded, expanded, complement).terms)
     # Near x = 0 the powers of 1/x in W's series cancel, and the density's own do not.
     for m, n in itertools.product(range(orders[0] + 1), range(1, orders[1] + 1)):
-        scale = (-1 if upper else 1) / (math.factorial(m) * math.factorial(n))
-        terms[m, n] = density_derivative((m, n - 1), a, x) * scale
+        term = density_derivative((m, n - 1), a, x) / (math.factorial(m) * math.factorial(n))
+        terms[m, n] = tf.where(upper, -term, term)
     # Where the tail is nearly 1, the derivatives of log W and log U in x alone cancel.
     is_direct = is_expanded if orders[0] else is_expanded & (log_value < _LOG_HALF)
     tail = confined(Taylor(orders, terms), ~is_direct, 1)
@@ -121,5 +122,5 @@ def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
     return tf.where(is_small, from_small, from_large)
 
 
-_log_lower = derivatives(lambda orders, a, x: _kernel(orders, False)(a, x))
-_log_upper = derivatives(lambda orders, a, x: _kernel(orders, True)(a, x))
+_log_lower = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(False), a, x))
+_log_upper = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(True), a, x))

@@ -19,6 +19,8 @@ Orders = tuple[int, ...]
 Coefficient: TypeAlias = Any  # A tensor or a Python number.
 Operand: TypeAlias = Any  # A series or a coefficient.
 
+_MOST_UNROLLED_TERMS = 4
+
 
 class Taylor:
     """Σ terms[k] · Π εᵢ^kᵢ, without the powers of εᵢ above orders[i]. Absent terms are 0."""
@@ -208,11 +210,11 @@ def fold(
 ) -> Sequence[Taylor]:
     """Apply `state = step(*state, *row)` for each row, to series shaped and truncated as `like`.
 
-    Up to first order the steps are unrolled, which runs several times as fast. Past it they run
-    in a loop, which compiles several times as fast; the row then arrives as scalar tensors.
+    For short series the steps are unrolled, which runs several times as fast. For longer ones they
+    run in a loop, which compiles faster; the row then arrives as scalar tensors.
     """
     state: Sequence[Taylor] = [like.lift(x) for x in start]
-    if sum(like.orders) <= 1:
+    if math.prod(n + 1 for n in like.orders) <= _MOST_UNROLLED_TERMS:
         return functools.reduce(lambda state, row: step(*state, *row), rows, state)
     table, zero = tf.constant(rows, like.dtype), tf.zeros_like(like.value)
 
