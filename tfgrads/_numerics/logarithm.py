@@ -16,29 +16,31 @@ _ATANH_TERMS = {tf.float32: 4, tf.float64: 9}
 
 def log(x: tf.Tensor, less_one: tf.Tensor | None = None) -> tf.Tensor:
     """log(x). Near 1 it reads `less_one`, if x − 1 is known more accurately than x."""
-    exponent, power = _nearest_power_of_two(x)
-    excess = x - power
+    exponent, inverse = _nearest_power_of_two(x)
+    excess = x * inverse - 1
     if less_one is not None:
         excess = tf.where(tf.equal(exponent, 0), less_one, excess)
-    z = excess / (x + power)
+    z = excess / (excess + 2)
     return exponent * math.log(2) + (2 * z + _atanh_remainder(z))
 
 
 def log1p_minus(t: tf.Tensor) -> tf.Tensor:
     """log(1 + t) − t, for t well above −1."""
-    exponent, power = _nearest_power_of_two(1 + t)
-    z = (t + (1 - power)) / (t + (1 + power))
+    exponent, inverse = _nearest_power_of_two(1 + t)
+    excess = t * inverse + (inverse - 1)
+    z = excess / (excess + 2)
     leading = tf.where(tf.equal(exponent, 0), -t * z, exponent * math.log(2) + 2 * z - t)
     return leading + _atanh_remainder(z)
 
 
 def _nearest_power_of_two(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """k and 2ᵏ. They have no gradient, so the logarithm's own comes out right."""
+    """k and 2⁻ᵏ. They have no gradient, so the logarithm's own comes out right."""
     limits = np.finfo(x.dtype.as_numpy_dtype)
+    bias = limits.maxexp - 1
     bits = tf.bitcast(tf.minimum(x * math.sqrt(2), limits.max / 2), _BITS[x.dtype])
-    biased = tf.bitwise.right_shift(bits, limits.nmant)
-    power = tf.bitcast(tf.bitwise.left_shift(biased, limits.nmant), x.dtype)
-    return tf.cast(tf.cast(biased, tf.int32) - (limits.maxexp - 1), x.dtype), power
+    exponent = tf.bitwise.right_shift(bits, limits.nmant) - bias
+    inverse = tf.bitcast(tf.bitwise.left_shift(bias - exponent, limits.nmant), x.dtype)
+    return tf.cast(tf.cast(exponent, tf.int32), x.dtype), inverse
 
 
 def _atanh_remainder(z: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,6 @@ import tensorflow as tf
 from tfgrads._core.absorbing import times
 from tfgrads._core.broadcasting import Gradient
 from tfgrads._core.declare import apply_partials, is_wanted, rule
-from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
 from tfgrads._numerics.beta import betainc_slopes
 
@@ -16,8 +15,7 @@ from tfgrads._numerics.beta import betainc_slopes
 @rule("Betainc")
 def betainc(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Adds the gradients in a and b; right at large parameters and at x = 0 and 1; zeros absorb."""
-    inputs, wanted = list(op.inputs), functools.partial(is_wanted, op)
-    slopes = betainc_slopes([wanted(i) for i in range(3)], *map(widen, inputs))
+    wanted = functools.partial(is_wanted, op)
+    slopes = betainc_slopes([wanted(i) for i in range(3)], *op.inputs)
     partials = [functools.partial(times, slope) for slope in slopes]
-    gradients = apply_partials(partials, inputs, widen(densify(g)), wanted)
-    return [x if x is None else narrow(x, g.dtype) for x in gradients]
+    return apply_partials(partials, list(op.inputs), densify(g), wanted)

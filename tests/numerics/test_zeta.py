@@ -1,0 +1,76 @@
+"""The derivatives of the Hurwitz zeta function, against mpmath."""
+
+import itertools
+import math
+
+import mpmath as mp
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.partials import assert_close_where_normal, partial
+
+S, Q = range(2)
+INF, NAN = math.inf, math.nan
+RANGE = np.float32(
+    list(itertools.product((1.001, 1.3, 2, 5.5, 12, 50), (0.01, 0.9, 1, 2, 7.3, 1e4)))
+).tolist()
+zeta = tf.math.zeta
+
+
+def exact(wrt, points):
+    """Each derivative in q raises the exponent; the product rule does the rest."""
+    in_s, in_q = wrt.count(S), wrt.count(Q)
+
+    def at(s, q):
+        factors = mp.diffs(lambda s: (-1) ** in_q * mp.rf(s, in_q), s, in_s)
+        # mpmath's error here is absolute, so the digits must cover the value's smallness.
+        with mp.workdps(25 + max(0, int(s * math.log10(q + 1)))):
+            terms = (mp.zeta(mp.mpf(s) + in_q, q, in_s - k) for k in range(in_s + 1))
+            return sum(
+                math.comb(in_s, k) * f * z
+                for k, (f, z) in enumerate(zip(factors, terms, strict=True))
+            )
+
+    return [at(*point) for point in points]
+
+
+@pytest.mark.parametrize("index", [S, Q])
+def test_first_derivatives(index):
+    expected = exact([index], RANGE)
+    assert_close_where_normal(partial(zeta, [index], RANGE), expected, 1e-12)
+    assert_close_where_normal(partial(zeta, [index], RANGE, "float32"), expected, 1e-6)
+
+
+@pytest.mark.parametrize("wrt", [[S, S], [S, Q], [Q, Q], [S, S, S], [Q, S, Q]], ids=str)
+def test_higher_derivatives(wrt):
+    points = [(1.001, 0.01), (1.001, 1e4), (2.5, 1.5), (6, 1), (12, 7.3), (50, 1), (50, 0.9)]
+    assert_close_where_normal(partial(zeta, wrt, points), exact(wrt, points), 1e-11)
+
+
+def test_a_whole_exponent_has_a_slope_at_negative_q():
+    points = [(2, -1.5), (3, -1.5), (2, -0.001), (5, -40.3)]
+    with mp.workdps(30):
+        terms = lambda s, q: mp.fsum((mp.mpf(q) + k) ** -(s + 1) for k in range(50))
+        expected = [-s * (terms(s, q) + mp.zeta(s + 1, mp.mpf(q) + 50)) for s, q in points]
+    np.testing.assert_allclose(partial(zeta, [Q], points), np.float64(expected), 1e-13)
+    assert np.isnan(partial(zeta, [S], points)).all()
+
+
+@pytest.mark.parametrize("wrt", [[S], [Q], [S, Q]], ids=str)
+def test_nan_outside_the_domain_and_only_there(wrt):
+    outside = [(1, 2), (0.5, 2), (2.5, -1.5), (2.5, 0), (NAN, 1), (2, NAN)]
+    *invalid, valid = partial(zeta, wrt, [*outside, (2.5, 1.5)])
+    assert np.isnan(invalid).all()
+    assert valid == partial(zeta, wrt, [(2.5, 1.5)])[0]
+
+
+def test_limits():
+    points = [(2, INF), (INF, 2), (1e30, 3), (INF, 0.5), (2, 1e-300)]
+    assert partial(zeta, [S], points).tolist() == [0, 0, 0, INF, INF]
+    assert partial(zeta, [Q], points).tolist() == [0, 0, 0, -INF, -INF]
+
+
+def test_an_unused_branch_contributes_zero():
+    f = lambda s, q: tf.where(s > 1, zeta(s, q), 0)
+    assert partial(f, [S], [(0.5, 2)]) == partial(f, [Q], [(0.5, 2)]) == 0
