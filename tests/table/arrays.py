@@ -11,6 +11,8 @@ from tfgrads._core.custom import attach
 ops = tf.raw_ops
 MATRIX, CUBE = uniform(3, 2), uniform(2, 3, 2)
 PIXELS = uniform(1, 2, 2, 1)
+# The name that makes TensorFlow create a new variable each time that the op runs.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 NO_XLA = {"xla": "the op has no XLA kernel"}
 STRAIGHT_THROUGH = dict.fromkeys(
     ["first_order", "higher_orders"], "the rule is the identity's on purpose, for training"
@@ -43,9 +45,6 @@ def variable_holding(x):
             return [tf.identity(handle)]
 
     return attach(store, [x], lambda _, upstream: [tf.convert_to_tensor(upstream[0])])[0]
-
-
-ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def variable_gathers(x):
@@ -173,15 +172,18 @@ def quantized(x):
     )
 
 
-def uniques(x):
+def uniques_with_counts(x):
     """Each value occurs twice, so that the function is smooth at its ties."""
     rows, values = tf.concat([x, x], 0), together(x, x)
     return together(
-        ops.Unique(x=values)[0],
         ops.UniqueWithCounts(x=values)[0],
-        ops.UniqueV2(x=rows, axis=[0])[0],
-        ops.UniqueWithCountsV2(x=rows, axis=[1])[0],
+        ops.UniqueWithCountsV2(x=rows, axis=[0])[0],
     )
+
+
+def uniques(x):
+    rows = tf.concat([x, x], 0)
+    return tf.gather(ops.Unique(x=together(rows))[0], [5, 1]) * ops.UniqueV2(x=rows, axis=[0])[0][1]
 
 
 def without_nines(x):
@@ -197,8 +199,8 @@ def image_patches(x):
     return tf.image.extract_patches(x, [1, 2, 2, 1], [1, 1, 2, 1], [1, 2, 1, 1], "SAME")
 
 
-def folded_patches(x):
-    image = tf.tile(x, [1, 8, 8, 1])
+def many_patches(x):
+    image = tf.tile(x, [1, 26, 26, 1])
     patches = tf.image.extract_patches(image, [1, 2, 2, 1], [1, 1, 2, 1], [1, 1, 1, 1], "SAME")
     return patches[:, -3:, :2]
 
@@ -223,7 +225,12 @@ BAND = [*PAIR, 0.7]
 ROWS = [
     Row(names("GatherV2 Gather"), gathers, [CUBE], dtypes=REAL),
     Row("GatherNd", gathers_nd, [CUBE], dtypes=REAL),
-    Row(names("ResourceGather ResourceGatherNd"), variable_gathers, [MATRIX]),
+    Row(
+        names("ResourceGather ResourceGatherNd"),
+        variable_gathers,
+        [MATRIX],
+        skip=dict.fromkeys(["xla", "forward"], "it cannot make a variable; see test_lookups.py"),
+    ),
     Row(names("ScatterNd TensorScatterAdd TensorScatterSub"), scatter_adds, PAIR, dtypes=REAL),
     Row("ScatterNdNonAliasingAdd", scatter("ScatterNdNonAliasingAdd", "input"), PAIR, skip=NO_XLA),
     *(
@@ -267,8 +274,9 @@ ROWS = [
         [MATRIX],
         skip=STRAIGHT_THROUGH,
     ),
-    Row(names("Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"), uniques, [MATRIX]),
-    Row("ListDiff", without_nines, [uniform(3)]),
+    Row(names("Unique UniqueV2"), uniques, [MATRIX]),
+    Row(names("UniqueWithCounts UniqueWithCountsV2"), uniques_with_counts, [MATRIX], skip=NO_XLA),
+    Row("ListDiff", without_nines, [uniform(3)], skip=NO_XLA),
     Row(
         "StatelessShuffle",
         lambda x: tf.random.experimental.stateless_shuffle(x, [1, 2]),
@@ -277,7 +285,7 @@ ROWS = [
     ),
     Row("TopKV2", largest, [np.array([[0.4, 1.5, 0.9], [1.2, 0.3, 0.7]])]),
     Row("ExtractImagePatches", image_patches, [uniform(2, 3, 3, 1)], dtypes=REAL),
-    Row("ExtractImagePatches", folded_patches, [uniform(1, 2, 2, 2)], "folded"),
+    Row("ExtractImagePatches", many_patches, [uniform(1, 2, 2, 2)], "many"),
     Row("ExtractVolumePatches", volume_patches, [uniform(1, 2, 1, 3, 2)], skip=NO_XLA),
     Row(
         names("ConjugateTranspose PadV2 Tile GatherV2 TensorScatterUpdate"),

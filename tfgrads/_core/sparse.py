@@ -6,6 +6,8 @@ from tfgrads._core.broadcasting import Gradient
 from tfgrads._core.dimensions import Dimensions
 from tfgrads._core.precision import HALF, narrow, widen
 
+_FORWARD_MODE_GRAPHS = ("_jvp_exact_shapes", "_jvp_relaxed_shapes")
+
 
 def densify(g: Gradient) -> tf.Tensor:
     """The dense form of a gradient. Half-precision slices are added in float32."""
@@ -18,15 +20,16 @@ def densify(g: Gradient) -> tf.Tensor:
 
 
 def row_slices(values: tf.Tensor, rows: tf.Tensor, shape: Dimensions) -> Gradient:
-    """The gradient that adds `values[i]` to row `rows[i]`, as sparse as its consumer allows.
+    """The gradient that adds `values[i]` to row `rows[i]`.
 
     The shape's dtype does not follow the rows', because a `tf.cond` reconciles only the latter.
     """
     rows, shape = as_index(rows), tf.convert_to_tensor(shape)
-    if not tf.executing_eagerly() and not tf.inside_function():
-        # Version 1 control flow merges each component from whichever branch produces it, and
-        # constants are produced in a branch that is not taken too.
-        with tf.control_dependencies([values]):
+    if not tf.executing_eagerly():
+        # A backward function cannot return the forward graph's own tensors. And version 1
+        # control flow merges each component from whichever branch has it, so a constant must
+        # wait for the values, which only the branch that is taken has.
+        with tf.control_dependencies([] if tf.inside_function() else [values]):
             rows, shape = tf.identity(rows), tf.identity(shape)
     return (_HalfSlices if values.dtype in HALF else tf.IndexedSlices)(values, rows, shape)
 
@@ -36,9 +39,20 @@ def as_index(indices: tf.Tensor) -> tf.Tensor:
     return indices if indices.dtype in (tf.int32, tf.int64) else tf.cast(indices, tf.int32)
 
 
-def is_forward_mode(g: Gradient) -> bool:
-    """Whether forward mode is transposing the rule, which it cannot do for `IndexedSlices`."""
-    return tf.is_symbolic_tensor(g) and "unused_forwardprop_aid" in g.name
+def may_be_sparse(x: tf.Tensor) -> bool:
+    """Whether x's gradient may be `IndexedSlices`, which forward mode cannot work with.
+
+    Forward mode differentiates a backward pass, either a rule's or a whole function's, by its
+    upstream gradient. Neither that pass's result nor the derivative of it may be sparse.
+    """
+    if tf.executing_eagerly():
+        return True
+    if tf.is_symbolic_tensor(x) and getattr(x.graph, "name", "").startswith("__backward_"):
+        return False
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and getattr(graph, "name", "") not in _FORWARD_MODE_GRAPHS:
+        graph = getattr(graph, "outer_graph", None)
+    return graph is None
 
 
 class _HalfSlices(tf.IndexedSlices):

@@ -99,12 +99,20 @@ def test_only_the_rows_that_were_read_have_a_gradient(name, make):
     np.testing.assert_array_equal(g.values, np.ones([2, 2]))
 
 
-@pytest.mark.parametrize("steps", modes.FIRST_ORDER + modes.SECOND_ORDER)
-def test_every_mix_of_modes(steps):
-    def cubes(x):
-        picked = tf.gather_nd(tf.raw_ops.Gather(params=x, indices=[2, 0, 1]), [[1], [2], [0]])
-        return tf.gather(picked, [0, 1, 2]) ** 3
+def gathered(x):
+    picked = tf.gather_nd(tf.raw_ops.Gather(params=x, indices=[2, 0, 1]), [[1], [2], [0]])
+    return tf.gather(picked, [0, 1, 2])
 
+
+def scattered(x):
+    """Its gradient is a lookup in the upstream gradient."""
+    return tf.scatter_nd([[0], [1], [2]], x, [3])
+
+
+@pytest.mark.parametrize("steps", modes.FIRST_ORDER + modes.SECOND_ORDER)
+@pytest.mark.parametrize("identity", [gathered, scattered])
+def test_every_mix_of_modes(identity, steps):
+    cubes = lambda x: identity(identity(x) ** 3)
     x = np.array([1.0, 2, 3])
     expected = 3 * x**2 if steps in modes.FIRST_ORDER else 6 * x
     np.testing.assert_allclose(modes.mix(cubes, steps)(tf.constant(x)), expected)

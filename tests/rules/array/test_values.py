@@ -7,7 +7,6 @@ import tensorflow as tf
 from tests.rules.array.uses import HAS_POLICY
 from tests.support import modes
 from tests.support.row import uniform
-from tfgrads._rules.array import patches
 
 ops = tf.raw_ops
 MANY = 4096
@@ -79,6 +78,12 @@ def test_an_overwritten_update_gets_nothing_even_of_infinity():
     np.testing.assert_array_equal(found, [[3, 0], [0, np.inf]])
 
 
+@pytest.mark.parametrize("steps", ["graph reverse", "xla reverse"])
+def test_few_duplicates_in_a_large_tensor(steps):
+    f = lambda u: tf.tensor_scatter_nd_update(tf.zeros([1000]), [[7], [1], [7]], u) ** 2
+    np.testing.assert_array_equal(modes.mix(f, steps)(tf.constant([1.0, 2, 3])), [0, 4, 6])
+
+
 def test_ties_in_a_scatter_share_evenly_and_losers_absorb():
     f = lambda x, u: tf.tensor_scatter_nd_max(x, [[0], [0], [1]], u)
     in_x, in_updates = gradient(f, [2.0, 1], [2.0, 2, 0], upstream=[3, np.inf])
@@ -107,20 +112,25 @@ def test_patches_of_more_pixels_than_float32_can_count():
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize(
-    ("taps", "stride", "rate"), [(1, 1, 1), (4, 1, 1), (3, 1, 3), (2, 2, 1), (6, 3, 1), (9, 1, 2)]
+    ("batch", "channels", "taps", "stride", "rate"),
+    [(1, 1, 9, 1, 2), (16, 3, 3, 2, 1), (2, 64, 2, 3, 3), (1, 37, 2, 1, 1), (3, 2, 4, 4, 1)],
 )
-def test_folded_patches_return_to_the_pixels_they_came_from(
-    taps, stride, rate, padding, monkeypatch
-):
-    monkeypatch.delattr(patches, "_scatter")
+def test_large_patches_return_to_their_pixels(batch, channels, taps, stride, rate, padding):
     sizes = [1, taps, 2, 1], [1, stride, 2, 1], [1, rate, 1, 1]
     extract = lambda x: tf.image.extract_patches(x, *sizes, padding)
-    numbers = np.arange(1.0, 2 * 35 * 9 * 2 + 1).reshape(2, 35, 9, 2)
+    numbers = np.arange(1.0, batch * 61 * 31 * channels + 1).reshape(batch, 61, 31, channels)
     origins = extract(numbers).numpy().astype(int)
     upstream = uniform(*origins.shape)
     upstream.flat[upstream.size // 2] = np.inf
     expected = np.bincount(origins.ravel(), upstream.ravel(), numbers.size + 1)[1:]
     np.testing.assert_allclose(gradient(extract, numbers, upstream=upstream)[0].ravel(), expected)
+
+
+@pytest.mark.parametrize("steps", ["xla reverse", "reverse reverse xla", "forward forward"])
+def test_large_patches_in_other_modes(steps):
+    f = lambda x: tf.image.extract_patches(x, [1, 1, 2, 1], [1] * 4, [1] * 4, "VALID") ** 2
+    found = modes.mix(lambda x: tf.reduce_sum(f(x)), steps)(tf.ones([2, 50, 60, 2]))
+    assert np.sum(found) == 2 * (2 * 50 * 59 * 2 * 2)
 
 
 def window_sums(x):

@@ -79,11 +79,15 @@ def scatters(name, shape, indices, without="", **policy):
 
 SCATTERS = [
     *scatters("duplicates", (3, 2), i64([[[2], [0]], [[2], [2]]])),
+    next(scatters("few", (20, 10), i32([[7, 1], [1, 7], [7, 1]]))),
     *scatters("none", (3, 2), none(0, 2)),
 ]
 if HAS_POLICY:
     IGNORE = {"bad_indices_policy": "IGNORE"}
     SCATTERS += scatters("ignored", (2, 2), i32([[0, 2], [1, 0], [-1, 1], [1, 0]]), **IGNORE)
+    SCATTERS += [
+        next(scatters("few-ignored", (20, 10), i32([[1, 0], [0, 10], [2, -10]]), **IGNORE))
+    ]
     GATHERS += [
         gather_nd("ignored-rows", (3, 2), i64([[3], [0], [-1]]), **IGNORE),
         gather_nd("ignored-elements", (3, 2), i32([[0, 2], [1, 0], [-1, 1]]), **IGNORE),
@@ -247,10 +251,11 @@ PATCHES = [
     image("valid", (2, 6, 5, 1), (3, 2), (2, 1), (1, 2), "VALID"),
     image("no-patches", (1, 2, 5, 1), (3, 2), (1, 1), (1, 1), "VALID"),
     image("no-images", (0, 3, 3, 2), (2, 2), (1, 1), (1, 1), "SAME"),
-    image("folded", (2, 17, 18, 2), (3, 4), (1, 2), (2, 1), "SAME"),
-    image("folded-tiles", (2, 17, 18, 1), (4, 3), (4, 3), (1, 1), "VALID"),
+    image("padded-tiles", (2, 5, 7, 2), (3, 4), (3, 4), (1, 1), "SAME"),
+    image("cropped-tiles", (2, 17, 18, 1), (4, 3), (4, 3), (1, 1), "VALID"),
     volume("gaps", (1, 8, 7, 3, 2), (1, 2, 3), (4, 4, 2), "SAME"),
-    volume("folded", (1, 7, 6, 8, 1), (2, 2, 2), (1, 2, 1), "VALID"),
+    volume("large", (2, 9, 9, 8, 3), (2, 2, 2), (1, 2, 1), "VALID"),
+    volume("tiles", (2, 4, 7, 4, 2), (2, 3, 2), (2, 3, 2), "SAME"),
 ]
 
 USES = GATHERS + SCATTERS + SLICES + REPEATS + PADS + SELECTIONS + PATCHES

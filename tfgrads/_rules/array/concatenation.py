@@ -47,7 +47,28 @@ def _length(x: tf.Tensor, axis: Size) -> Size:
 
 
 def _cut(g: tf.Tensor, lengths: list[Size], axis: Size) -> list[tf.Tensor]:
+    rank = g.shape.rank
+    if (
+        not tf.executing_eagerly()
+        and are_known(rank, axis, lengths)
+        and _slices_well(rank, lengths)
+    ):
+        before, after = axis % rank, rank - 1 - axis % rank
+        starts = itertools.accumulate(lengths[:-1], initial=0)
+        return [
+            tf.raw_ops.Slice(
+                input=g,
+                begin=[0] * before + [start] + [0] * after,
+                size=[-1] * before + [length] + [-1] * after,
+            )
+            for start, length in zip(starts, lengths, strict=True)
+        ]
     return tf.raw_ops.SplitV(value=g, size_splits=lengths, axis=axis, num_split=len(lengths))
+
+
+def _slices_well(rank: int, lengths: list[Size]) -> bool:
+    """A graph runs separate slices in parallel and prunes the unused, if there are not many."""
+    return rank <= 6 and len(lengths) <= 16
 
 
 def _split_rows(

@@ -23,7 +23,7 @@ from tfgrads._core.dimensions import (
     reshape,
 )
 from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import as_index, densify, is_forward_mode, row_slices
+from tfgrads._core.sparse import as_index, densify, may_be_sparse, row_slices
 
 _ops = tf.raw_ops
 
@@ -32,27 +32,27 @@ _ops = tf.raw_ops
 def gather(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Any index dtype, axis and rank; half sums in float32; right in a v1 `cond` in a loop."""
     params, indices, axis = op.inputs
-    shape, axis, batch_dims = _source_shape(params), integers(axis), op.get_attr("batch_dims")
+    axis, batch_dims = integers(axis), op.get_attr("batch_dims")
     if are_known(axis) and axis == 0:
-        return [_lookup_gradient(g, indices, shape), None, None]
-    return [_dense_gradient(g, indices, shape, axis % rank(params), batch_dims), None, None]
+        return [_lookup_gradient(g, indices, params), None, None]
+    return [_dense_gradient(g, indices, params, axis % rank(params), batch_dims), None, None]
 
 
 @rule("Gather")
 def gather_rows(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works in forward mode; half sums in float32; right in a v1 `cond` in a loop."""
     params, indices = op.inputs
-    return [_lookup_gradient(g, indices, _source_shape(params)), None]
+    return [_lookup_gradient(g, indices, params), None]
 
 
 @rule("ResourceGather")
 def gather_from_variable(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works in forward mode and with `batch_dims`; right in a v1 `cond` in a loop."""
     handle, indices = op.inputs
-    shape, batch_dims = _source_shape(handle), op.get_attr("batch_dims")
+    batch_dims = op.get_attr("batch_dims")
     if batch_dims:
-        return [_dense_gradient(g, indices, shape, batch_dims, batch_dims), None]
-    return [_lookup_gradient(g, indices, shape), None]
+        return [_dense_gradient(g, indices, handle, batch_dims, batch_dims), None]
+    return [_lookup_gradient(g, indices, handle), None]
 
 
 @rule("GatherNd", "ResourceGatherNd")
@@ -61,7 +61,7 @@ def gather_nd(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     params, indices = op.inputs
     shape, policy = _source_shape(params), index_policy(op)
     known = _internals.static_shape(indices)
-    if known is None or known[1:] != (1,) or is_forward_mode(g):
+    if known is None or known[1:] != (1,) or not may_be_sparse(params):
         return [_scatter_sum(densify(g), as_index(indices), shape, policy), None]
     values, rows = densify(g), as_index(_ops.Squeeze(input=indices, axis=[1]))
     if policy.get("bad_indices_policy") == "IGNORE":
@@ -77,7 +77,7 @@ def index_policy(op: tf.Operation) -> dict[str, Any]:
 
 
 def keep_rows(keep: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """x, with zeros in each row where the vector `keep` is false."""
+    """x, with zeros where `keep` is false. It has x's shape, or an element for each row."""
     return _ops.Select(condition=keep, x=x, y=tf.zeros_like(x))
 
 
@@ -95,10 +95,10 @@ def add_along_axis(
     rows = reshape(as_index(indices), [batch, count])
     if not is_one(batch):
         rows += reshape(tf.range(batch, dtype=rows.dtype), [batch, 1]) * tf.cast(length, rows.dtype)
-    terms = _swap_middle_axes(g, [batch, outer, count, inner])
+    terms = swap_middle_axes(g, [batch, outer, count, inner])
     sums = _ops.UnsortedSegmentSum(data=terms, segment_ids=rows, num_segments=batch * length)
     if not is_one(outer):
-        sums = _swap_middle_axes(sums, [batch, length, outer, inner])
+        sums = swap_middle_axes(sums, [batch, length, outer, inner])
     return reshape(sums, shape)
 
 
@@ -107,7 +107,8 @@ def _has_index_policy(name: str) -> bool:
     return any(attr.name == "bad_indices_policy" for attr in _internals.op_definition(name).attr)
 
 
-def _swap_middle_axes(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+def swap_middle_axes(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+    """Read x as a tensor of these four sizes, and exchange its second and third axes."""
     first, second, third, fourth = sizes
     if is_one(second):
         return reshape(x, [first, third, second, fourth])
@@ -126,19 +127,20 @@ def _source_shape(params: tf.Tensor) -> Dimensions:
         return integers(_internals.variable_shape(params)) if is_variable else dimensions(params)
 
 
-def _lookup_gradient(g: Gradient, indices: tf.Tensor, shape: Dimensions) -> Gradient:
-    count = [product(dimensions(indices))]
+def _lookup_gradient(g: Gradient, indices: tf.Tensor, params: tf.Tensor) -> Gradient:
+    shape, count = _source_shape(params), [product(dimensions(indices))]
     values = reshape(densify(g), joined(count, shape[1:]))
     slices = row_slices(values, reshape(indices, count), shape)
-    return densify(slices) if is_forward_mode(g) else slices
+    return slices if may_be_sparse(params) else densify(slices)
 
 
 def _dense_gradient(
-    g: Gradient, indices: tf.Tensor, shape: Dimensions, axis: Size, batch_dims: Size
+    g: Gradient, indices: tf.Tensor, params: tf.Tensor, axis: Size, batch_dims: Size
 ) -> tf.Tensor:
     if batch_dims < 0:
         batch_dims += rank(indices)
-    return narrow(add_along_axis(widen(densify(g)), indices, shape, axis, batch_dims), g.dtype)
+    sums = add_along_axis(widen(densify(g)), indices, _source_shape(params), axis, batch_dims)
+    return narrow(sums, g.dtype)
 
 
 def _scatter_sum(

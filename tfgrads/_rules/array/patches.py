@@ -2,20 +2,21 @@
 
 import dataclasses
 
-import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where
 from tfgrads._core.broadcasting import Gradient
 from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import Size, are_known, dimensions, is_one, product, reshape
+from tfgrads._core.dimensions import Size, are_known, dimensions, product, reshape
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
-from tfgrads._rules.array.gather import add_along_axis
+from tfgrads._rules.array.gather import add_along_axis, swap_middle_axes
+from tfgrads._rules.array.slicing import is_compiling
 
-# Folding by axes takes more ops, which pays only for large images and moderate overlaps.
-_FEWEST_PIXELS_TO_FOLD = 256
-_DEEPEST_OVERLAP_TO_FOLD = 16
+_ops = tf.raw_ops
+# On a CPU, a sparse product adds rows several times as fast as a segment sum if they have one
+# of these widths: wider ones take a slower kernel, and narrower ones cost more to index.
+_FAST_WIDTHS = range(31, 7, -1)
+_FEWEST_TERMS_TO_MULTIPLY = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,25 +30,6 @@ class Sweep:
     rate: int
     margin: Size
 
-    def folds_well(self) -> bool:
-        """Whether all positions but those near the ends are read by the same few patches."""
-        overlap, remainder = divmod(self.taps, self.stride)
-        return (
-            are_known(self.length)
-            and remainder == 0
-            and 1 in (self.stride, self.rate)
-            and overlap <= _DEEPEST_OVERLAP_TO_FOLD
-            and self.length <= 2 * self.patches * self.stride
-        )
-
-    def readers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each position, a column of the patches and taps that read it, and which exist."""
-        offset = np.arange(self.length) + self.margin
-        tap = offset % self.stride + np.arange(0, self.taps, self.stride)[:, None]
-        patch = (offset - tap * self.rate) // self.stride
-        exists = (patch >= 0) & (patch < self.patches)
-        return patch * exists, tap, exists
-
 
 @rule("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
@@ -57,8 +39,14 @@ def extract_patches(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
         shape = tf.unstack(shape, len(op.get_attr("ksizes")))
     batch, *lengths, channels = shape
     sweeps = [_sweep(op, axis, length) for axis, length in enumerate(lengths, start=1)]
-    add_back = _fold if _is_worth_folding(batch, sweeps, channels) else _scatter
-    return [narrow(reshape(add_back(widen(densify(g)), batch, sweeps, channels), shape), g.dtype)]
+    if all(s.stride == s.taps and s.rate == 1 for s in sweeps):
+        return [reshape(_lay_tiles(densify(g), batch, sweeps, channels), shape)]
+    terms, sizes = widen(densify(g)), [batch, product(lengths), channels]
+    if _is_faster_to_multiply(terms):
+        sums = _add_by_product(terms, _origins(sweeps, outside=sizes[1]), *sizes)
+    else:
+        sums = add_along_axis(terms, _origins(sweeps, outside=-1), sizes, axis=1)
+    return [narrow(reshape(sums, shape), g.dtype)]
 
 
 def _sweep(op: tf.Operation, axis: int, length: Size) -> Sweep:
@@ -77,8 +65,25 @@ def _sweep(op: tf.Operation, axis: int, length: Size) -> Sweep:
     return Sweep(length, patches, taps, stride, rate, margin)
 
 
-def _scatter(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
-    """Add every tap of every patch to its pixel, in one segment sum."""
+def _lay_tiles(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
+    """Patches that lie edge to edge need no sum: only reordering, and trimming to the image."""
+    covered = [s.patches * s.taps for s in sweeps]
+    for axis, sweep in enumerate(sweeps[:-1]):
+        later = sweeps[axis + 1 :]
+        outer = product([batch, *covered[:axis], sweep.patches])
+        run = product([*(s.taps for s in later), channels])
+        g = swap_middle_axes(g, [outer, product([s.patches for s in later]), sweep.taps, run])
+    g = reshape(g, [batch, *covered, channels])
+    lengths = [s.length for s in sweeps]
+    if are_known(lengths) and covered == lengths:
+        return g
+    missing = ([0, tf.maximum(n - c, 0)] for n, c in zip(lengths, covered, strict=True))
+    g = tf.pad(g, [[0, 0], *missing, [0, 0]])
+    return tf.slice(g, [0, *(s.margin for s in sweeps), 0], [batch, *lengths, channels])
+
+
+def _origins(sweeps: list[Sweep], outside: Size) -> tf.Tensor:
+    """The number of the pixel that each tap of each patch read, in the order of the output."""
     pixel, inside = 0, True
     for axis, s in enumerate(sweeps):
         position = tf.range(s.patches)[:, None] * s.stride + tf.range(s.taps) * s.rate - s.margin
@@ -87,48 +92,41 @@ def _scatter(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> 
         position = reshape(position, spread)
         pixel = pixel * s.length + position
         inside &= (position >= 0) & (position < s.length)
-    pixels = product([s.length for s in sweeps])
-    return add_along_axis(g, tf.where(inside, pixel, -1), [batch, pixels, channels], axis=1)
+    return tf.where(inside, pixel, outside)
 
 
-def _is_worth_folding(batch: Size, sweeps: list[Sweep], channels: Size) -> bool:
-    if not all(s.folds_well() for s in sweeps):
-        return False
-    # A segment sum moves a whole batch at a time, where overlapping folds move single numbers.
-    if is_one(channels) and not is_one(batch) and sweeps[-1].taps > sweeps[-1].stride:
-        return False
-    return product([s.length for s in sweeps]) >= _FEWEST_PIXELS_TO_FOLD
+def _is_faster_to_multiply(terms: tf.Tensor) -> bool:
+    count = terms.shape.num_elements()
+    return (
+        (count is None or count >= _FEWEST_TERMS_TO_MULTIPLY)
+        and terms.dtype.is_floating  # A complex product with 1 turns an infinity into NaN.
+        and not is_compiling()
+        and not tf.config.get_visible_devices("GPU")
+    )
 
 
-def _fold(g: tf.Tensor, outer: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
-    """Undo the sweeps one at a time, so that the largest one moves long runs of memory."""
-    if not sweeps:
-        return g
-    sweep, *later = sweeps
-    columns = product([s.patches for s in later])
-    run = product([s.taps for s in later]) * channels
-    g = reshape(g, [outer, sweep.patches * columns * sweep.taps, run])
-    patch, tap, exists = sweep.readers()
-    sources = (patch[..., None] * columns + np.arange(columns)) * sweep.taps + tap[..., None]
-
-    def folded(part: slice) -> tf.Tensor:
-        layers = zip(sources[:, part], exists[:, part], strict=True)
-        terms, count = [_take(g, rows, keep) for rows, keep in layers], part.stop - part.start
-        rest = _fold(tf.raw_ops.AddN(inputs=terms), outer * count, later, channels)
-        return reshape(rest, [outer, count * product([s.length for s in later]), channels])
-
-    return tf.concat([folded(part) for part in _edges_and_middle(exists.all(axis=0))], axis=1)
-
-
-def _edges_and_middle(complete: np.ndarray) -> list[slice]:
-    """Only the edges, where some patches are missing, need a mask."""
-    start, stop = int(np.argmax(complete)), len(complete) - int(np.argmax(complete[::-1]))
-    bounds = [(0, start), (start, stop), (stop, len(complete))]
-    return [slice(a, b) for a, b in bounds if a < b]
-
-
-def _take(g: tf.Tensor, rows: np.ndarray, keep: np.ndarray) -> tf.Tensor:
-    taken = g
-    if not np.array_equal(rows.ravel(), np.arange(g.shape[1])):
-        taken = tf.raw_ops.GatherV2(params=g, indices=rows.ravel(), axis=1)
-    return taken if keep.all() else keep_where(np.repeat(keep, rows.shape[1])[:, None], taken)
+def _add_by_product(
+    terms: tf.Tensor, origins: tf.Tensor, batch: Size, pixels: Size, channels: Size
+) -> tf.Tensor:
+    """Multiply by a sparse matrix of ones. Pixel number `pixels` collects the padding."""
+    count = product(dimensions(origins))
+    if are_known(batch, channels) and batch > 1 and channels < _FAST_WIDTHS[-1]:
+        side_by_side = swap_middle_axes(terms, [1, batch, count, channels])
+        sums = _add_by_product(side_by_side, origins, 1, pixels, batch * channels)
+        return swap_middle_axes(sums, [1, pixels, batch, channels])
+    fitting = (w for w in _FAST_WIDTHS if are_known(channels) and channels and channels % w == 0)
+    width = next(fitting, None)
+    width, parts = (channels, 1) if width is None else (width, channels // width)
+    rows, columns = (pixels + 1) * parts, count * parts  # Of one image's block of the matrix.
+    targets = tf.reshape(origins, [-1, 1]) * parts + tf.range(parts)
+    block = tf.stack([tf.reshape(targets, [-1]), tf.range(columns)], axis=1)
+    entries = block + tf.range(batch)[:, None, None] * tf.stack([rows, columns])
+    sums = _ops.SparseTensorDenseMatMul(
+        a_indices=reshape(entries, [batch * columns, 2]),
+        a_values=tf.ones([batch * columns], terms.dtype),
+        a_shape=tf.cast(tf.stack([batch * rows, batch * columns]), tf.int64),
+        b=reshape(terms, [batch * columns, width]),
+    )
+    return tf.slice(
+        reshape(sums, [batch, pixels + 1, channels]), [0] * 3, [batch, pixels, channels]
+    )

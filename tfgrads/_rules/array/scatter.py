@@ -1,18 +1,28 @@
 """Scatters into a dense tensor. An index that the op ignored gets no gradient."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfgrads._core.absorbing import times
 from tfgrads._core.broadcasting import Gradient
 from tfgrads._core.declare import is_wanted, rule
-from tfgrads._core.dimensions import between, dimensions, is_one, product, reshape
+from tfgrads._core.dimensions import (
+    Dimensions,
+    Size,
+    are_known,
+    between,
+    dimensions,
+    is_one,
+    product,
+    reshape,
+)
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
 from tfgrads._rules.array.gather import index_policy, keep_rows
+from tfgrads._rules.array.slicing import is_compiling
 
 _ops = tf.raw_ops
+# Hashing one index costs about as much as numbering this many slots.
+_SLOTS_PER_HASH = 32
 
 
 @rule("ScatterNd")
@@ -40,14 +50,22 @@ def scatter_subtract(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
 def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """An update that a duplicate index overwrote gets no gradient; honours the index policy."""
     _, indices, updates = op.inputs
-    g, policy = densify(g), index_policy(op)
-    in_tensor = in_updates = None
-    if is_wanted(op, 0):
-        zeros = tf.zeros_like(updates)
-        in_tensor = _ops.TensorScatterUpdate(tensor=g, indices=indices, updates=zeros, **policy)
-    if is_wanted(op, 2):
-        in_updates = _without_overwritten(_at_indices(op, g, indices), indices, g, policy)
-    return [in_tensor, None, in_updates]
+    g = densify(g)
+    sizes, shape = dimensions(indices), dimensions(g)
+    count, depth = product(sizes[:-1]), sizes[-1]
+    indexed, width = between(shape, 0, depth), product(between(shape, depth, None))
+    in_updates = _at_indices(op, g, indices) if is_wanted(op, 2) else None
+    untouched = None
+    if in_updates is not None and not is_one(count):
+        survived, untouched = _last_writes(op, reshape(indices, [count, depth]), count, indexed)
+        rows = keep_rows(survived, reshape(in_updates, [count, width]))
+        in_updates = reshape(rows, dimensions(updates))
+    if not is_wanted(op, 0):
+        return [None, None, in_updates]
+    if untouched is not None and is_one(width):  # Far cheaper than scattering single numbers.
+        return [keep_rows(reshape(untouched, shape), g), None, in_updates]
+    erase = {"indices": indices, "updates": tf.zeros_like(updates), **index_policy(op)}
+    return [_ops.TensorScatterUpdate(tensor=g, **erase), None, in_updates]
 
 
 @rule("TensorScatterMax", "TensorScatterMin")
@@ -69,17 +87,23 @@ def _at_indices(op: tf.Operation, x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor
     return _ops.GatherNd(params=x, indices=indices, **index_policy(op))
 
 
-def _without_overwritten(
-    gathered: tf.Tensor, indices: tf.Tensor, target: tf.Tensor, policy: dict[str, Any]
-) -> tf.Tensor:
-    """Zero the updates that did not survive, which the same scatter of serial numbers reveals."""
-    sizes, shape = dimensions(indices), dimensions(target)
-    count, depth = product(sizes[:-1]), sizes[-1]
-    if is_one(count):
-        return gathered
-    indices, serial = reshape(indices, [count, depth]), tf.range(count)
-    blank = tf.zeros(between(shape, 0, depth), tf.int32)
-    written = _ops.TensorScatterUpdate(tensor=blank, indices=indices, updates=serial, **policy)
-    survived = tf.equal(_ops.GatherNd(params=written, indices=indices, **policy), serial)
-    rows = reshape(gathered, [count, product(between(shape, depth, None))])
-    return reshape(keep_rows(survived, rows), dimensions(gathered))
+def _last_writes(
+    op: tf.Operation, indices: tf.Tensor, count: Size, indexed: Dimensions
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """Which updates no later one replaced and, if it comes free, which slots none reached."""
+    slots, serial = product(indexed), tf.range(count)
+    is_hashed = are_known(count, slots) and count * _SLOTS_PER_HASH < slots and not is_compiling()
+    if is_hashed:
+        slot, slots = _ops.Unique(x=_keys(indices, indexed)).idx, count
+    else:  # Slots count from 1, because an ignored index reads 0.
+        slot = _at_indices(op, reshape(tf.range(1, slots + 1), indexed), indices)
+    last = _ops.UnsortedSegmentMax(data=serial, segment_ids=slot, num_segments=slots + 1)
+    return tf.equal(tf.gather(last, slot), serial), None if is_hashed else last[1:] < 0
+
+
+def _keys(indices: tf.Tensor, indexed: list[int]) -> tf.Tensor:
+    """A number for each index, which no valid index shares with a different one."""
+    key = 0
+    for column, size in zip(tf.unstack(tf.cast(indices, tf.int64), axis=1), indexed, strict=True):
+        key = key * (size + 2) + tf.clip_by_value(column, -1, size)
+    return key

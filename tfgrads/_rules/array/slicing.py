@@ -30,7 +30,7 @@ def slice_(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works above rank 6, and at second order under XLA."""
     x, g, begin = op.inputs[0], densify(g), integers(op.inputs[1])
     shape, sizes = dimensions(x), dimensions(op.outputs[0])
-    if not isinstance(shape, list) or (not are_known(begin) and _is_compiling()):
+    if not isinstance(shape, list) or (not are_known(begin) and is_compiling()):
         return [shaped_like(_place(g, begin, sizes, shape), x), None, None]
     if are_known(begin, sizes, shape):
         paddings = [[b, n - b - size] for b, size, n in zip(begin, sizes, shape, strict=True)]
@@ -86,7 +86,7 @@ def _rebuilt_if_constant(x: tf.Tensor) -> tf.Tensor:
     return x if value is None else tf.constant(value, x.dtype)
 
 
-def _is_compiling() -> bool:
+def is_compiling() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
