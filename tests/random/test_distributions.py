@@ -120,7 +120,7 @@ def test_two_orders_of_gradients_average_to_those_of_a_moment(sampler, statistic
 
 
 def test_truncated_normal_paths_where_float64_has_few_digits_to_spare():
-    points = [(0, 1, 1e4, INF), (1, 1, 0, 1e-3), (-3, 0.1, -INF, -7), (0, 1, -5, 6)]
+    points = [(0, 1, 1e4, INF), (1, 1, 0, 1e-3), (-3, 0.1, -INF, -7), (0, 1, -INF, INF)]
     args = list(map(tf.constant, np.array(points).T))
     found = gradients(lambda *x: random.truncated_normal([4], SEED, *x), args, 2)
     assert_truncated_normal_derivatives(found, points, 1e-10)

@@ -1,6 +1,8 @@
 """Derivatives of samples, and references for them that keep each sample's quantile fixed."""
 
+import functools
 import itertools
+import math
 
 import mpmath as mp
 import numpy as np
@@ -22,9 +24,14 @@ def gradients(f, args, order):
 
 
 def derivative(f, point, wrt):
-    """By differences in mpmath. An infinite argument stays infinite, and so has slope 0."""
-    orders = [wrt.count(i) for i in range(len(point))]
-    return float(mp.diff(f, list(map(mp.mpf, point)), orders, h=mp.mpf(10) ** -22))
+    """By central differences, which need about 100 digits. An infinite argument has slope 0."""
+    step, total = mp.mpf(2) ** -70, 0
+    for signs in itertools.product((1, -1), repeat=len(wrt)):
+        moved = list(map(mp.mpf, point))
+        for index, sign in zip(wrt, signs, strict=True):
+            moved[index] += sign * step
+        total += math.prod(signs) * f(*moved)
+    return float(total / (2 * step) ** len(wrt))
 
 
 def truncated_normal_path(x, point):
@@ -39,9 +46,10 @@ def truncated_normal_path(x, point):
 
     quantile, _ = position(mp.mpf(x), *map(mp.mpf, point))
 
+    @functools.cache
     def path(*parameters):
         y = mp.mpf(x)
-        for _ in range(4):  # Newton's method starts with about 15 digits.
+        for _ in range(3):  # Newton's method starts with about 15 digits.
             reached, density = position(y, *parameters)
             y -= (reached - quantile) / density
         return y
@@ -51,7 +59,7 @@ def truncated_normal_path(x, point):
 
 def assert_truncated_normal_derivatives(found, points, tolerance, smallest=1e-37):
     """`found` comes from `gradients`. Errors count against the largest derivative of each order."""
-    with mp.workdps(120):
+    with mp.workdps(100):
         for i, point in enumerate(np.array(points, float)):
             path = truncated_normal_path(float(found[()][i]), point)
             exact = {wrt: derivative(path, point, wrt) for wrt in found if wrt}

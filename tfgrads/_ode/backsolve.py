@@ -8,20 +8,19 @@ import tensorflow as tf
 from tfgrads._core.structures import dense
 from tfgrads._ode import adaptive
 from tfgrads._ode.adaptive import Control, Stepper, largest
-from tfgrads._ode.closure import Closure, pulled_back
+from tfgrads._ode.closure import pulled_back
 from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce
-from tfgrads._ode.forward import Path
 from tfgrads._ode.layout import Layout, size_of
 from tfgrads._ode.loops import loop, stack_from, stacked
+from tfgrads._ode.replay import Replay
 
 _STAGE = "The backward solve of odeint (which the direct adjoint does without)"
 
 
 def backsolve(
-    closure: Closure,
-    path: Path,
     states: tf.Tensor,
-    controls: tuple[Control, Control],
+    controls: Sequence[Control],
+    replay: Replay,
     inputs: Sequence[tf.Tensor],
     upstream: Sequence[tf.Tensor],
 ) -> list[tf.Tensor]:
@@ -31,6 +30,7 @@ def backsolve(
     one before, where y restarts from the forward solution. `controls` are forward, then backward.
     """
     (times, y0, start, end, *parameters), [g] = inputs, upstream
+    closure, path = replay.closure, replay.path
     operands, zeros = closure.operands(parameters), list(map(tf.zeros_like, parameters))
     layout, width = Layout([y0, y0, *parameters], y0.dtype), size_of(y0)
     # The equation is linear in g, and tolerances should not depend on how the loss is scaled.

@@ -1,5 +1,6 @@
 """A field as a traced function of time, state and everything that it closed over."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,48 +12,58 @@ from tfgrads._ode.dormand_prince import Field
 from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce
 
 
+@dataclasses.dataclass(frozen=True)
 class Closure:
-    """`field`, traced once for states like `y`.
+    """A traced field. Its parameters are the floats among its captures: tensors or variables."""
 
-    Attributes:
-        parameters: the float tensors that it closed over, and the values of its float variables.
-    """
+    function: Any
+    captures: list[tf.Tensor]
+    parameter_places: list[int]
+    trainable_places: list[int]
 
-    def __init__(self, field: Field, y: tf.Tensor) -> None:
-        specs = tf.TensorSpec([], y.dtype), tf.TensorSpec(y.shape, y.dtype)
-        traced = tf.function(lambda t, y: field(t, y), autograph=False)
-        self._function = traced.get_concrete_function(*specs)
-        self._captures = list(self._function.captured_inputs)
-        variables = {id(v.handle): v for v in self._function.variables}
-        owners = [variables.get(id(x), x) for x in self._captures]
-        self._owners = {place: x for place, x in enumerate(owners) if is_differentiable(x)}
-        self.parameters = [tf.convert_to_tensor(x) for x in self._owners.values()]
+    def captured_by(self, graph: Any) -> "Closure":
+        # A saved gradient can reach a variable only by the handle that the variable itself holds.
+        if _internals.in_save_context():
+            return dataclasses.replace(self, captures=list(self.function.captured_inputs))
+        return dataclasses.replace(self, captures=list(map(graph.capture, self.captures)))
 
     def operands(self, parameters: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """What `bind` takes for these parameters: a variable is passed by its handle."""
+        own = [self.captures[place] for place in self.parameter_places]
         return [
-            self._captures[place] if isinstance(owner, tf.Variable) else value
-            for (place, owner), value in zip(self._owners.items(), parameters, strict=True)
+            x if x.dtype == tf.resource else value for x, value in zip(own, parameters, strict=True)
         ]
 
     def bind(self, operands: Sequence[tf.Tensor]) -> Field:
-        stand_ins = dict(zip(self._owners, operands, strict=True))
-        captures = [stand_ins.get(place, x) for place, x in enumerate(self._captures)]
-        return lambda t, y: _internals.call_with_captures(self._function, [t, y], captures)
+        stand_ins = dict(zip(self.parameter_places, operands, strict=True))
+        captures = [stand_ins.get(place, x) for place, x in enumerate(self.captures)]
+        return lambda t, y: _internals.call_with_captures(self.function, [t, y], captures)
 
     def if_unchanged(
         self, parameters: Sequence[tf.Tensor], time: tf.Tensor, results: Sequence[tf.Tensor]
     ) -> list[tf.Tensor]:
         """Derivatives call the field again, so its trainable variables must hold these values."""
-        same = [
-            tf.reduce_all(tf.equal(owner, value) | tf.not_equal(value, value))
-            for owner, value in zip(self._owners.values(), parameters, strict=True)
-            if isinstance(owner, tf.Variable) and owner.trainable
-        ]
+        same = []
+        for place, then in zip(self.parameter_places, parameters, strict=True):
+            if place in self.trainable_places:
+                now = tf.raw_ops.ReadVariableOp(resource=self.captures[place], dtype=then.dtype)
+                same.append(tf.reduce_all(tf.equal(now, then) | tf.not_equal(then, then)))
         if not same:
             return list(results)
         outcome = Outcome(cause_unless(tf.reduce_all(same), Cause.VARIABLE_CHANGED), time)
         return enforce(outcome, [Cause.VARIABLE_CHANGED], results)
+
+
+def trace(field: Field, y: tf.Tensor) -> tuple[Closure, list[tf.Tensor]]:
+    """The closure of `field` for states like y, and the present values of its parameters."""
+    specs = tf.TensorSpec([], y.dtype), tf.TensorSpec(y.shape, y.dtype)
+    function = tf.function(lambda t, y: field(t, y), autograph=False).get_concrete_function(*specs)
+    variables = {id(v.handle): v for v in function.variables}
+    owners = [variables.get(id(x), x) for x in function.captured_inputs]
+    places = [place for place, x in enumerate(owners) if is_differentiable(x)]
+    trainable = [place for place in places if getattr(owners[place], "trainable", False)]
+    closure = Closure(function, list(function.captured_inputs), places, trainable)
+    return closure, [tf.convert_to_tensor(owners[place]) for place in places]
 
 
 def pulled_back(

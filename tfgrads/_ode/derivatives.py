@@ -11,7 +11,7 @@ from tfgrads._ode.failures import nan_unless
 from tfgrads._ode.replay import Replay
 
 Tensors = Sequence[tf.Tensor]
-Pullback = Callable[[Tensors, Tensors], Tensors]
+Pullback = Callable[[Replay, Tensors, Tensors], Tensors]
 
 
 def solution(
@@ -21,6 +21,7 @@ def solution(
     backward: Pullback | None = None,
 ) -> list[tf.Tensor]:
     """The replay's outputs, unless they are `known`. `backward` may replace its backward sweep."""
+    replay = replay.localized()
 
     def compute(*inputs: tf.Tensor) -> Tensors:
         return known or _checked(replay, inputs, _in_graph(replay.forward)(inputs))
@@ -42,11 +43,12 @@ def _gradients(
     replay: Replay, inputs: Tensors, upstream: Tensors, backward: Pullback | None = None
 ) -> list[tf.Tensor]:
     """Jᵀg, for the Jacobian J at the inputs x and the upstream gradient g."""
-    count, sweep = len(inputs), backward or _in_graph(replay.backward)
+    count, replay = len(inputs), replay.localized()
+    sweep = backward or _in_graph(Replay.backward)
 
     def compute(*both: tf.Tensor) -> Tensors:
         x, g = both[:count], both[count:]
-        return _checked(replay, x, sweep(x, g))
+        return _checked(replay, x, sweep(replay, x, g))
 
     def pushforward(both: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
         # Second derivatives commute, so this is the gradient in x of ⟨dg, y⟩ + ⟨g, J dx⟩.

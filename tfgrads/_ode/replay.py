@@ -38,6 +38,14 @@ class Replay:
     def tangent(self) -> "Replay":
         return dataclasses.replace(self, order=self.order + 1)
 
+    def localized(self) -> "Replay":
+        """With its tensors in the graph being built, the only one that its gradient may read."""
+        graph = tf.compat.v1.get_default_graph()
+        if tf.executing_eagerly() or not graph.building_function:
+            return self
+        closure, path = self.closure.captured_by(graph), Path(*map(graph.capture, self.path))
+        return dataclasses.replace(self, closure=closure, path=path)
+
     def forward(self, inputs: Sequence[tf.Tensor]) -> Tensors:
         times, y0, _, operands = self._grouped(inputs)
         schedule = Schedule(times[0])

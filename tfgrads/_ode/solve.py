@@ -23,7 +23,7 @@ from tfgrads._core.structures import (
 from tfgrads._ode import derivatives, forward
 from tfgrads._ode.adaptive import Control
 from tfgrads._ode.backsolve import backsolve
-from tfgrads._ode.closure import Closure
+from tfgrads._ode.closure import Closure, trace
 from tfgrads._ode.dormand_prince import Field
 from tfgrads._ode.layout import Layout
 from tfgrads._ode.replay import Replay
@@ -99,38 +99,43 @@ def odeint(
     with tf.name_scope("odeint"):
         y, times = layout.join(leaves), _as_times(times, layout.dtype)
         if not tf.executing_eagerly():
-            closure = Closure(field_of(f), y)
+            traced = trace(field_of(f), y)
         elif adjoint == "backsolve" and _internals.could_possibly_record():
-            closure = _traced_eagerly(field_of, f, times[0], y)
+            traced = _traced_eagerly(field_of, f, times[0], y)
         else:  # Any tapes see each op, and so differentiate the accepted steps themselves.
             return packed(y0, layout.split(forward.solve(field_of(f), y, times, control)[0]))
         controls = (control, backward) if adjoint == "backsolve" else (control,)
-        return packed(y0, layout.split(_solve_traced(closure, y, times, controls)))
+        return packed(y0, layout.split(_solve_traced(*traced, y, times, controls)))
 
 
-def _solve_traced(closure: Closure, y0: tf.Tensor, times: tf.Tensor, controls: Any) -> tf.Tensor:
+def _solve_traced(
+    closure: Closure,
+    parameters: list[tf.Tensor],
+    y0: tf.Tensor,
+    times: tf.Tensor,
+    controls: Sequence[Control],
+) -> tf.Tensor:
     """With a second control, the first derivative in reverse mode comes from `backsolve`."""
-    inputs = [times, y0, times[0], times[-1], *closure.parameters]
+    inputs = [times, y0, times[0], times[-1], *parameters]
     backward = None
     with _internals.stop_recording():
-        field = closure.bind(closure.operands(closure.parameters))
+        field = closure.bind(closure.operands(parameters))
         states, path = forward.solve(field, y0, times, controls[0])
         if len(controls) == 2:
-            constant = tf.stop_gradient(states)
-            backward = functools.partial(backsolve, closure, path, constant, controls)
+            backward = functools.partial(backsolve, tf.stop_gradient(states), controls)
     replay = Replay(closure, path, controls[0].max_steps)
     return derivatives.solution(replay, inputs, [states], backward)[0]
 
 
 def _traced_eagerly(
     field_of: Callable[[Any], Field], f: Callable[..., Any], t: tf.Tensor, y: tf.Tensor
-) -> Closure:
+) -> tuple[Closure, list[tf.Tensor]]:
     """Only a trace shows what `f` closes over, and keeps it for the backward pass."""
     field_of(f)(t, y)  # Any fault that does not come from tracing is raised here, as it is.
     autograph = tf.__internal__.autograph
     for version in (f, autograph.tf_convert(f, autograph.control_status_ctx())):
         try:
-            return Closure(field_of(version), y)
+            return trace(field_of(version), y)
         except (AttributeError, NotImplementedError, TypeError) as error:
             cause = error
     raise TypeError(
@@ -141,9 +146,9 @@ def _traced_eagerly(
 def _as_state(y0: Any, beside: Any) -> Any:
     """`y0` as tensors. Its Python numbers take the dtype of any tensor beside them."""
     y0 = with_lists_joined(y0)
-    if any(hasattr(x, "dtype") for x in tf.nest.flatten(y0)):
-        beside = ()
-    y0, _ = to_tensors((y0, [x for x in tf.nest.flatten(beside) if tf.is_tensor(x)]))
+    typed = [x.dtype.real_dtype for x in tf.nest.flatten(beside) if is_differentiable(x)]
+    has_dtype = any(hasattr(x, "dtype") for x in tf.nest.flatten(y0))
+    y0 = to_tensors(y0, real=typed[0] if typed and not has_dtype else None)
     if not tf.nest.flatten(y0):
         raise ValueError(f"y0 must hold at least one tensor, got {y0!r}")
     for name, leaf in zip(paths(y0, "y0"), tf.nest.flatten(y0), strict=True):

@@ -15,7 +15,7 @@ from tfgrads._functions.saturating import sigmoid
 from tfgrads._numerics.domain import is_nonnegative, is_positive, nan_unless
 from tfgrads._numerics.gamma_sample import log_sample_slope
 from tfgrads._numerics.truncated_normal import slopes as truncated_normal_slopes
-from tfgrads._numerics.univariate import capped, select
+from tfgrads._numerics.univariate import select
 from tfgrads._numerics.von_mises import sample_slope
 from tfgrads.random import _draws
 from tfgrads.random._arguments import prepared
@@ -94,7 +94,7 @@ def student_t(
     """Student's t samples with `df` degrees of freedom. Infinitely many give normal samples."""
     with tf.name_scope(name or "student_t"):
         source, dtype, [df] = prepared(shape, seed, dtype, df=df)
-        half = capped(df, _NORMAL_DF) / 2
+        half = select(~(df > _NORMAL_DF), df, _NORMAL_DF) / 2
         log_precision = _log_gamma_with_rate(source, half, half)
         return tf.cast(_draws.normal(source.next_stream()) * tf.exp(log_precision / -2), dtype)
 

@@ -73,9 +73,9 @@ class Differences:
 
     def estimate(self) -> Estimate:
         # Large steps may leave the function's domain, so they are tried only if they can help.
-        for highest in (self._usual + 3, self._reach + 2):
+        for highest in (self._usual + 3, self._reach + 2, self._reach + 6):
             estimate = self._estimate(np.arange(self._lowest, highest + 1))
-            if (estimate.level < highest - 3).all():
+            if (estimate.level < highest - 5).all():
                 break
         return estimate
 
@@ -109,41 +109,54 @@ class Differences:
     def _estimate(self, levels: np.ndarray) -> Estimate:
         changes = self._sample(levels)
         slopes, gaps = self._extrapolate(levels)
-        slope_drift, gap_drift = abs(np.diff(slopes, axis=0)), abs(np.diff(gaps, axis=0))
+        drifts, gap_drifts = abs(np.diff(slopes, axis=0)), abs(np.diff(gaps, axis=0))
         levels, steps = levels[:-3], _steps(levels[:-3])
-        residuals = steps * np.maximum(slope_drift, gap_drift / _GAP_GAIN)
+        residuals = steps * np.maximum(drifts, gap_drifts / _GAP_GAIN)
+        rank, columns = np.arange(len(levels))[:, np.newaxis], np.arange(self._rounding.size)
 
-        # A function whose inner values round coarsely is flat up to some step: look from there.
-        first_change = changes.any(axis=1).argmax(axis=0)
-        rank = np.arange(len(levels))[:, np.newaxis]
-        is_noise = rank < np.maximum(first_change + _NOISE_LEVELS // 2, _NOISE_LEVELS)
-        is_noise &= np.isfinite(residuals) & (levels[:, np.newaxis] <= self._noisiest)
-        noise = np.where(is_noise, residuals, 0).max(axis=0)
-        noise = np.fmax(noise, self._rounding + self._epsilon * abs(slopes[0]))
-
-        # Rounding grows with the function's change, too.
-        noise = noise + self._epsilon * abs(changes[3:]).max(axis=1)
+        noise = self._noise(levels, changes, residuals, slopes[0])
         usable = np.logical_and.accumulate(residuals <= 2 * _SAFETY * noise) | (rank == 0)
-        errors = np.where(usable, slope_drift + _SAFETY * noise / steps, np.inf)
-        best = np.nan_to_num(errors, nan=np.inf, posinf=np.inf).argmin(axis=0)
-        chosen = best, np.arange(best.size)
-        error, gap = errors[chosen], gaps[chosen]
+        errors = np.where(usable, drifts + _SAFETY * noise / steps, np.inf)
+        best = np.where(np.isnan(errors), np.inf, errors).argmin(axis=0)
+        error, gap = errors[best, columns], gaps[best, columns]
 
         # If the noise is as large as the function's changes, the steps were all too large for it.
         extent = np.where(np.isfinite(changes), abs(changes), 0).max(axis=(0, 1))
         is_swamped = noise[0] > np.maximum(extent / 100, 16 * self._rounding)
         error = np.where(is_swamped, np.maximum(error, errors[0]), error)
 
+        # A small result of inner values near 1, such as 1 − sigmoid(x), moves in stairs, and
+        # between them a slope is hidden. Unlike truncation's, their residuals grow slowly.
+        beyond = np.minimum(usable.sum(axis=0) + np.arange(3)[:, np.newaxis], len(levels) - 1)
+        first, _, last = residuals[beyond, columns]
+        has_stairs = (last < 1000 * first) & (last < 64 * self._epsilon)
+        error += np.where(has_stairs, _SAFETY * drifts[beyond, columns].max(axis=0), 0)
+        is_flat = ~changes[best, :, columns].any(axis=1)
+        error += np.where(is_flat, _SAFETY * self._epsilon / steps[usable.sum(axis=0) - 1, 0], 0)
+
         # A kink nearby shows only in the larger steps, and blurs the slope that they give.
-        has_gap = abs(gap) > _SAFETY * gap_drift[chosen] + _GAP_GAIN * error
+        has_gap = abs(gap) > _SAFETY * gap_drifts[best, columns] + _GAP_GAIN * error
         margin = abs(gap) / 4 + _SAFETY * _GAP_GAIN * self._rounding / steps
-        is_here = ((abs(gaps[:-1] - gap) <= margin) | (rank > best)).all(axis=0)
-        error = error + np.where(has_gap & is_here, 0, abs(gap))
-        kink = np.where(has_gap & is_here, gap, 0)
-        return Estimate(slopes[chosen], error, levels[best], kink, self._is_broken(changes))
+        has_kink = has_gap & ((abs(gaps[:-1] - gap) <= margin) | (rank > best)).all(axis=0)
+        error += np.where(has_kink, 0, abs(gap))
+        kink, broken = np.where(has_kink, gap, 0), self._is_broken(changes)
+        return Estimate(slopes[best, columns], error, levels[best], kink, broken)
+
+    def _noise(
+        self, levels: np.ndarray, changes: np.ndarray, residuals: np.ndarray, slope: np.ndarray
+    ) -> np.ndarray:
+        """The rounding noise in each function at each level."""
+        # A function whose inner values round coarsely is flat up to some step: look from there.
+        first_change = changes.any(axis=1).argmax(axis=0)
+        count = np.maximum(first_change + _NOISE_LEVELS // 2, _NOISE_LEVELS)
+        is_noise = (np.arange(len(levels))[:, np.newaxis] < count) & np.isfinite(residuals)
+        is_noise &= levels[:, np.newaxis] <= self._noisiest
+        measured = np.where(is_noise, residuals, 0).max(axis=0)
+        least = self._rounding + self._epsilon * abs(slope)
+        return np.fmax(measured, least) + self._epsilon * abs(changes[3:]).max(axis=1)
 
     def _is_broken(self, changes: np.ndarray) -> np.ndarray:
-        """Whether on one side the change is not finite, or steadily fails to halve with the step."""
+        """Whether one side's change is not finite, or steadily fails to halve with the step."""
         sizes = abs(changes[:_NOISE_LEVELS])
         ratios = sizes[1:] / sizes[:-1]
         is_steady = (ratios > 0.9).all(axis=0) & (ratios < 1.8).all(axis=0)

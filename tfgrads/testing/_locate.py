@@ -16,16 +16,15 @@ def locate(probe: Probe, dispute: Dispute) -> Probe:
     found, modes = probe.estimate, dispute.modes[:1]
     level = int(found.level[dispute.row])
 
+    def unevenness(slopes: np.ndarray, gaps: np.ndarray) -> float:
+        # Only the slope shows a jump that is the same on both sides, as in sign(x).
+        return float(abs(gaps).sum() + found.broken[dispute.row] * abs(slopes).sum())
+
     def in_inputs(direction: np.ndarray) -> float:
         part = Probe(cotangent, index, direction)
         slope, gap = part.differences.at(level)
-        return float(
-            part.claims(modes)[0, 0] - slope[0]
-            if modes
-            else abs(gap[0]) + abs(slope[0]) * is_broken
-        )
+        return float(part.claims(modes)[0, 0] - slope[0]) if modes else unevenness(slope, gap)
 
-    is_broken = bool(found.broken[dispute.row])
     position = _largest_share(probe.direction, in_inputs)
     size = probe.direction.size
     direction = unit(size, position, scales(problem.x[index][position]))
@@ -37,7 +36,7 @@ def locate(probe: Probe, dispute: Dispute) -> Probe:
     def in_outputs(row: np.ndarray) -> float:
         used = row != 0
         if not modes:
-            return float(abs(gaps[used]).sum() + is_broken * abs(slopes[used]).sum())
+            return unevenness(slopes[used], gaps[used])
         claim = Probe(Cotangents.of(problem, row), index, direction).claims(modes)[0, 0]
         return float(claim - row[used] @ slopes[used])
 

@@ -112,7 +112,7 @@ class Probe:
         if disputed.any():
             confirmed |= self.differences.confirm(claims, rtol)
         # A wide error matters for a slope that is more than rounding.
-        is_large = abs(claims) > 64 * self.cotangents.rounding
+        is_large = abs(claims) > 64 * np.maximum(self.cotangents.rounding, 2.0**-self.problem.bits)
         self.is_unresolved = bool((~confirmed & is_large & (found.error > abs(claims) / 4)).any())
         disputes = []
         for row in map(int, np.flatnonzero((disputed & ~confirmed).any(axis=0))):

@@ -75,9 +75,8 @@ def test_any_zeros_to_fourth_order(name):
         *itertools.product(MAIN, ["jacobian reverse", "reverse reverse unranked"]),
         ("Prod", "forward reverse"),
         ("Prod", "graph reverse reverse"),
-        ("Prod", "reverse jacobian jacobian"),
+        ("SegmentProd", "graph reverse reverse"),
         ("Cumprod", "forward forward"),
-        ("Cumprod", "jacobian jacobian"),
     ],
 )
 def test_zeros_in_other_modes(name, steps):

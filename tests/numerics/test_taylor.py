@@ -1,0 +1,56 @@
+"""Taylor arithmetic and Stirling's remainder, against mpmath's differences."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfgrads._numerics import stirling, taylor
+
+
+def mixture(library):
+    exp, expm1, log, log1p, sqrt = (
+        getattr(library, name) for name in ("exp", "expm1", "log", "log1p", "sqrt")
+    )
+    return lambda a, x: exp(a * log(x)) / sqrt(1 + a * x) - expm1(-a) * log1p(2 / x)
+
+
+def remainder(a):
+    return mp.loggamma(a) - (a - 0.5) * mp.log(a) + a - mp.log(2 * mp.pi) / 2
+
+
+def series_at(orders, *point):
+    return taylor.variables(orders, *(tf.constant(x, tf.float64) for x in point))
+
+
+@pytest.mark.parametrize("orders", [(0, 0), (1, 0), (0, 3), (2, 2)])
+def test_arithmetic_and_functions(orders):
+    actual = mixture(taylor)(*series_at(orders, 0.75, 1.5)).derivative()
+    with mp.workdps(40):
+        expected = float(mp.diff(mixture(mp), (0.75, 1.5), orders))
+    np.testing.assert_allclose(actual, expected, 1e-13)
+
+
+@pytest.mark.parametrize("order", [2, 5], ids=["unrolled", "loop"])
+def test_fold_and_apply(order):
+    @tf.function(autograph=False)
+    def derivative():
+        [x] = series_at((order,), 0.5)
+        [product] = taylor.fold(lambda p, n: [p * (x + n)], [1], [(1,), (2,), (3,)], x)
+        return taylor.apply(tf.sin, product).derivative()
+
+    with mp.workdps(40):
+        expected = float(mp.diff(lambda x: mp.sin(mp.rf(x + 1, 3)), 0.5, order))
+    np.testing.assert_allclose(derivative(), expected, 1e-12)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_stirlings_pieces(order):
+    shapes, excesses = [1e-3, 1, 9.9, 10, 1e6], [-0.9, -0.4, 1e-9, 0.9, 30]
+    with mp.workdps(50):
+        remainders = [float(mp.diff(remainder, a, order)) for a in shapes]
+        logs = [float(mp.diff(lambda t: mp.log1p(t) - t, t, order)) for t in excesses]
+    found = stirling.stirling_remainder(*series_at((order,), shapes)).derivative()
+    np.testing.assert_allclose(found, remainders, 1e-14, 1e-14)
+    found = stirling.log1p_minus(*series_at((order,), excesses)).derivative()
+    np.testing.assert_allclose(found, logs, 1e-14)
