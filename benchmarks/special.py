@@ -180,9 +180,7 @@ def print_row(*cells: object) -> None:
 
 
 def print_speed(names: list[str]) -> None:
-    print(
-        f"Nanoseconds an element, for {SIZE:,} elements; in brackets, the first peer's time over ours."
-    )
+    print(f"Nanoseconds each for {SIZE:,} elements; in brackets, the first peer's time over ours.")
     print_header(
         "dtype", "peers", *MODES, "target", "slowest first call, s", "time at 10× the size"
     )

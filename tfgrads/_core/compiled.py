@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.xla import is_compiling
 from tfgrads._internals import host_array, static_shape
 
 # A kernel is compiled once for each of these lengths that it meets.
@@ -37,7 +38,7 @@ def compiled(kernel: Kernel) -> Kernel:
         function = traced(*(x.dtype for x in tensors))
         if tf.executing_eagerly():
             results = _in_chunks(function, vectors, size)
-        elif tf.__internal__.get_enclosing_xla_context() is not None:
+        elif is_compiling():
             results = function(*vectors)
         else:
             results = _padded(function, vectors, size, _graph_length(size))

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._core.xla import is_compiling
+
 
 class Cause(enum.IntEnum):
     NONE = 0
@@ -55,13 +57,12 @@ def enforce(
             message = _message(stage, Cause(int(outcome.cause)))
             raise tf.errors.InvalidArgumentError(None, None, f"{message} {outcome.time:.9g}")
         return list(results)
-    is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
     assertions = [
         tf.raw_ops.Assert(
             condition=tf.not_equal(outcome.cause, cause.value),
             data=[_message(stage, cause), outcome.time],
         )
-        for cause in ([] if is_compiled else causes)
+        for cause in ([] if is_compiling() else causes)
     ]
     with tf.control_dependencies(assertions):
         return nan_unless(outcome.succeeded, results)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._core.xla import is_compiling
 from tfgrads._ode import adaptive
 from tfgrads._ode.adaptive import Control, Progress, Stepper, largest
 from tfgrads._ode.dormand_prince import LINEAR_ERROR, Field
@@ -85,7 +86,7 @@ class Schedule:
 
 def _room_for_nodes(max_steps: int, dtype: tf.DType) -> tf.Tensor:
     """A vector with a place for every step, or one that grows if max_steps is out of all scale."""
-    if max_steps < _MOST_NODES_RESERVED or tf.__internal__.get_enclosing_xla_context() is not None:
+    if max_steps < _MOST_NODES_RESERVED or is_compiling():
         return tf.zeros([max_steps + 1], dtype)
     return tf.compat.v1.placeholder_with_default(tf.zeros([_MOST_NODES_RESERVED], dtype), [None])
 

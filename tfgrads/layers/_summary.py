@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfgrads._core.custom import attach
 from tfgrads._core.precision import widen
 from tfgrads._core.structures import dense
+from tfgrads._core.xla import is_compiling
 from tfgrads.layers._arguments import positive
 
 
@@ -97,7 +98,7 @@ def _can_write() -> bool:
     wanted = tf.get_static_value(tf.summary.should_record_summaries())
     if wanted is not None and not wanted:
         return False
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if is_compiling():
         warnings.warn("ActivationSummary writes nothing under jit_compile=True", stacklevel=2)
         return False
     if importlib.util.find_spec("tensorboard") is None:

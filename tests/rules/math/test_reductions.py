@@ -147,3 +147,25 @@ def test_nested_logsumexp_over_a_row_of_minus_infinity(steps):
     actual = modes.mix(f, steps)(tf.constant([[-INF, -INF], [0, 0]]))
     share = 0.5 if steps == "reverse reverse" else np.log(2) / 2
     np.testing.assert_allclose(actual, [[0, 0], [share, share]], 1e-6)
+
+
+IDS = np.array([0, 0, 1, 1])
+PICKERS = {
+    "max": lambda x: tf.reduce_max(x, 1, keepdims=True),
+    "min": tf.reduce_min,
+    "segment": lambda x: tf.math.unsorted_segment_max(x, IDS, 2),
+    "scatter": lambda x: tf.tensor_scatter_nd_max(x[:2] - 1, IDS[:, None], x),
+}
+
+
+@pytest.mark.parametrize("name", PICKERS)
+def test_xla_finds_the_picked_element_though_its_kernels_round_differently(name):
+    def gradients(a, b):
+        f = lambda a, b: tf.nn.softplus(PICKERS[name](a - a / b))
+        return tfgrads.value_and_gradient(f, a, b)[1]
+
+    compiled = modes.xla(gradients)
+    for seed in range(10):
+        args = tf.constant(uniform(5, seed=seed)), tf.constant(uniform(4, 1, seed=seed))
+        for actual, eager in zip(compiled(*args), gradients(*args), strict=True):
+            np.testing.assert_allclose(actual, eager, 1e-12, 1e-14)

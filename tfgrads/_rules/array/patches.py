@@ -9,8 +9,8 @@ from tfgrads._core.declare import rule
 from tfgrads._core.dimensions import Size, are_known, dimensions, product, reshape
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
+from tfgrads._core.xla import is_compiling
 from tfgrads._rules.array.gather import add_along_axis, swap_middle_axes
-from tfgrads._rules.array.slicing import is_compiling
 
 _ops = tf.raw_ops
 # On a CPU, a sparse product adds rows several times as fast as a segment sum if they have one

@@ -17,8 +17,8 @@ from tfgrads._core.dimensions import (
 )
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
+from tfgrads._core.xla import comparable, is_compiling
 from tfgrads._rules.array.gather import index_policy, keep_rows
-from tfgrads._rules.array.slicing import is_compiling
 
 _ops = tf.raw_ops
 # Hashing one index costs about as much as numbering this many slots.
@@ -71,8 +71,8 @@ def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
 @rule("TensorScatterMax", "TensorScatterMin")
 def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Zeros absorb; ties are counted in float32 for half precision."""
-    tensor, indices, updates = op.inputs
-    out, g = op.outputs[0], widen(densify(g))
+    (tensor, indices, updates), out = comparable(op)
+    g = widen(densify(g))
     kept = tf.cast(tf.equal(tensor, out), g.dtype)
     chosen = tf.cast(tf.equal(updates, _at_indices(op, out, indices)), g.dtype)
     ties = _ops.TensorScatterAdd(tensor=kept, indices=indices, updates=chosen, **index_policy(op))

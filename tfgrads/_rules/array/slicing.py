@@ -18,6 +18,7 @@ from tfgrads._core.dimensions import (
     shaped_like,
 )
 from tfgrads._core.sparse import as_index, densify
+from tfgrads._core.xla import is_compiling
 from tfgrads._internals import EagerTensor
 
 _ops = tf.raw_ops
@@ -84,10 +85,6 @@ def _rebuilt_if_constant(x: tf.Tensor) -> tf.Tensor:
         return x
     value = tf.get_static_value(x)
     return x if value is None else tf.constant(value, x.dtype)
-
-
-def is_compiling() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _place(g: tf.Tensor, begin: Any, sizes: Any, shape: Any) -> tf.Tensor:

@@ -8,6 +8,7 @@ from tfgrads._core.absorbing import keep_where, times
 from tfgrads._core.declare import rule
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
+from tfgrads._core.xla import comparable
 from tfgrads._numerics.groups import Axes
 from tfgrads._numerics.norms import norm_gradient
 from tfgrads._numerics.products import product_of_others
@@ -32,7 +33,8 @@ def mean(op: tf.Operation, g: tf.Tensor) -> Gradients:
 def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """A row with NaN absorbs a zero gradient; ties are counted in float32; zeros absorb."""
     axes, wide = Axes.of(op), widen(densify(g))
-    chosen = tf.cast(tf.equal(op.inputs[0], axes.spread(op.outputs[0])), wide.dtype)
+    (x, _), out = comparable(op)
+    chosen = tf.cast(tf.equal(x, axes.spread(out)), wide.dtype)
     count = axes.sum(chosen)
     shares = tf.raw_ops.MulNoNan(x=axes.spread(wide / tf.maximum(count, 1)), y=chosen)
     # Nothing equals a result of NaN, and the slopes of its whole row are NaN.

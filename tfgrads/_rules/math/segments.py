@@ -6,6 +6,7 @@ from tfgrads._core.absorbing import times
 from tfgrads._core.declare import rule
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
+from tfgrads._core.xla import comparable
 from tfgrads._numerics.groups import Segments, SortedSegments, align_with, with_zero_row
 from tfgrads._numerics.products import product_of_others
 
@@ -31,15 +32,16 @@ def mean(op: tf.Operation, g: tf.Tensor) -> Gradients:
 @rule("SegmentMax", "SegmentMin")
 def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """No NaN from an empty segment in forward mode; counts ties in float32 for half precision."""
-    x, ids = op.inputs
-    return _shared_by_ties(x, op.outputs[0], densify(g), SortedSegments(ids)), None
+    (x, ids), out = comparable(op)
+    return _shared_by_ties(x, out, densify(g), SortedSegments(ids)), None
 
 
 @rule("UnsortedSegmentMax", "UnsortedSegmentMin", "SegmentMaxV2", "SegmentMinV2")
 def unsorted_extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """Right with empty and dropped segments, also in forward mode; counts ties in float32."""
     segments, g = _unsorted(op, g)
-    return _shared_by_ties(op.inputs[0], with_zero_row(op.outputs[0]), g, segments), None, None
+    (x, _, _), out = comparable(op)
+    return _shared_by_ties(x, with_zero_row(out), g, segments), None, None
 
 
 @rule("SegmentProd")
