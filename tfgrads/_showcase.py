@@ -1,13 +1,18 @@
 """The table that `python -m tfgrads` prints: stock's gradients, ours and the exact ones."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from tfgrads._switch import enabled
 
 Function = Callable[[tf.Tensor], tf.Tensor]
+
+_GLAISHER = 1.2824271291006226
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +49,58 @@ def examples() -> list[Example]:
             exact=1 / 2e-30,
             dtype=tf.float32,
         ),
+        # I(x, 1, t) is t to the power x.
+        Example(
+            "betainc(x, 1, 0.5)",
+            lambda x: tf.math.betainc(x, *tf.unstack(tf.constant([1, 0.5], x.dtype))),
+            2,
+            exact=math.log(0.5) / 4,
+        ),
+        # The Glaisher–Kinkelin constant gives ζ′(2).
+        Example(
+            "zeta(x, 1)",
+            lambda x: tf.math.zeta(x, tf.ones_like(x)),
+            2,
+            exact=math.pi**2 / 6 * (math.log(math.tau / _GLAISHER**12) - special.digamma(1)),
+        ),
+        Example(
+            "igamma(x, 1)",
+            lambda x: tf.math.igamma(x, tf.ones_like(x)),
+            2,
+            exact=_igamma_curvature(2),
+            order=2,
+        ),
+        Example("normal sample in [-1, 1], mean x", _truncated_sample, 0, _truncated_slope()),
+        Example("cumprod([x, x, 3])[2]", lambda x: tf.math.cumprod([x, x, 3])[2], 0, 6, order=2),
+        Example(
+            "scatter x, then 5, to one index",
+            lambda x: tf.tensor_scatter_nd_update(tf.zeros(1, x.dtype), [[0], [0]], [x, 5])[0],
+            1,
+            exact=0,
+        ),
     ]
 
 
+def _igamma_curvature(a: float) -> float:
+    """From the series P(a, 1) = Σ 1 / (e Γ(a + k + 1)), term by term."""
+    z = a + 1 + np.arange(30)
+    return np.sum((special.digamma(z) ** 2 - special.polygamma(1, z)) / special.gamma(z)) / math.e
+
+
+def _truncated_sample(mean: tf.Tensor) -> tf.Tensor:
+    one = tf.ones_like(mean)
+    return tf.random.stateless_parameterized_truncated_normal([1], [0, 1], mean, one, -one, one)[0]
+
+
+def _truncated_slope() -> float:
+    """At a fixed quantile, a sample t between −1 and 1 follows the mean by 1 − φ(1) / φ(t)."""
+    t = float(_truncated_sample(tf.constant(0, tf.float64)))
+    return 1 - math.exp((t * t - 1) / 2)
+
+
 def comparison_table() -> str:
-    rows = [("expression", "derivative", f"stock {tf.__version__}", "tfgrads", "exact")]
+    header = "expression", "derivative", f"stock {tf.__version__}", "tfgrads", "exact"
+    rows: list[tuple[str, ...]] = [header]
     for example in examples():
         stock, ours = (outcome(example, on) for on in (False, True))
         which = "d/dx" if example.order == 1 else f"d{example.order}/dx{example.order}"

@@ -101,7 +101,7 @@ def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
         flat = tf.__internal__.nest.flatten_up_to(like, values, check_types=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must have the structure of {owner}: {error}") from None
-    matched = []
+    matched: list[Any] = []
     for value, leaf, name in zip(flat, tf.nest.flatten(like), paths(like, argument), strict=True):
         if value is None or not is_differentiable(leaf):
             matched.append(None)

@@ -47,7 +47,7 @@ def _ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
         return _cdf(x)
     hermite = HermiteE.basis(order - 1).convert(kind=Polynomial)
     root = tf.exp(x * x * -0.25)  # The density alone underflows before the product does.
-    return horner(hermite.coef / _ROOT_TWO_PI, -x) * root * root
+    return horner(hermite.coef.astype(float) / _ROOT_TWO_PI, -x) * root * root
 
 
 @linked
@@ -81,7 +81,7 @@ def _ndtri(order: int, p: tf.Tensor) -> tf.Tensor:
     factor = X**0
     for n in range(1, order):
         factor = factor.deriv() + n * X * factor
-    return horner(factor.coef * _ROOT_TWO_PI**order, x) * tf.exp(x * x * (order / 2))
+    return horner(factor.coef.astype(float) * _ROOT_TWO_PI**order, x) * tf.exp(x * x * (order / 2))
 
 
 def _cdf(x: tf.Tensor) -> tf.Tensor:

@@ -54,7 +54,7 @@ def backsolve(
     specs = tf.TensorSpec([], y0.dtype), tf.TensorSpec(first.shape, y0.dtype)
     field = tf.function(augmented, autograph=False).get_concrete_function(*specs)
 
-    def retreat(index: Any, state: tf.Tensor, size: Any, _: Outcome, rows: Any) -> Any:
+    def retreat(index: Any, state: tf.Tensor, size: Any, _: Any, rows: Any) -> Any:
         _, adjoint, *totals = layout.split(state)
         adjoint += g[index]
         stepper = Stepper(field, times[index - 1], controls[1], norm=norm, essential=2 * width)

@@ -1,7 +1,7 @@
 """`value_and_gradient`, with TensorFlow Probability's calling conventions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 
@@ -48,9 +48,9 @@ def value_and_gradient(
         raise ValueError("value_and_gradient needs at least one argument to differentiate in")
     is_lone = len(args) == 1
     if auto_unpack_single_arg and is_lone and not kwargs and isinstance(args[0], list | tuple):
-        args, is_lone = args[0], False
+        args, is_lone = cast(Any, args[0]), False
     takes_arguments = has_parameters(f)
-    aux = []
+    aux: list[Any] = []
 
     def differentiated(point: Any) -> Any:
         positional, named = _with_modules(point, given)

@@ -1,7 +1,6 @@
 """A dense layer with a Gaussian posterior on its kernel."""
 
 import math
-import numbers
 from typing import Any
 
 import keras
@@ -9,7 +8,7 @@ import tensorflow as tf
 
 from tfgrads._core.absorbing import zero_where
 from tfgrads._core.precision import widen
-from tfgrads.layers._arguments import positive
+from tfgrads.layers._arguments import positive, positive_integer
 
 
 # Saved models depend on this name, on the config's keys and on the order of the weights.
@@ -43,9 +42,7 @@ class DenseLocalReparameterization(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not isinstance(units, numbers.Integral) or units < 1:
-            raise ValueError(f"units must be a positive integer, got {units!r:.60}")
-        self.units = int(units)
+        self.units = positive_integer("units", units)
         self.activation = keras.activations.get(activation)
         self.use_bias = bool(use_bias)
         self.prior_stddev = positive("prior_stddev", prior_stddev)
@@ -103,7 +100,6 @@ class DenseLocalReparameterization(keras.layers.Layer):
 
     def _kl_divergence(self) -> tf.Tensor:
         mean = widen(tf.convert_to_tensor(self.kernel_mean)) / self.prior_stddev
-        log_ratio = widen(tf.convert_to_tensor(self.kernel_log_stddev)) - math.log(
-            self.prior_stddev
-        )
+        log_stddev = widen(tf.convert_to_tensor(self.kernel_log_stddev))
+        log_ratio = log_stddev - math.log(self.prior_stddev)
         return tf.reduce_sum((tf.square(mean) + tf.math.expm1(2 * log_ratio)) / 2 - log_ratio)

@@ -27,7 +27,7 @@ def locate(probe: Probe, dispute: Dispute) -> Probe:
 
     position = _largest_share(probe.direction, in_inputs)
     size = probe.direction.size
-    direction = unit(size, position, scales(problem.x[index][position]))
+    direction = unit(size, position, scales(problem.x[index])[position])
 
     everything = scipy.sparse.csr_array(scipy.sparse.identity(weights.size))
     column = Probe(cotangent, index, direction).differences_of(everything, np.zeros(weights.size))

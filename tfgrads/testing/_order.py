@@ -93,7 +93,7 @@ class OrderCheck:
         for direction in self._directions(self._problem.x[index]):
             probe = Probe(self._cotangents, index, direction)
             terms = max(
-                np.count_nonzero(direction), int(np.diff(probe.cotangents.rows.indptr).max())
+                int(np.count_nonzero(direction)), int(np.diff(probe.cotangents.rows.indptr).max())
             )
             # One wrong element is a small part of a projection, so that is held to more digits.
             strict = max(

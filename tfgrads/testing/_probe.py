@@ -119,7 +119,7 @@ class Probe:
             if has_no_slope[row] and not confirmed[:, row].any():
                 disputes.append(Dispute(row, ()))
                 continue
-            suspects = np.flatnonzero((disputed & ~confirmed)[:, row])
+            suspects = map(int, np.flatnonzero((disputed & ~confirmed)[:, row]))
             wrong = tuple(
                 modes[k] for k in suspects if not excess[k, row] <= self._wobble(modes[k], row)
             )

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfgrads._core.broadcasting import Gradient, accumulate, unbroadcast
 from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import dimensions, integers, is_one, reshape, shaped_like
+from tfgrads._core.dimensions import Size, dimensions, integers, is_one, reshape, shaped_like
 from tfgrads._core.sparse import densify
 
 
@@ -28,7 +28,8 @@ def tile(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     shape, multiples = dimensions(x), integers(op.inputs[1])
     # Each axis splits into two: which copy, and where in that copy.
     if isinstance(shape, list) and isinstance(multiples, list):
-        split, copies = [], []
+        split: list[Size] = []
+        copies = []
         for multiple, size in zip(multiples, shape, strict=True):
             if not is_one(multiple):
                 copies.append(len(split))
