@@ -37,11 +37,12 @@ def fit() -> np.ndarray:
 
 def standard_errors(parameters: np.ndarray) -> np.ndarray:
     variable = tf.Variable(parameters)
-    with tf.GradientTape() as outer:
+    with tf.GradientTape(persistent=True) as outer:
         with tf.GradientTape() as inner:
             loss = negative_log_likelihood(variable)
         gradient = inner.gradient(loss, variable)
-    return np.sqrt(np.diag(np.linalg.inv(outer.jacobian(gradient, variable))))
+    hessian = outer.jacobian(gradient, variable, experimental_use_pfor=False)
+    return np.sqrt(np.diag(np.linalg.inv(hessian)))
 
 
 def main() -> None:

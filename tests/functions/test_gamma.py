@@ -64,17 +64,23 @@ def test_the_largest_argument():
 
 @pytest.mark.parametrize(
     "steps",
-    ["forward forward", "reverse forward unranked", "graph reverse reverse", "xla", "saved"],
+    [
+        "forward forward",
+        "reverse forward unranked",
+        "graph reverse reverse",
+        "reverse xla",
+        "saved reverse",
+        pytest.param("saved reverse reverse", marks=pytest.mark.slow),
+    ],
 )
 def test_other_modes_with_the_rules_off(steps, tmp_path):
     points = [(0.3, 0.2), (2.5, 5e3), (40, 44), (40, 3)]
-    f, args, wrt = tfgrads.log_igammac, double(*np.transpose(points)), [0, 1]
+    f, args = tfgrads.log_igammac, double(*np.transpose(points))
+    wrt = [0, 1][: modes.order_of(steps)]
     with tfgrads.enabled(False):
-        if steps == "saved":
-            f, steps = modes.saved_and_loaded(f, args, tmp_path), "reverse reverse"
-        elif steps == "xla":
-            steps, wrt = "reverse xla", [0]
-        actual = modes.mix(f, steps, wrt)(*args)
+        if "saved" in steps:
+            f = modes.saved_and_loaded(f, args, tmp_path)
+        actual = modes.mix(f, steps.removeprefix("saved"), wrt)(*args)
     orders = wrt.count(0), wrt.count(1)
     expected = [float(gamma.derivative(gamma.log_upper, orders, *point)) for point in points]
     np.testing.assert_allclose(actual, expected, 1e-9)

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfgrads
 from tests.support import modes, towers
 from tests.support.row import REAL
-from tfgrads._numerics.normal import erfcx
+from tfgrads._numerics.normal import erfcx_derivative
 
 INF, NAN = np.inf, np.nan
 
@@ -203,4 +203,4 @@ def test_the_scaled_complementary_error_function():
         return towers.gaussian(2, x, count, value, 2 * x * value - 2 / mp.sqrt(mp.pi))
 
     x = tf.constant([-20, -1, 0, *SIZES], tf.float64)
-    towers.assert_accurate(towers.nested_gradients(erfcx, x, 4), tower, x, 1e-12)
+    towers.assert_accurate([erfcx_derivative(k, x) for k in range(5)], tower, x, 1e-12)

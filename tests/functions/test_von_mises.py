@@ -43,7 +43,8 @@ def exact(x, kappa):
             method="gauss-legendre",
         )
         terms = [moment(n) / (kappa + 1) ** n / mp.factorial(n) for n in range(4)]
-        tail = lambda k: -mp.sign(x) * density(x, k) * mp.polyval(terms[::-1], k - kappa)
+        series = lambda k: sum(term * (k - kappa) ** n for n, term in enumerate(terms))
+        tail = lambda k: -mp.sign(x) * density(x, k) * series(k)
         found = {(0, n): mp.diff(tail, kappa, n) for n in range(4)}
         found[0, 0] += x > 0
         for m, n in [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (3, 0)]:
@@ -82,16 +83,18 @@ def test_half_precision(dtype):
         "reverse reverse xla",
         "graph reverse reverse",
         "reverse forward unranked",
-        "saved",
+        "saved reverse",
+        pytest.param("saved reverse reverse", marks=pytest.mark.slow),
     ],
 )
 def test_mixed_partial_in_other_modes_with_the_rules_off(steps, tmp_path):
     f, args = tfgrads.von_mises_cdf, list(map(tf.constant, np.array(POINTS).T))
     with tfgrads.enabled(False):
-        if steps == "saved":
-            f, steps = modes.saved_and_loaded(f, args, tmp_path), "reverse reverse"
-        actual = modes.mix(f, steps, [1, 0])(*args)
-    np.testing.assert_allclose(actual, [exact(*point)[1, 1] for point in POINTS], 1e-9)
+        if "saved" in steps:
+            f = modes.saved_and_loaded(f, args, tmp_path)
+        actual = modes.mix(f, steps.removeprefix("saved"), [1, 0])(*args)
+    orders = modes.order_of(steps) - 1, 1
+    np.testing.assert_allclose(actual, [exact(*point)[orders] for point in POINTS], 1e-9)
 
 
 def test_outside_the_domain_value_and_gradients_are_nan():

@@ -52,7 +52,8 @@ def test_fit_with_the_tensorboard_callback_writes_a_step_for_each_batch(tmp_path
     model.fit(X, X[:, :2], batch_size=1, callbacks=[callback], verbose=0)
     found = written(tmp_path)
     for tag in ("dead", "saturated", "activations", "gradients"):
-        assert list(found[f"act/{tag}"]) == [0, 1]
+        first, second = found[f"act/{tag}"]  # Versions of Keras count from 0 or from 1.
+        assert (first, second) in [(0, 1), (1, 2)]
 
 
 @pytest.mark.parametrize("steps", ["", "forward", "reverse reverse"])

@@ -37,7 +37,7 @@ def test_fold_and_apply(order):
     def derivative():
         [x] = series_at((order,), 0.5)
         [product] = taylor.fold(lambda p, n: [p * (x + n)], [1], [(1,), (2,), (3,)], x)
-        return taylor.apply(tf.sin, product).derivative()
+        return taylor.apply(lambda k, t: tf.sin(t + k * np.pi / 2), product).derivative()
 
     with mp.workdps(40):
         expected = float(mp.diff(lambda x: mp.sin(mp.rf(x + 1, 3)), 0.5, order))

@@ -42,9 +42,8 @@ def expected(name, order):
 
 
 def assert_as_eager(name, steps, f=None):
-    order = sum(step in modes.DERIVATIVES for step in steps.split())
     actual = modes.mix(f or SAMPLERS[name], steps)(tf.constant(THETA))
-    np.testing.assert_allclose(actual, expected(name, order), 1e-9)
+    np.testing.assert_allclose(actual, expected(name, modes.order_of(steps)), 1e-9)
 
 
 @pytest.mark.parametrize("steps", MIXES)
@@ -59,10 +58,13 @@ def test_jit_compile(name):
     assert_as_eager(name, "reverse reverse xla" if name in BASIC else "reverse xla")
 
 
+@pytest.mark.parametrize(
+    "steps", ["reverse", pytest.param("reverse reverse", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", BASIC)
-def test_saved_model_to_second_order(name, tmp_path):
+def test_saved_model(name, steps, tmp_path):
     loaded = modes.saved_and_loaded(SAMPLERS[name], [tf.constant(THETA)], tmp_path)
-    assert_as_eager(name, "reverse reverse", loaded)
+    assert_as_eager(name, steps, loaded)
 
 
 def test_gradient_through_a_vectorized_map():

@@ -13,7 +13,15 @@ from tests.support import modes
 
 DIGITS = 80
 SHAPES = [1e-3, 0.1, 1, 3, 9.99, 10, 300, 1e6]
-FAR_TAILS = [(1e-3, 1e-30), (2, 1e-20), (50, 0.5), (3, 60), (1e4, 1.1e4), (1e4, 9e3), (1e5, 1e5)]
+FAR_TAILS = [
+    (1e-3, 1e-30),
+    (2, 1e-20),
+    (50, 0.5),
+    (3, 60),
+    (1e4, 1.1e4),
+    (1e4, 9e3),
+    (1e5, 1.001e5),
+]
 
 
 def log_density(a, x):

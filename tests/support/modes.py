@@ -128,6 +128,10 @@ def mix(f, steps, wrt=None):
     return functools.reduce(apply, steps.split(), f)
 
 
+def order_of(steps):
+    return sum(step in DERIVATIVES for step in steps.split())
+
+
 def saved_and_loaded(f, args, folder):
     """f after a SavedModel round trip."""
     module = tf.Module()

@@ -34,11 +34,6 @@ def ndtri(p: tf.Tensor) -> tf.Tensor:
     return _ndtri(0, p)
 
 
-def erfcx(x: tf.Tensor) -> tf.Tensor:
-    """exp(x²) erfc(x)."""
-    return _erfcx(0, x)
-
-
 @linked
 @in_double
 def _ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
@@ -56,9 +51,8 @@ def _log_ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
     return _log_cdf_derivative(order, x)
 
 
-@linked
-@in_double
-def _erfcx(order: int, x: tf.Tensor) -> tf.Tensor:
+def erfcx_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
+    """A derivative of exp(x²) erfc(x), for use inside float64 kernels."""
     start, depth = _tail(order)
     in_tail = x > start * _ROOT_HALF
     z = select(in_tail, x, start) / _ROOT_HALF

@@ -147,13 +147,9 @@ def compose(x: Taylor, coefficients: Sequence[Coefficient]) -> Taylor:
     return polynomial(coefficients[: x.degree + 1], step)
 
 
-def apply(function: Callable[[tf.Tensor], tf.Tensor], x: Taylor) -> Taylor:
-    """f(x) for an elementwise function that TensorFlow can differentiate. Needs a graph."""
-    point = tf.identity(x.value)
-    coefficients = [function(point)]
-    for k in range(1, x.degree + 1):
-        coefficients.append(tf.gradients(coefficients[-1], point)[0] / k)
-    return compose(x, coefficients)
+def apply(derivative: Callable[[int, tf.Tensor], tf.Tensor], x: Taylor) -> Taylor:
+    """f(x), where `derivative(k, t)` is f⁽ᵏ⁾(t)."""
+    return compose(x, [derivative(k, x.value) / math.factorial(k) for k in range(x.degree + 1)])
 
 
 def polynomial(coefficients: Sequence[Operand], x: Operand) -> Operand:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.structures import is_differentiable
 from tfgrads._ode.dormand_prince import Field
-from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,19 +38,14 @@ class Closure:
         captures = [stand_ins.get(place, x) for place, x in enumerate(self.captures)]
         return lambda t, y: _internals.call_with_captures(self.function, [t, y], captures)
 
-    def if_unchanged(
-        self, parameters: Sequence[tf.Tensor], time: tf.Tensor, results: Sequence[tf.Tensor]
-    ) -> list[tf.Tensor]:
-        """Derivatives call the field again, so its trainable variables must hold these values."""
+    def holds(self, parameters: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Whether the trainable variables still have these values."""
         same = []
         for place, then in zip(self.parameter_places, parameters, strict=True):
             if place in self.trainable_places:
                 now = tf.raw_ops.ReadVariableOp(resource=self.captures[place], dtype=then.dtype)
                 same.append(tf.reduce_all(tf.equal(now, then) | tf.not_equal(then, then)))
-        if not same:
-            return list(results)
-        outcome = Outcome(cause_unless(tf.reduce_all(same), Cause.VARIABLE_CHANGED), time)
-        return enforce(outcome, [Cause.VARIABLE_CHANGED], results)
+        return tf.reduce_all(same) if same else tf.constant(True)
 
 
 def trace(field: Field, y: tf.Tensor) -> tuple[Closure, list[tf.Tensor]]:

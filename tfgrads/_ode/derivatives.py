@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfgrads._core.custom import attach
 from tfgrads._core.structures import dense
-from tfgrads._ode.failures import nan_unless
+from tfgrads._ode.failures import Cause, Outcome, cause_unless, enforce, nan_unless
 from tfgrads._ode.replay import Replay
 
 Tensors = Sequence[tf.Tensor]
@@ -24,7 +24,7 @@ def solution(
     replay = replay.localized()
 
     def compute(*inputs: tf.Tensor) -> Tensors:
-        return known or _checked(replay, inputs, _in_graph(replay.forward)(inputs))
+        return known or _checked(replay, inputs, lambda: _in_graph(replay.forward)(inputs))
 
     def pullback(inputs: Tensors, upstream: Sequence[Any]) -> Tensors:
         like = lambda: tf.zeros(tf.concat([tf.shape(x) for x in inputs[:2]], 0), inputs[1].dtype)
@@ -48,7 +48,7 @@ def _gradients(
 
     def compute(*both: tf.Tensor) -> Tensors:
         x, g = both[:count], both[count:]
-        return _checked(replay, x, sweep(replay, x, g))
+        return _checked(replay, x, lambda: sweep(replay, x, g))
 
     def pushforward(both: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
         # Second derivatives commute, so this is the gradient in x of ⟨dg, y⟩ + ⟨g, J dx⟩.
@@ -63,10 +63,12 @@ def _gradients(
     return attach(compute, [*inputs, *upstream], pullback, pushforward)
 
 
-def _checked(replay: Replay, inputs: Tensors, results: Tensors) -> list[tf.Tensor]:
+def _checked(replay: Replay, inputs: Tensors, sweep: Callable[[], Tensors]) -> list[tf.Tensor]:
+    """Derivatives call the field again, so its variables must still hold the same values."""
     _, _, _, end, *parameters = inputs[: len(inputs) >> replay.order]
-    results = replay.closure.if_unchanged(parameters, end, results)
-    return nan_unless(replay.path.succeeded, results)
+    outcome = Outcome(cause_unless(replay.closure.holds(parameters), Cause.VARIABLE_CHANGED), end)
+    with tf.control_dependencies(enforce(outcome, [Cause.VARIABLE_CHANGED], [end])):
+        return nan_unless(replay.path.succeeded & outcome.succeeded, sweep())
 
 
 def _in_graph(sweep: Callable[..., Tensors]) -> Callable[..., Tensors]:

@@ -167,7 +167,7 @@ def _as_times(times: Any, dtype: tf.DType) -> tf.Tensor:
         raise ValueError(
             f"times must be a vector that begins with the start, got shape {times.shape}"
         )
-    return tf.cast(times if times.shape.rank else tf.ensure_shape(times, [None]), dtype)
+    return tf.cast(times if times.shape.rank else tf.reshape(times, [-1]), dtype)
 
 
 def _as_slopes(values: Any, y0: Any) -> list[tf.Tensor]:

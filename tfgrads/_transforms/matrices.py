@@ -113,4 +113,6 @@ def _size(x: tf.Tensor, start: int = 0, stop: int | None = None) -> Any:
 def _reshaped(values: tf.Tensor, *like: tf.Tensor) -> tf.Tensor:
     """`values` with the shapes of these tensors, one after the other."""
     static = functools.reduce(tf.TensorShape.concatenate, [x.shape for x in like])
-    return tf.ensure_shape(tf.reshape(values, tf.concat([tf.shape(x) for x in like], 0)), static)
+    values = tf.reshape(values, tf.concat([tf.shape(x) for x in like], 0))
+    values.set_shape(static)  # Forward mode fails on `tf.ensure_shape` in a graph.
+    return values

@@ -4,6 +4,8 @@ import numbers
 
 import tensorflow as tf
 
+from tfgrads._core.dimensions import shaped_like
+
 
 def variation(x: tf.Tensor) -> tf.Tensor:
     """Zero, with all the derivatives of x."""
@@ -42,5 +44,4 @@ def score_beside(
     score = tf.reduce_sum(score, summed)
     shape = [tf.shape(score), tf.ones([tf.maximum(-surplus, 0)], tf.int32)]
     score = tf.reshape(score, tf.concat(shape if from_left else shape[::-1], 0))
-    score = tf.broadcast_to(tf.cast(score, values.dtype), tf.shape(values))
-    return tf.ensure_shape(score, values.shape)
+    return shaped_like(tf.broadcast_to(tf.cast(score, values.dtype), tf.shape(values)), values)

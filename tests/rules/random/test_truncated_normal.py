@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import stats
 
 from tests.support import modes
 from tests.support.sampling import assert_truncated_normal_derivatives, gradients
@@ -59,8 +60,16 @@ def test_broadcast_parameters_collect_the_slopes_of_their_samples(run):
     shapes = [(2, 1), (3,), (), (1, 3)]
     args = [tf.fill(shape, np.float64(x)) for shape, x in zip(shapes, POINTS[0], strict=True)]
     slopes = lambda *x: gradients(lambda *x: sample(*x, shape=[4, 2, 3]), x, 1)
-    found = run(lambda *x: list(slopes(*x).values())[1:])(*args)
-    totals = slopes(*(tf.reshape(x, [-1])[0] for x in args))
-    assert [tuple(x.shape) for x in found] == shapes
-    for index, slope in enumerate(found):
-        np.testing.assert_allclose(np.sum(slope), totals[index,], 1e-12)
+    samples, *found = run(lambda *x: list(slopes(*x).values()))(*args)
+    mean, stddev, low, high = POINTS[0]
+    t, alpha, beta = ((x - mean) / stddev for x in (samples.numpy(), low, high))
+    u, density = stats.truncnorm.cdf(t, alpha, beta), stats.norm.pdf
+    in_low, in_high = (1 - u) * density(alpha) / density(t), u * density(beta) / density(t)
+    exact = [
+        (1 - in_low - in_high).sum((0, 2))[:, None],
+        (t - alpha * in_low - beta * in_high).sum((0, 1)),
+        in_low.sum(),
+        in_high.sum((0, 1))[None],
+    ]
+    for slope, expected in zip(found, exact, strict=True):
+        np.testing.assert_allclose(slope, expected, 1e-12, strict=True)
