@@ -15,7 +15,6 @@ def _unsupported(cause: Exception) -> ImportError:
 
 
 try:
-    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
     from tensorflow.python.eager import backprop as backprop
     from tensorflow.python.eager import forwardprop, record
     from tensorflow.python.eager import forwardprop_util as forwardprop_util
@@ -26,7 +25,6 @@ try:
     EagerTensor = ops.EagerTensor
     could_possibly_record = record.could_possibly_record
     in_save_context = save_context.in_save_context
-    optimization_barrier = gen_xla_ops.xla_optimization_barrier
     record_operation = record.record_operation
     stop_recording = record.stop_recording
     VariableWatcher = record.VariableWatcher

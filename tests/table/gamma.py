@@ -23,6 +23,11 @@ def incomplete_gammas(a, x):
     return tf.math.igamma(a, x) + 3 * tf.math.igammac(a, x) + tf.raw_ops.IgammaGradA(a=a, x=x)
 
 
+def sample_slope(x):
+    """A fixed shape saves most of the compilations. tests/rules/random/test_gamma.py varies it."""
+    return tf.raw_ops.RandomGammaGrad(alpha=tf.constant(PAIR[0], x.dtype), sample=x)
+
+
 def square_plus_change_in_quantiles(alpha):
     """The draws' quantiles are constant to every order if, and only if, the rule is right.
 
@@ -35,7 +40,7 @@ def square_plus_change_in_quantiles(alpha):
 
 ROWS = [
     Row(("Igamma", "Igammac", "IgammaGradA"), incomplete_gammas, PAIR),
-    Row("RandomGammaGrad", lambda a, x: tf.raw_ops.RandomGammaGrad(alpha=a, sample=x), PAIR),
+    Row("RandomGammaGrad", sample_slope, PAIR[1:]),
     Row(
         tuple(SAMPLERS),
         square_plus_change_in_quantiles,

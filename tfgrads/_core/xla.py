@@ -1,28 +1,24 @@
-"""What rules must do differently when XLA compiles them."""
+"""What rules must do differently when XLA compiles them.
+
+Even then they use only ops that also run without XLA: `tape.jacobian` and `tf.vectorized_map` take
+the ops out of a compiled function.
+"""
 
 import tensorflow as tf
-
-from tfgrads import _internals
 
 
 def is_compiling() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def comparable(op: tf.Operation) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """The inputs and output of an op that picks elements, such that a picked one equals the output.
+def computed_once(x: tf.Tensor) -> tf.Tensor:
+    """The value of x, for exact comparisons.
 
     XLA computes a tensor anew in each kernel that reads it, and may round it differently there.
-    So this runs the op again on inputs that are computed once. Use the results only to compare.
+    It does store the result of a scatter, so this writes two spare elements before x.
     """
     if not is_compiling():
-        return list(op.inputs), op.outputs[0]
-    inputs = [
-        _internals.optimization_barrier([tf.stop_gradient(x)])[0] if x.dtype.is_floating else x
-        for x in op.inputs
-    ]
-    definition = _internals.op_definition(op.type)
-    named = {argument.name: x for argument, x in zip(definition.input_arg, inputs, strict=True)}
-    options = {a.name: op.get_attr(a.name) for a in definition.attr if a.type != "type"}
-    keywords = {name.replace("reduction_indices", "axis"): x for name, x in named.items()}
-    return inputs, getattr(tf.raw_ops, op.type)(**keywords, **options)
+        return x
+    flat, spare = tf.reshape(tf.stop_gradient(x), [-1]), tf.zeros([2], x.dtype)
+    written = tf.tensor_scatter_nd_add(tf.concat([spare, flat], 0), [[0], [1]], spare + 1)
+    return tf.reshape(written[2:], tf.shape(x))

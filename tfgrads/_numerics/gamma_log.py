@@ -95,9 +95,8 @@ def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     # Φ(−|η| √a) / W, through erfcx.
     root = taylor.sqrt(weight.shifted / 2)
     distance = confined(weight.log_ratio, expansions.in_uniform, 0) * stretch * root * side
-    gaussian = (
-        taylor.apply(normal.erfcx_derivative, distance) * gamma_star * root * math.sqrt(math.pi)
-    )
+    erfcx = taylor.apply(normal.erfcx_derivative, distance)
+    gaussian = erfcx * gamma_star * root * math.sqrt(math.pi)
     outer = taylor.where(expansions.in_series, expansions.series(), expansions.fraction())
     factor = taylor.where(expansions.in_uniform, gaussian + uniform * side, outer)
     return factor, expansions.in_fraction | (expansions.in_uniform & is_above)

@@ -169,3 +169,12 @@ def test_xla_finds_the_picked_element_though_its_kernels_round_differently(name)
         args = tf.constant(uniform(5, seed=seed)), tf.constant(uniform(4, 1, seed=seed))
         for actual, eager in zip(compiled(*args), gradients(*args), strict=True):
             np.testing.assert_allclose(actual, eager, 1e-12, 1e-14)
+
+
+def test_a_compiled_maximum_can_be_vectorized():
+    x = tf.constant([[1.0, 3, 3], [5, 4, 0]])
+    slopes = [[0, 0.5, 0.5], [1, 0, 0]]
+    np.testing.assert_array_equal(modes.mix(PICKERS["max"], "xla jacobian")(x), slopes)
+    np.testing.assert_array_equal(
+        tf.vectorized_map(modes.mix(tf.reduce_max, "reverse xla"), x), slopes
+    )

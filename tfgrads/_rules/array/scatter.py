@@ -17,7 +17,7 @@ from tfgrads._core.dimensions import (
 )
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
-from tfgrads._core.xla import comparable, is_compiling
+from tfgrads._core.xla import computed_once, is_compiling
 from tfgrads._rules.array.gather import index_policy, keep_rows
 
 _ops = tf.raw_ops
@@ -71,8 +71,9 @@ def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
 @rule("TensorScatterMax", "TensorScatterMin")
 def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Zeros absorb; ties are counted in float32 for half precision."""
-    (tensor, indices, updates), out = comparable(op)
-    g = widen(densify(g))
+    tensor, indices, updates = op.inputs
+    tensor, updates = computed_once(tensor), computed_once(updates)
+    out, g = op.outputs[0], widen(densify(g))
     kept = tf.cast(tf.equal(tensor, out), g.dtype)
     chosen = tf.cast(tf.equal(updates, _at_indices(op, out, indices)), g.dtype)
     ties = _ops.TensorScatterAdd(tensor=kept, indices=indices, updates=chosen, **index_policy(op))

@@ -8,7 +8,7 @@ from tfgrads._core.absorbing import keep_where, times
 from tfgrads._core.declare import rule
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
-from tfgrads._core.xla import comparable
+from tfgrads._core.xla import computed_once, is_compiling
 from tfgrads._numerics.groups import Axes
 from tfgrads._numerics.norms import norm_gradient
 from tfgrads._numerics.products import product_of_others
@@ -33,7 +33,9 @@ def mean(op: tf.Operation, g: tf.Tensor) -> Gradients:
 def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """A row with NaN absorbs a zero gradient; ties are counted in float32; zeros absorb."""
     axes, wide = Axes.of(op), widen(densify(g))
-    (x, _), out = comparable(op)
+    x, out = computed_once(op.inputs[0]), op.outputs[0]
+    if is_compiling():  # The op may have seen a differently rounded x.
+        out = axes.max(x) if op.type == "Max" else -axes.max(-x)
     chosen = tf.cast(tf.equal(x, axes.spread(out)), wide.dtype)
     count = axes.sum(chosen)
     shares = tf.raw_ops.MulNoNan(x=axes.spread(wide / tf.maximum(count, 1)), y=chosen)

@@ -6,7 +6,7 @@ from tfgrads._core.absorbing import times
 from tfgrads._core.declare import rule
 from tfgrads._core.precision import narrow, widen
 from tfgrads._core.sparse import densify
-from tfgrads._core.xla import comparable
+from tfgrads._core.xla import computed_once
 from tfgrads._numerics.groups import Segments, SortedSegments, align_with, with_zero_row
 from tfgrads._numerics.products import product_of_others
 
@@ -32,16 +32,15 @@ def mean(op: tf.Operation, g: tf.Tensor) -> Gradients:
 @rule("SegmentMax", "SegmentMin")
 def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """No NaN from an empty segment in forward mode; counts ties in float32 for half precision."""
-    (x, ids), out = comparable(op)
-    return _shared_by_ties(x, out, densify(g), SortedSegments(ids)), None
+    x, ids = op.inputs
+    return _shared_by_ties(x, op.outputs[0], densify(g), SortedSegments(ids)), None
 
 
 @rule("UnsortedSegmentMax", "UnsortedSegmentMin", "SegmentMaxV2", "SegmentMinV2")
 def unsorted_extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
     """Right with empty and dropped segments, also in forward mode; counts ties in float32."""
     segments, g = _unsorted(op, g)
-    (x, _, _), out = comparable(op)
-    return _shared_by_ties(x, with_zero_row(out), g, segments), None, None
+    return _shared_by_ties(op.inputs[0], with_zero_row(op.outputs[0]), g, segments), None, None
 
 
 @rule("SegmentProd")
@@ -67,7 +66,7 @@ def _shared_by_ties(
     x: tf.Tensor, out: tf.Tensor, g: tf.Tensor, segments: Segments | SortedSegments
 ) -> tf.Tensor:
     wide = widen(g)
-    chosen = tf.cast(tf.equal(x, segments.spread(out)), wide.dtype)
+    chosen = tf.cast(tf.equal(computed_once(x), segments.spread(out)), wide.dtype)
     shares = segments.spread(wide / tf.maximum(segments.sum(chosen), 1))
     return narrow(tf.raw_ops.MulNoNan(x=shares, y=chosen), g.dtype)
 
