@@ -55,6 +55,12 @@ class Row:
         ]
 
 
+def permutation(*axes):
+    """With its negative axes, except on releases whose forward op aborts the process for them."""
+    release = tuple(map(int, tf.__version__.split(".")[:2]))
+    return list(axes) if release >= (2, 22) else [axis % len(axes) for axis in axes]
+
+
 def uniform(*shape, low=0.3, high=1.7, seed=0):
     """Reproducible values that are distinct, and differ between shapes and seeds."""
     return np.random.default_rng([seed, *shape]).uniform(low, high, shape)

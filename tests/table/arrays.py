@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import COMPLEX, REAL, Row, complex_uniform, uniform
+from tests.support.row import COMPLEX, REAL, Row, complex_uniform, permutation, uniform
 from tfgrads._core.custom import attach
 
 ops = tf.raw_ops
@@ -212,7 +212,7 @@ def volume_patches(x):
 def complex_mix(x):
     picked = tf.tensor_scatter_nd_update(x, [[1], [1]], tf.gather(tf.tile(x, [2, 1]), [0, 5]))
     padded = ops.PadV2(input=picked, paddings=[[1, 0], [0, 0]], constant_values=x[0, 1])
-    return ops.ConjugateTranspose(x=padded, perm=[-1, 0])
+    return ops.ConjugateTranspose(x=padded, perm=permutation(-1, 0))
 
 
 def names(text):
@@ -261,7 +261,7 @@ ROWS = [
         skip=NO_XLA,
     ),
     Row(names("Reshape ExpandDims Squeeze"), reshapes, [MATRIX]),
-    Row("Transpose", lambda x: tf.transpose(x, [-1, 0, 1]), [CUBE], dtypes=REAL),
+    Row("Transpose", lambda x: tf.transpose(x, permutation(-1, 0, 1)), [CUBE], dtypes=REAL),
     Row(names("ReverseV2 Reverse ReverseSequence"), reversals, [CUBE]),
     Row(
         names("SpaceToBatch SpaceToBatchND BatchToSpace BatchToSpaceND SpaceToDepth DepthToSpace"),

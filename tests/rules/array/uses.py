@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tests.support.row import permutation
+
 ops = tf.raw_ops
 i16, i32, i64 = np.int16, np.int32, np.int64
 HAS_POLICY = "bad_indices_policy" in (ops.GatherNd.__doc__ or "")
@@ -214,7 +216,7 @@ def unique(x, axis):
 
 
 SELECTIONS = [
-    Use("transpose-negative", tf.transpose, [(2, 3, 4)], [i64([-1, 0, -2])]),
+    Use("transpose-negative", tf.transpose, [(2, 3, 4)], [i64(permutation(-1, 0, -2))]),
     Use("transpose-scalar", lambda x, p: ops.Transpose(x=x, perm=p), [()], [none(0)]),
     Use("transpose-rank-9", tf.transpose, [(2, 3) + (2,) * 7], [i32([8, 1, 3, 0, 7, 2, 6, 4, 5])]),
     top_k("int16", (3, 20000), i32(2), tf.int16),
