@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+RELEASE = tuple(map(int, tf.__version__.split(".")[:2]))
 REAL = ("float16", "bfloat16", "float32", "float64")
 SINGLE_AND_DOUBLE = ("float32", "float64")
 COMPLEX = ("complex64", "complex128")
@@ -57,8 +58,7 @@ class Row:
 
 def permutation(*axes):
     """With its negative axes, except on releases whose forward op aborts the process for them."""
-    release = tuple(map(int, tf.__version__.split(".")[:2]))
-    return list(axes) if release >= (2, 22) else [axis % len(axes) for axis in axes]
+    return list(axes) if RELEASE >= (2, 22) else [axis % len(axes) for axis in axes]
 
 
 def uniform(*shape, low=0.3, high=1.7, seed=0):

@@ -4,11 +4,21 @@ import mpmath as mp
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import COMPLEX, REAL, SINGLE_AND_DOUBLE, Row, complex_uniform, uniform
+from tests.support.row import (
+    COMPLEX,
+    REAL,
+    RELEASE,
+    SINGLE_AND_DOUBLE,
+    Row,
+    complex_uniform,
+    uniform,
+)
 
 UNIT = uniform(2, 3, low=-0.8, high=0.8)
 POSITIVE = uniform(2, 3)
 SIGNED = POSITIVE * [1, -1, 1]
+# Older tapes keep only the output of Elu and Selu, which rounds a smaller input to 0.
+BELOW_ZERO = -1e-20 if RELEASE >= (2, 22) else -1e-3
 PAIR = (uniform(2, 1), uniform(3))
 NEAR_ONE = 1 - 2.0**-20
 QUOTIENTS = [(0, 1.5), (1e-20, 2e-20), (1e20, 2e20), (-3, 1e-9)]
@@ -135,8 +145,8 @@ ROWS = [
     *unary("Relu", lambda x: max(x, 0), [-1e-30, 1e30]),
     *unary("Relu6", lambda x: min(max(x, 0), 6), [-1, 1e-30, 7], x=5 * SIGNED),
     *unary("LeakyRelu", lambda x: max(x, x / 4), [-1e30, 1e-30], alpha=0.25),
-    *unary("Elu", lambda x: x if x > 0 else mp.expm1(x), [-2, -1e-20, 1e30]),
-    *unary("Selu", selu, [-2, -1e-20, 1e30]),
+    *unary("Elu", lambda x: x if x > 0 else mp.expm1(x), [-2, BELOW_ZERO, 1e30]),
+    *unary("Selu", selu, [-2, BELOW_ZERO, 1e30]),
     *unary("Softplus", lambda x: mp.log1p(mp.exp(x)), [-80, -20, 0, 20, 80]),
     *(
         Row(op, fused(op), [UNIT, 5 * SIGNED], dtypes=REAL)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support import modes
-from tests.support.row import COMPLEX, REAL, Row, complex_uniform, uniform
+from tests.support.row import COMPLEX, REAL, RELEASE, Row, complex_uniform, uniform
 
 ops = tf.raw_ops
 
@@ -20,6 +20,7 @@ INDICES = [3, 0, 0, 4, 3]
 BINS = [[0, 2, 2], [5, 1, 0]]
 STEMS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 NO_XLA_KERNEL = {"xla": "XLA has no kernel for this op"}
+NEW_IN_XLA = NO_XLA_KERNEL if RELEASE < (2, 22) else {}
 
 
 def joined(*parts):
@@ -96,13 +97,20 @@ ROWS = [
     Row(
         "Prod", lambda x: tf.reduce_prod(x, [0, -1]), [complex_uniform(2, 3, 2)], "complex", COMPLEX
     ),
-    Row("EuclideanNorm", lambda x: tf.math.reduce_euclidean_norm(x, [0, 2]), [CUBE], dtypes=REAL),
+    Row(
+        "EuclideanNorm",
+        lambda x: tf.math.reduce_euclidean_norm(x, [0, 2]),
+        [CUBE],
+        dtypes=REAL,
+        skip=NEW_IN_XLA,
+    ),
     Row(
         "EuclideanNorm",
         lambda x: tf.math.reduce_euclidean_norm(x, -1, keepdims=True),
         [complex_uniform(2, 3)],
         "complex",
         COMPLEX,
+        skip=NEW_IN_XLA,
     ),
     Row("Cumsum", lambda x: tf.cumsum(x, -2, exclusive=True), [CUBE], dtypes=REAL),
     Row("Cumprod", tf.math.cumprod, [WITH_ZEROS], dtypes=REAL),
@@ -112,6 +120,7 @@ ROWS = [
         [complex_uniform(2, 4)],
         "complex",
         COMPLEX,
+        skip=NEW_IN_XLA,
     ),
     Row("CumulativeLogsumexp", tf.math.cumulative_logsumexp, [3 * ROWS_OF_DATA], dtypes=REAL),
     Row(SORTED_OPS, segments(*SORTED_OPS), [ROWS_OF_DATA], dtypes=REAL, skip=NO_XLA_KERNEL),

@@ -110,15 +110,17 @@ def by_doubling(arithmetic: Arithmetic, a: Any, b: Any, step: int) -> Any:
 
 @traced_once
 def _solve(a: tf.Tensor, b: tf.Tensor, *, step: int) -> tf.Tensor:
+    def without_division() -> tf.Tensor:
+        h = by_doubling(PLAIN, a, b, step)
+        has_nan = tf.reduce_any(tf.not_equal(h, h))
+        return either(has_nan, lambda: by_doubling(ABSORBING, a, b, step), lambda: h)
+
+    if a.dtype.is_complex:  # Older releases compile a complex product, but no complex scan.
+        return without_division()
     factors = Chain.of_length(tf.shape(a)[1], step).restarted(in_double(a), 1)
     products = tf.math.cumprod(factors, 1, reverse=step < 0)
 
     def by_sums() -> tf.Tensor:
         return tf.cast(products * tf.cumsum(in_double(b) / products, 1, reverse=step < 0), b.dtype)
-
-    def without_division() -> tf.Tensor:
-        h = by_doubling(PLAIN, a, b, step)
-        has_nan = tf.reduce_any(tf.not_equal(h, h))
-        return either(has_nan, lambda: by_doubling(ABSORBING, a, b, step), lambda: h)
 
     return either(tf.reduce_all(is_moderate(tf.abs(products))), by_sums, without_division)

@@ -28,7 +28,8 @@ def test_every_adjoint_with_broadcast_batches(batches, adj_x, adj_y):
     product = lambda x, y: ops.BatchMatMulV2(x=x, y=y, adj_x=adj_x, adj_y=adj_y) * weights
     for index in (0, 1):
         actual, expected = (modes.reverse(f, index)(x, y) for f in (product, by_sums))
-        np.testing.assert_allclose(actual, expected, 1e-13, strict=True)
+        assert actual.shape == expected.shape
+        np.testing.assert_allclose(actual, expected, 1e-13)
 
 
 def test_a_product_of_mixed_dtypes():

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes
-from tests.support.row import uniform
+from tests.support.row import RELEASE, uniform
 
 INF, NAN = np.inf, np.nan
 norm = tf.math.reduce_euclidean_norm
@@ -26,7 +26,9 @@ each_reduction = pytest.mark.parametrize("reduce", SLOPES, ids=lambda f: f.__nam
 def assert_right(reduce, x, axes, derivative):
     reference, slopes = SLOPES[reduce]
     y = reference(x, axis=tuple(np.ravel(axes).astype(int)), keepdims=True)
-    np.testing.assert_allclose(derivative(tf.constant(x)), 2 * y * slopes(x, y), 1e-12, strict=True)
+    actual = derivative(tf.constant(x))
+    assert actual.shape == x.shape
+    np.testing.assert_allclose(actual, 2 * y * slopes(x, y), 1e-12)
 
 
 @each_reduction
@@ -112,6 +114,8 @@ def test_the_norm_of_tiny_and_huge_values(dtype, scale):
 
 @pytest.mark.parametrize("steps", ["reverse", "reverse xla", "reverse reverse"])
 def test_each_norm_has_its_own_scale(steps):
+    if "xla" in steps and RELEASE < (2, 22):
+        pytest.skip("XLA has no kernel for the forward op")
     scales = np.array([[1e-30], [1], [1e30], [0]])
     x = tf.constant(scales * [3, 4], tf.float32)
     expected = np.where(scales, [0.6, 0.8], 0)

@@ -72,4 +72,5 @@ def test_broadcast_parameters_collect_the_slopes_of_their_samples(run):
         in_high.sum((0, 1))[None],
     ]
     for slope, expected in zip(found, exact, strict=True):
-        np.testing.assert_allclose(slope, expected, 1e-12, strict=True)
+        assert slope.shape == expected.shape
+        np.testing.assert_allclose(slope, expected, 1e-12)
