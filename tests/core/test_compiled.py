@@ -31,4 +31,4 @@ def test_eager_calls_of_any_size_use_few_lengths_and_little_padding():
         x = tf.range(size)
         np.testing.assert_array_equal(module._in_chunks(identity, [x], size), x)
         assert set(lengths) <= set(BUCKETS)
-        assert sum(lengths) <= 2 * size + BUCKETS[-2]
+        assert sum(lengths) <= 2 * size + BUCKETS[2]

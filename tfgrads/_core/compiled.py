@@ -12,7 +12,7 @@ from tfgrads._core.xla import is_compiling
 from tfgrads._internals import host_array, static_shape
 
 # A kernel is compiled once for each of these lengths that it meets.
-BUCKETS = (64, 1024, 8192, 65536)
+BUCKETS = (64, 1024, 8192, 65536, 262144)
 # A call costs about as much as this many elements.
 _CALL_COST = 4096
 
@@ -86,10 +86,11 @@ def _in_chunks(function: Kernel, vectors: list[tf.Tensor], size: int) -> Any:
 
 
 def _graph_length(size: Any) -> Any:
-    """A graph makes one call. Past the buckets, an unknown size grows by at most a half."""
+    """A graph makes one call. Past the short buckets, an unknown size at most doubles."""
+    short = BUCKETS[:3]
     if not tf.is_tensor(size):
-        return next((n for n in BUCKETS if n >= size), size)
-    lengths = [*BUCKETS, *((BUCKETS[-1] << k) * m // 2 for k in range(24) for m in (3, 4))]
+        return next((n for n in short if n >= size), size)
+    lengths = [*short, *(short[-1] << k for k in range(1, 28))]
     candidates = tf.constant(lengths, tf.int64)
     return tf.reduce_min(tf.where(candidates >= size, candidates, candidates[-1]))
 
