@@ -6,42 +6,52 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 
 import tensorflow as tf
+from timing import interleaved
 from workloads import WORKLOADS, Step
 
 import tfgrads
 
+TRACES = 5
 
-def time_ratio(rivals: dict[bool, Callable[[], object]], seconds: float) -> float:
-    """The median ratio of neighbouring calls, on over off. Switching is not timed."""
+
+def time_ratio(run: Callable[[], object], seconds: float, calls: int) -> float:
+    """The median ratio of neighbouring runs of calls, on over off. Switching is not timed."""
     ratios: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(ratios) < 7 or time.perf_counter() < deadline:
+    while len(ratios) < 4 or time.perf_counter() < deadline:
         taken = {}
         for on in (True, False) if len(ratios) % 2 else (False, True):
-            with tfgrads.enabled(on):
-                rivals[on]()  # Switching leaves the caches cold.
-                start = time.perf_counter()
-                rivals[on]()
-                taken[on] = time.perf_counter() - start
+            # Switching slows the next few calls, so both sides switch.
+            with tfgrads.enabled(not on), tfgrads.enabled(on):
+                taken[on] = statistics.median(timeit.repeat(run, number=1, repeat=calls))
         ratios.append(taken[True] / taken[False])
     return statistics.median(ratios)
 
 
 def step_ratio(step: Step, mode: str, seconds: float) -> float:
-    def rival() -> Callable[[], object]:
-        # A new lambda each time, so that the two sides share no traces.
-        run = step if mode == "eager" else tf.function(lambda: step(), jit_compile=mode == "xla")
-        return lambda: run().numpy()
+    if mode == "eager":
+        return time_ratio(lambda: step().numpy(), seconds, calls=5)
 
-    return time_ratio({True: rival(), False: rival()}, seconds)
+    def traced(on: bool) -> Callable[[], object]:
+        # A new lambda each time, so that the two sides share no traces.
+        run = tf.function(lambda: step(), jit_compile=mode == "xla")
+        with tfgrads.enabled(on):
+            run()
+        return lambda: [run().numpy() for _ in range(5)]
+
+    # Two traces of one function can differ by several percent, so this tries a few.
+    rivals = {f"{on} {k}": traced(on) for k in range(TRACES) for on in (True, False)}
+    taken = list(interleaved(rivals, seconds).values())
+    return statistics.median(taken[0::2]) / statistics.median(taken[1::2])
 
 
 def tracing_ratio(step: Step, seconds: float) -> float:
     trace = lambda: tf.function(lambda: step(), autograph=False).get_concrete_function()
-    return time_ratio({True: trace, False: trace}, seconds)
+    return time_ratio(trace, seconds, calls=1)
 
 
 def memory_ratio(name: str) -> float:
@@ -65,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--measures", nargs="+", choices=measures, default=measures)
-    parser.add_argument("--seconds", type=float, default=5, help="spent on each figure")
+    parser.add_argument("--seconds", type=float, default=6, help="spent on each figure")
     parser.add_argument("--peak-memory", choices=["on", "off"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.peak_memory:

@@ -13,6 +13,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.predicates import (
+    is_finite_real,
+    is_inf,
+    is_nan,
+    is_nonzero,
+    logical_and,
+    logical_not,
+    logical_or,
+)
 
 _ops = tf.raw_ops
 
@@ -56,7 +65,7 @@ def times_saturating(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
         return times(slope, g)
 
     def masked() -> tf.Tensor:
-        return _ops.MulNoNan(x=slope, y=_ops.Select(condition=_is_nonzero(slope), x=g, y=slope))
+        return _ops.MulNoNan(x=slope, y=_ops.Select(condition=is_nonzero(slope), x=g, y=slope))
 
     return unless_nan(lambda: _ops.Mul(x=g, y=slope), masked)
 
@@ -88,10 +97,10 @@ def masked_product(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
         g = keep_where(is_finite(g) | tf.not_equal(slope, 0), g)
         return g * keep_where(is_finite(slope) | tf.not_equal(g, 0), slope)
     if _is_broadcast_against(slope, g):  # Split the small factor, and leave the large one unmasked.
-        finite, one = _ops.IsFinite(x=slope), filled_like(slope, 1)
+        finite, one = is_finite_real(slope), filled_like(slope, 1)
         g = _ops.MulNoNan(x=g, y=_ops.Select(condition=finite, x=slope, y=one))
         return _ops.MulNoNan(x=_ops.Select(condition=finite, x=one, y=slope), y=g)
-    keep = _ops.LogicalOr(x=_ops.IsFinite(x=g), y=_is_nonzero(slope))
+    keep = logical_or(is_finite_real(g), is_nonzero(slope))
     if _have_one_static_shape(slope, g):
         g = _ops.Select(condition=keep, x=g, y=slope)  # Where it is chosen, the slope is 0.
     else:
@@ -148,14 +157,9 @@ def _masked_quotient(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         absorbed = infinite | ((tf.equal(y, 0) | ~is_finite(y)) & tf.equal(g, 0))
         return zero_where(absorbed, g) / tf.where(absorbed, tf.ones_like(y), y)
     quotient = _ops.RealDiv(x=g, y=y)
-    absorbs = _ops.LogicalOr(x=_ops.LogicalNot(x=_is_nonzero(g)), y=_ops.IsInf(x=y))
-    absorbed = _ops.LogicalAnd(x=absorbs, y=_ops.IsNan(x=quotient))
+    absorbs = logical_or(logical_not(is_nonzero(g)), is_inf(y))
+    absorbed = logical_and(absorbs, is_nan(quotient))
     return _ops.Select(condition=absorbed, x=filled_like(quotient, 0), y=quotient)
-
-
-def _is_nonzero(x: tf.Tensor) -> tf.Tensor:
-    # On a CPU, Cast and Select are several times as fast as NotEqual and SelectV2.
-    return _ops.Cast(x=x, DstT=tf.bool)
 
 
 def _have_one_static_shape(x: tf.Tensor, y: tf.Tensor) -> bool:

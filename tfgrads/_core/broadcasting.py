@@ -35,6 +35,8 @@ def unbroadcast(g: Gradient, x: tf.Tensor, others: Sequence[tf.Tensor]) -> Gradi
 
 def accumulate(x: tf.Tensor, axes: Sequence[int] | tf.Tensor, keepdims: bool = False) -> tf.Tensor:
     """A sum that adds half-precision terms in float32."""
+    if isinstance(axes, list) and len(axes) == 1:
+        axes = axes[0]  # Eagerly, converting a list takes longer than a small sum.
     return narrow(tf.raw_ops.Sum(input=widen(x), axis=axes, keep_dims=keepdims), x.dtype)
 
 

@@ -23,6 +23,8 @@ def primitive(value: Function, formula: Formula) -> Function:
     """
 
     def function(*arguments: tf.Tensor) -> tf.Tensor:
+        if tf.executing_eagerly() and not _internals.could_possibly_record():
+            return value(*arguments)
         inputs = [localize(x) for x in arguments]
 
         def gradients(g: tf.Tensor, wanted: Callable[[int], bool]) -> list[tf.Tensor | None]:
