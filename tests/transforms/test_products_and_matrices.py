@@ -134,3 +134,17 @@ def test_empty_and_scalar_points():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("run", [lambda f: f, modes.graph], ids=["eager", "graph"])
+def test_curvature_through_a_closure(run):
+    a, b = tf.Variable([2.0]), keras.Variable(3.0)
+    loss = lambda: a[0] ** 2 * b
+    curvatures = lambda: (hessian(loss, [a, b]), hvp(loss, [a, b], [[1.0], 0.0]))
+    found = [float(tf.squeeze(x)) for x in tf.nest.flatten(run(curvatures)())]
+    assert found == [6, 4, 4, 0, 6, 4]
+
+
+def test_forward_mode_over_a_hessian_in_a_graph():
+    matrix = lambda x: hessian(lambda x: tf.reduce_sum(x**3), x)
+    np.testing.assert_allclose(modes.mix(matrix, "forward graph")(tf.ones(2)), 6 * np.eye(2))

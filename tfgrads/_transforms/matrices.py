@@ -13,19 +13,19 @@ import tensorflow as tf
 from tfgrads._core.callbacks import calls_user_code, with_autograph
 from tfgrads._core.recording import Recording
 from tfgrads._core.structures import as_point, dense, is_differentiable, matching, packed, paths
-from tfgrads._transforms.products import gradient_of
+from tfgrads._transforms.products import recorded_gradient
 
 _MOST_ROWS_UNROLLED = 8
 
 
 @calls_user_code
-def hessian(f: Callable[[Any], Any], x: Any) -> Any:
+def hessian(f: Callable[..., Any], x: Any) -> Any:
     """The second derivatives of a scalar `f`, with shape `x.shape + x.shape`.
 
     For a nested `x`, `hessian(f, x)[a][b]` is the block of shape `x[a].shape + x[b].shape`.
     """
     x = _as_real_point(x)
-    recording = Recording(gradient_of(with_autograph(f)), x, persistent=True)
+    recording = recorded_gradient(f, x, persistent=True)
     inputs = recording.inputs
 
     def blocks(index: int, leaf: tf.Tensor) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.callbacks import calls_user_code, with_autograph
+from tfgrads._core.callbacks import calls_user_code, has_parameters, with_autograph
 from tfgrads._core.recording import Recording, transpose
 from tfgrads._core.structures import as_point, dense, is_differentiable, matching, packed
 
@@ -46,24 +46,29 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
 
 @calls_user_code
-def hvp(f: Callable[[Any], Any], x: Any, v: Any) -> Any:
+def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     """The Hessian of a scalar `f` at `x` times `v`. `v` and the result are shaped like `x`."""
     x = as_point(x, "x")
     directions = matching(v, x, "v", "x")
-    recording = Recording(gradient_of(with_autograph(f)), x)
+    recording = recorded_gradient(f, x)
     pulled = recording.pull(directions)
     return packed(x, list(map(dense, pulled, recording.inputs)))
 
 
-def gradient_of(f: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
-    """The gradient of a scalar function, as a flat list with None where nothing connects."""
+def recorded_gradient(f: Callable[..., Any], x: Any, *, persistent: bool = False) -> Recording:
+    """The gradient of a scalar function on a tape, as a flat list with None where nothing connects.
+
+    An `f` with no parameters is differentiated through its closure.
+    """
+    call, takes_x = with_autograph(f), has_parameters(f)
+    isolate = [takes_x] * len(tf.nest.flatten(x))
 
     def gradient(x: Any) -> list[Any]:
-        recording = Recording(f, x)
+        recording = Recording(call if takes_x else lambda _: call(), x, isolate=isolate)
         y = recording.output
         if not is_differentiable(y) or y.dtype.is_complex or y.shape.rank not in (0, None):
             found = f"{y.dtype.name} of shape {y.shape}" if tf.is_tensor(y) else type(y).__name__
             raise ValueError(f"f must return a real scalar, but returned {found}")
         return recording.pull(recording.ones())
 
-    return gradient
+    return Recording(gradient, x, isolate=isolate, persistent=persistent)
