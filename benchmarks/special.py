@@ -195,7 +195,7 @@ def print_speed(names: list[str]) -> None:
                 for peer, (module, make) in case.peers.items()
                 if importlib.util.find_spec(module)
             }
-            seconds = interleaved(ours | peers, seconds=1.5, min_rounds=2)
+            seconds = interleaved(ours | peers, seconds=4, min_rounds=3)
             ns = {rival: s / SIZE * 1e9 for rival, s in seconds.items()}
             rival = next(iter(case.peers))
             cells = [

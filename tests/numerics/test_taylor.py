@@ -9,10 +9,8 @@ from tfgrads._numerics import stirling, taylor
 
 
 def mixture(library):
-    exp, expm1, log, log1p, sqrt = (
-        getattr(library, name) for name in ("exp", "expm1", "log", "log1p", "sqrt")
-    )
-    return lambda a, x: exp(a * log(x)) / sqrt(1 + a * x) - expm1(-a) * log1p(2 / x)
+    exp, log, sqrt = library.exp, library.log, library.sqrt
+    return lambda a, x: exp(a * log(x)) / sqrt(1 + a * x) - exp(-a) * log(2 / x)
 
 
 def remainder(a):
@@ -45,12 +43,9 @@ def test_fold_and_apply(order):
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
-def test_stirlings_pieces(order):
-    shapes, excesses = [1e-3, 1, 9.9, 10, 1e6], [-0.9, -0.4, 1e-9, 0.9, 30]
+def test_stirlings_series(order):
+    shapes = [10, 30, 1e6]
     with mp.workdps(50):
         remainders = [float(mp.diff(remainder, a, order)) for a in shapes]
-        logs = [float(mp.diff(lambda t: mp.log1p(t) - t, t, order)) for t in excesses]
-    found = stirling.stirling_remainder(*series_at((order,), shapes)).derivative()
+    found = stirling.stirling_series(*series_at((order,), shapes)).derivative()
     np.testing.assert_allclose(found, remainders, 1e-14, 1e-14)
-    found = stirling.log1p_minus(*series_at((order,), excesses)).derivative()
-    np.testing.assert_allclose(found, logs, 1e-14)

@@ -37,10 +37,6 @@ def set_absorbing(absorbs: bool) -> None:
     _Setting.absorbs = absorbs
 
 
-def is_absorbing() -> bool:
-    return _setting.absorbs
-
-
 @contextlib.contextmanager
 def absorbing_in_this_thread(absorbs: bool) -> Iterator[None]:
     before = dict(vars(_setting))

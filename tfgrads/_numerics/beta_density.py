@@ -13,7 +13,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfgrads._numerics import logarithm, taylor
-from tfgrads._numerics.stirling import HALF_LOG_TWO_PI
+from tfgrads._numerics.stirling import HALF_LOG_TWO_PI, STIRLING
 from tfgrads._numerics.taylor import Orders, Taylor
 from tfgrads._numerics.univariate import horner, times_power
 
@@ -21,8 +21,6 @@ Count: TypeAlias = tf.Tensor | int
 
 # Every argument of Γ moves up by this, to where Stirling's series holds.
 _SHIFT = 9
-# B₂ₖ / (2k (2k − 1)).
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 # Finite, so that 0 · log 0 is 0, and so large that every other power of 0 is 0 or infinite.
 _LOG_OF_ZERO = -1e20
 
@@ -108,7 +106,7 @@ def _log_remainder(z: Taylor) -> Taylor:
     steps = [z.value + k for k in range(1, _SHIFT)]
 
     def coefficient(j: int) -> tf.Tensor:
-        scaled = [c * math.comb(2 * k + j, j) * (-1) ** j for k, c in enumerate(_STIRLING)]
+        scaled = [c * math.comb(2 * k + j, j) * (-1) ** j for k, c in enumerate(STIRLING)]
         series = horner(scaled, inverse * inverse) * _power(inverse, j + 1)
         if j == 0:
             return series

@@ -14,8 +14,8 @@ import operator
 
 import tensorflow as tf
 
-from tfgrads._numerics import taylor
-from tfgrads._numerics.stirling import log1p_minus, stirling_series
+from tfgrads._numerics import logarithm, taylor
+from tfgrads._numerics.stirling import stirling_series
 from tfgrads._numerics.taylor import Taylor
 
 _LARGE_SHAPE = 10
@@ -49,8 +49,7 @@ class Weight:
     def exponent(self) -> Taylor:
         leading = self.a * self.log_ratio + (self.shifted - self.x)
         is_close = self.is_large & self._is_near
-        excess = taylor.constant(replaced(~is_close, 0, self._excess))
-        close = self.a.value * log1p_minus(excess).value
+        close = self.a.value * logarithm.log1p_minus(replaced(~is_close, 0, self._excess))
         leading = leading.with_value(tf.where(is_close, close, leading.value))
         return leading - stirling_series(self.shifted)
 
@@ -67,8 +66,9 @@ class Weight:
         x = self.x.value
         is_tiny = x < _TINY
         ratio = tf.where(is_tiny, x / _TINY, x) / self.shifted.value
-        rounding = replaced(~self._is_near, 0, self._excess - (ratio - 1))
-        return tf.math.log(ratio) + replaced(is_tiny, math.log(_TINY), rounding)
+        log = logarithm.log(ratio, tf.where(is_tiny, ratio - 1, self._excess))
+        log = replaced(tf.equal(ratio, 0), -math.inf, replaced(~(ratio >= 0), math.nan, log))
+        return tf.where(is_tiny, log + math.log(_TINY), log)
 
 
 def confined(x: Taylor, inside: tf.Tensor, stand_in: float) -> Taylor:

@@ -164,17 +164,9 @@ def exp(x: Taylor) -> Taylor:
     return compose(x, [_times(value, 1 / math.factorial(k)) for k in range(x.degree + 1)])
 
 
-def expm1(x: Taylor) -> Taylor:
-    return exp(x).with_value(tf.math.expm1(x.value))
-
-
 def log(x: Taylor) -> Taylor:
     coefficients = [-((-1) ** k) / k for k in range(1, x.degree + 1)]
     return compose(x / x.value, [tf.math.log(x.value), *coefficients])
-
-
-def log1p(x: Taylor) -> Taylor:
-    return log(x + 1).with_value(tf.math.log1p(x.value))
 
 
 def sqrt(x: Taylor) -> Taylor:
