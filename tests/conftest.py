@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -16,6 +17,10 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+# Tracing makes millions of long-lived objects, which the default setting scans again and again.
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

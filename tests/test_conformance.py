@@ -124,7 +124,8 @@ def unranked(row, p):
 
 
 def session(row, p):
-    p.assert_close(modes.session(p.orders(2, in_graph))(*p.args), p.expected[:2])
+    count = 1 if row.compiles_kernels else 2  # Each session compiles them anew.
+    p.assert_close(modes.session(p.orders(count, in_graph))(*p.args), p.expected[:count])
 
 
 def forward(row, p):

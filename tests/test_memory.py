@@ -7,27 +7,26 @@ import pytest
 import tensorflow as tf
 
 import tfgrads
+from tests.support.process import python
 from tests.support.row import RELEASE
 from tfgrads import _internals
 
 STATM = pathlib.Path("/proc/self/statm")
 
 
-def step(a, k):
-    with tf.GradientTape() as tape:
-        x = tf.sigmoid(a)
-        terms = [
-            tf.math.igamma(a, x),
-            tf.math.betainc(a, a, x),
-            tf.math.zeta(1 + a, x),
-            tf.math.bessel_i1e(a),
-            tf.random.stateless_gamma([3], [k, 0], a, dtype=a.dtype),
-            tfgrads.sigmoid(a),
-        ]
-    tape.gradient(terms, a)
-
-
-def held():
+def held_after(steps):
+    a = tf.Variable([0.5, 2, 30], dtype=tf.float64)
+    for k in range(steps):
+        with tf.GradientTape() as tape:
+            x = tfgrads.sigmoid(a)
+            terms = [
+                tf.math.igamma(a, x),
+                tf.math.betainc(a, a, x),
+                tf.math.zeta(1 + a, x),
+                tf.math.bessel_i1e(a),
+                tf.random.stateless_gamma([3], [k, 0], a, dtype=a.dtype),
+            ]
+        tape.gradient(terms, a)
     gc.collect()
     resident_pages = int(STATM.read_text().split()[1])
     return len(gc.get_objects()), resident_pages, len(_internals.gradient_entries())
@@ -35,14 +34,15 @@ def held():
 
 @pytest.mark.skipif(not STATM.exists(), reason="reads the resident size from /proc")
 def test_a_thousand_steps_leave_memory_flat():
-    a = tf.Variable([0.5, 2, 30], dtype=tf.float64)
-    for k in range(100):
-        step(a, k)
-    objects, pages, rules = held()
-    for k in range(1000):
-        step(a, k)
-    objects_after, pages_after, rules_after = held()
-    assert objects_after - objects < 200
+    # In a fresh process, where no earlier test moves the resident size.
+    objects, pages, rules = map(int, python("-m", "tests.test_memory").stdout.split())
+    assert objects < 200
+    assert rules == 0
     if RELEASE > (2, 16):  # There every `tf.constant` leaks, with or without tfgrads.
-        assert pages_after - pages < 1000
-    assert rules_after <= rules
+        assert pages < 1000
+
+
+if __name__ == "__main__":
+    tfgrads.enable()
+    warm, later = held_after(100), held_after(1000)
+    print(*(after - before for before, after in zip(warm, later, strict=True)))

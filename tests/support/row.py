@@ -26,6 +26,7 @@ class Row:
         points: edges and tails, each a tuple of arguments.
         from_output: the inverse of `exact`, for ops whose tape keeps only the rounded output.
         skip: checks that TensorFlow itself cannot run for this op, each with the reason.
+        compiles_kernels: each new derivative takes seconds to compile.
     """
 
     op: str | tuple[str, ...]
@@ -37,6 +38,7 @@ class Row:
     points: Sequence = ()
     from_output: Callable | None = None
     skip: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    compiles_kernels: bool = False
 
     @property
     def ops(self):

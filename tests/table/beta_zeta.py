@@ -19,7 +19,7 @@ def polygamma(x):
 
 
 ROWS = [
-    Row("Betainc", betainc, [1.3, uniform(3, low=0.2, high=0.8, seed=1)]),
+    Row("Betainc", betainc, [1.3, uniform(3, low=0.2, high=0.8, seed=1)], compiles_kernels=True),
     Row("Zeta", tf.math.zeta, [uniform(2, 1, low=1.5, high=4), uniform(3)]),
     Row("Lgamma", tf.math.lgamma, [SIGNED], dtypes=WITH_HALF),
     Row("Digamma", tf.math.digamma, [SIGNED], dtypes=WITH_HALF),

@@ -39,13 +39,14 @@ def square_plus_change_in_quantiles(alpha):
 
 
 ROWS = [
-    Row(("Igamma", "Igammac", "IgammaGradA"), incomplete_gammas, PAIR),
-    Row("RandomGammaGrad", sample_slope, PAIR[1:]),
+    Row(("Igamma", "Igammac", "IgammaGradA"), incomplete_gammas, PAIR, compiles_kernels=True),
+    Row("RandomGammaGrad", sample_slope, PAIR[1:], compiles_kernels=True),
     Row(
         tuple(SAMPLERS),
         square_plus_change_in_quantiles,
         [np.array([0.8, 2.0, 14.0])],
         dtypes=("float16", "float32", "float64"),
         skip={"xla": "XLA has no CPU kernel for a gamma sampler"},
+        compiles_kernels=True,
     ),
 ]

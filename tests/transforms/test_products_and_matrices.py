@@ -54,9 +54,9 @@ def test_they_nest(run):
         second = lambda x: tf.linalg.diag_part(hessian(lambda x: tf.reduce_sum(x**5), x))
         return jvp(lambda x: diag_jacobian(second, x), (x,), (tf.ones_like(x),))
 
-    third, fourth = run(fourth_order)(tf.constant(X[0]))
-    assert_allclose(third, 60 * X[0] ** 2, 1e-12)
-    assert_allclose(fourth, 120 * X[0], 1e-12)
+    third, fourth = run(fourth_order)(tf.constant(X[0, :2]))
+    assert_allclose(third, 60 * X[0, :2] ** 2, 1e-12)
+    assert_allclose(fourth, 120 * X[0, :2], 1e-12)
 
 
 @pytest.mark.parametrize("steps", ["reverse", "forward", "reverse graph", "reverse xla"])

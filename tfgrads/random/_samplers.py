@@ -132,16 +132,19 @@ def von_mises(
     name: str | None = None,
 ) -> tf.Tensor:
     """Von Mises samples around the angle `loc`, wrapped to [−π, π)."""
+    is_centred = isinstance(loc, int | float) and loc == 0
     with tf.name_scope(name or "von_mises"):
         source, dtype, (kappa, loc) = prepared(
             shape, seed, dtype, concentration=concentration, loc=loc
         )
         kappa = nan_unless(is_nonnegative(kappa), kappa)
         slopes = functools.partial(_von_mises_slopes, single=dtype != tf.float64)
-        angles = pathwise(slopes, _draws.von_mises(source, kappa), kappa) + loc
-        turns = tf.stop_gradient(tf.round(angles / math.tau))
+        angles = pathwise(slopes, _draws.von_mises(source, kappa), kappa)
+        if not is_centred:
+            angles += loc
+            angles -= tf.stop_gradient(tf.round(angles / math.tau)) * math.tau
         limit = _last_below(math.pi, dtype)
-        return _rounded(angles - turns * math.tau, dtype, -limit, limit)
+        return _rounded(angles, dtype, -limit, limit)
 
 
 def _log_gamma_with_rate(source: Source, alpha: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
@@ -163,8 +166,9 @@ def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor, single: bool) -> Partials:
 
 def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
     """Samples in `dtype`, kept inside the support. Their slopes pass unchanged."""
-    clipped = lambda x: select(~(x < low), select(~(x > high), x, high), low)
-    return tf.cast(primitive(clipped, lambda x: lambda g: g)(samples), dtype)
+    floor, ceiling = tf.constant(low, dtype), tf.constant(high, dtype)
+    clipped = lambda x: tf.where(x < floor, floor, tf.where(x > ceiling, ceiling, x))
+    return primitive(clipped, lambda x: lambda g: g)(tf.cast(samples, dtype))
 
 
 def _last_below(bound: float, dtype: tf.DType) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import permutation
+from tests.support.row import RELEASE, permutation
 
 ops = tf.raw_ops
 i16, i32, i64 = np.int16, np.int32, np.int64
@@ -91,8 +91,12 @@ if HAS_POLICY:
         next(scatters("few-ignored", (20, 10), i32([[1, 0], [0, 10], [2, -10]]), **IGNORE))
     ]
     GATHERS += [
-        gather_nd("ignored-rows", (3, 2), i64([[3], [0], [-1]]), **IGNORE),
-        gather_nd("ignored-elements", (3, 2), i32([[0, 2], [1, 0], [-1, 1]]), **IGNORE),
+        # Under XLA, the forward op of older releases clamps a bad index.
+        dataclasses.replace(use, without="xla" if RELEASE < (2, 22) else "")
+        for use in (
+            gather_nd("ignored-rows", (3, 2), i64([[3], [0], [-1]]), **IGNORE),
+            gather_nd("ignored-elements", (3, 2), i32([[0, 2], [1, 0], [-1, 1]]), **IGNORE),
+        )
     ]
 
 
