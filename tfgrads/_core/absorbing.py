@@ -112,6 +112,10 @@ def zero_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return _ops.SelectV2(condition=condition, t=tf.constant(0, x.dtype), e=x)
 
 
+def one_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return tf.where(condition, tf.constant(1, x.dtype), x)
+
+
 def filled_like(x: tf.Tensor, value: float) -> tf.Tensor:
     """Unlike OnesLike, this leaves no control edge on x, which would keep x from being fused."""
     shape = _internals.static_shape(x)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from tfgrads._core.absorbing import one_where
 from tfgrads._core.custom import localize
 from tfgrads._internals import static_shape
 from tfgrads._numerics.chains import Chain
@@ -157,8 +158,7 @@ class Segments:
         return tf.gather(y, self._ids)
 
     def ones_where_dropped(self, x: tf.Tensor) -> tf.Tensor:
-        dropped = align_with(tf.equal(self._ids, self._count), x)
-        return tf.where(dropped, tf.constant(1, x.dtype), x)
+        return one_where(align_with(tf.equal(self._ids, self._count), x), x)
 
     def lined_up(self, like: tf.Tensor) -> Lineup:
         shape, length = tf.shape(like), tf.size(self._ids)

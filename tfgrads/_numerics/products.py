@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import is_finite, keep_where, masked_product, times
+from tfgrads._core.absorbing import is_finite, keep_where, masked_product, one_where, times
 from tfgrads._core.control import either
 from tfgrads._core.custom import Tensors, attach
 from tfgrads._numerics.arithmetics import in_double
@@ -62,7 +62,7 @@ def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
     is_zero, is_wild = tf.equal(x, 0), ~is_finite(x)
     has_zero, has_wild = tf.reduce_any(is_zero), tf.reduce_any(is_wild)
     regular = in_double(
-        either(has_zero | has_wild, lambda: _one_where(is_zero | is_wild, x), lambda: x)
+        either(has_zero | has_wild, lambda: one_where(is_zero | is_wild, x), lambda: x)
     )
     others = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
     finite = tf.cast(others, x.dtype)
@@ -77,7 +77,7 @@ def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
 
 
 def _times_wild(others: tf.Tensor, x: tf.Tensor, is_wild: tf.Tensor, groups: Groups) -> tf.Tensor:
-    wild = _one_where(~is_wild, x)
+    wild = one_where(~is_wild, x)
     count = _sum_of_others(tf.cast(is_wild, tf.int32), groups)
     # A second factor of an element's own infinity takes its sign out again.
     return tf.where(count > 0, others * groups.spread(groups.prod(wild)) * wild, others)
@@ -97,7 +97,3 @@ def _sum_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
 
 def _is_regular(x: tf.Tensor) -> tf.Tensor:
     return is_finite(x) & tf.not_equal(x, 0)
-
-
-def _one_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(condition, tf.constant(1, x.dtype), x)

@@ -6,6 +6,7 @@ from tfgrads._core.absorbing import (
     is_finite,
     is_ordinary_constant,
     masked_product,
+    one_where,
     over,
     times,
     times_saturating,
@@ -88,12 +89,12 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
         if not is_ordinary_constant(y):  # x⁰ is constant even where 1/x is not finite.
-            base = _one_where(_is_undefined_quotient(y, x), x)
+            base = one_where(_is_undefined_quotient(y, x), x)
         return times(times(y, tf.pow(base, y - 1)), g)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
-        logarithm = tf.math.log(_one_where(no_logarithm, x))
+        logarithm = tf.math.log(one_where(no_logarithm, x))
         # 0 · out keeps the NaN of a negative base with a fractional exponent.
         slope = tf.where(tf.not_equal(out, out), out, times(logarithm, out))
         return times(slope, g)
@@ -140,7 +141,7 @@ def rsqrt(out: tf.Tensor) -> Partial:
 
 def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
-    y = _one_where(flat, y)
+    y = one_where(flat, y)
     in_x = shared(lambda g: over(zero_where(flat, g), y))
     return in_x, minus(lambda g: times(zero_where(flat, x) / y, in_x(g)))
 
@@ -153,12 +154,8 @@ def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Par
 def _ratio(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """`tf.math.xdivy`, in ops whose stock gradients are right at x = 0."""
     undefined = _is_undefined_quotient(x, y)
-    return zero_where(undefined, x) / _one_where(undefined, y)
+    return zero_where(undefined, x) / one_where(undefined, y)
 
 
 def _is_undefined_quotient(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.equal(x, 0) & (tf.equal(y, 0) | ~is_finite(y))
-
-
-def _one_where(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(condition, tf.constant(1, x.dtype), x)
