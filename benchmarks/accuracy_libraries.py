@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfgrads
-from tfgrads._numerics.gamma_sample import sample_slope
+from tfgrads._numerics.special.gamma_sample import sample_slope
 
 Function = Callable[..., Any]
 

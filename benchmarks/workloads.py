@@ -26,6 +26,21 @@ def transformer() -> Step:
     return _classifier_step(keras.Model(inputs, logits), tf.random.normal([16, 32, 64]))
 
 
+def cnn() -> Step:
+    model = keras.Sequential(
+        [
+            keras.Input([28, 28, 1]),
+            keras.layers.Conv2D(16, 3, padding="same", activation="relu"),
+            keras.layers.MaxPooling2D(),
+            keras.layers.Conv2D(32, 3, padding="same", activation="relu"),
+            keras.layers.MaxPooling2D(),
+            keras.layers.Flatten(),
+            keras.layers.Dense(10),
+        ]
+    )
+    return _classifier_step(model, tf.random.normal([64, 28, 28, 1]))
+
+
 def embedding() -> Step:
     model = keras.Sequential(
         [
@@ -83,6 +98,7 @@ def _classifier_step(model: keras.Model, inputs: tf.Tensor) -> Step:
 WORKLOADS: dict[str, Callable[[], Step]] = {
     "mlp": mlp,
     "transformer": transformer,
+    "cnn": cnn,
     "embedding": embedding,
     "likelihood-100": lambda: likelihood(100),
     "likelihood-100000": lambda: likelihood(100_000),

@@ -1,7 +1,11 @@
 import gc
 import os
+import re
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# XLA rewrites and fuses as always, but LLVM does not optimize, which saves a third of each
+# compilation. `XLA_FLAGS= ci/test` compiles as a user's program does.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis
 import pytest
@@ -21,6 +25,30 @@ hypothesis.settings.load_profile("seeded")
 
 # Tracing makes millions of long-lived objects, which the default setting scans again and again.
 gc.set_threshold(50_000, 20, 20)
+
+# A process compiles each kernel once, so tests whose names match the same pattern share a worker.
+SHARED_KERNELS = {
+    "zeta": "zeta|polygamma|digamma|lgamma",
+    "gamma": "gamma|tests/random/|von_mises|survival|fisher|tail-functions|quantile",
+    "beta": "betainc|test_beta",
+    "bessel": "bessel",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Otherwise a worker takes a whole row of the op table, or a whole file."""
+    for item in items:
+        name = item.nodeid.lower()
+        shared = (group for group, pattern in SHARED_KERNELS.items() if re.search(pattern, name))
+        row = getattr(item, "callspec", None) and item.callspec.params.get("row_name")
+        group = next(shared, row or name.split("::")[0])
+        item.add_marker(pytest.mark.xdist_group(re.sub(r"\W", "_", group)))
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector all that the imports and the collection have made."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import modes
+from tests.support.compare import assert_close
 from tests.support.programs import Program
 
 FIRST, END = map(int, os.environ.get("TFGRADS_SEEDS", "0:30").split(":"))
@@ -47,9 +48,8 @@ class Judge:
         return modes.dense(accumulator.jvp(y), y)
 
     def assert_close(self, actual, expected, slack=0.0):
-        assert np.isfinite(expected).all(), self.message
-        tolerance = 1e-8 * np.max(np.abs(expected), initial=1) + slack
-        np.testing.assert_allclose(actual, expected, 0, tolerance, err_msg=self.message)
+        """Terms of size 1 may cancel, and leave their rounding errors."""
+        assert_close(actual, expected, 5e-9, 1e-11 + slack, self.message)
 
     def assert_differences_agree(self, f, mask):
         def difference(step):

@@ -1,5 +1,6 @@
 """Long eager runs through the special functions hold on to nothing."""
 
+import ctypes
 import gc
 import pathlib
 
@@ -28,6 +29,7 @@ def held_after(steps):
             ]
         tape.gradient(terms, a)
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed pages that the allocator keeps are no leak.
     resident_pages = int(STATM.read_text().split()[1])
     return len(gc.get_objects()), resident_pages, len(_internals.gradient_entries())
 

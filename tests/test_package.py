@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 import shutil
 import subprocess
 
@@ -10,7 +11,16 @@ import pytest
 import tfgrads
 from tests.support.process import ROOT, python
 
-SUBMODULES = {"distribute", "estimators", "layers", "random", "register", "testing"}
+SUBMODULES = {
+    "callbacks",
+    "distribute",
+    "estimators",
+    "layers",
+    "linalg",
+    "random",
+    "register",
+    "testing",
+}
 
 FIRST_USE = """
 import sys
@@ -33,6 +43,12 @@ print(float(tape.gradient(y, x)), len(tfgrads.registered_ops()), tfgrads.__file_
 """
 
 
+def is_documented(module, name, manual):
+    """Whether the manual has the whole name, in full or at the start of code or of a heading."""
+    room = module.rpartition(".")[2]
+    return bool(re.search(rf"(?m)(\b{module}\.|(`|^#+ )({room}\.)?){name}\b(?!\.\w)", manual))
+
+
 def test_only_the_documented_names_are_public():
     modules = {module.name for module in pkgutil.iter_modules(tfgrads.__path__)}
     assert {name for name in modules if not name.startswith("_")} == SUBMODULES
@@ -42,7 +58,15 @@ def test_only_the_documented_names_are_public():
     for module in (tfgrads, *public):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
-            assert name in manual
+            assert is_documented(module.__name__, name, manual), name
+
+
+def test_a_name_inside_another_is_not_documented():
+    manual = "## `enabled(on)`\nUnlike `tf.tanh`, `tfgrads.random.gamma` has a beta. `log_ndtr`"
+    for name in ("enable", "tanh", "gamma", "beta", "ndtr", "log"):
+        assert not is_documented("tfgrads", name, manual)
+    assert is_documented("tfgrads", "enabled", manual)
+    assert is_documented("tfgrads.random", "gamma", manual)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -1,5 +1,6 @@
 import concurrent.futures
 import gc
+import math
 
 import numpy as np
 import pytest
@@ -105,6 +106,100 @@ def test_another_librarys_rule_survives(while_on):
         entries["Sqrt"] = stock
 
 
+@pytest.fixture
+def free_name():
+    """An op that stock leaves without a rule, and that we fill."""
+    yield "Mod"
+    tfgrads.disable()
+    del _internals.gradient_entries()["Mod"]
+    for cache in _internals.forward_mode_caches():
+        cache.clear()
+
+
+def remainder(x):
+    return tf.raw_ops.Mod(x=x, y=3.0)
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("while_on", [False, True])
+def test_a_users_rule_wins_under_a_name_that_stock_leaves_free(free_name, while_on):
+    with tfgrads.enabled(while_on):
+        if while_on:
+            assert slope(remainder, 4.0, "forward") == 1
+        tf.RegisterGradient(free_name)(lambda op, g: [7 * g, None])
+        assert slope(remainder, 4.0) == slope(remainder, 4.0, "forward") == 7
+        with pytest.raises(KeyError, match="two gradient"):
+            tf.RegisterGradient(free_name)(lambda op, g: [g, None])
+    for switch in (tfgrads.enable, tfgrads.disable):
+        switch()
+        assert slope(remainder, 4.0) == 7
+
+
+def test_a_free_name_may_be_marked_as_having_no_gradient(free_name):
+    tfgrads.enable()
+    tf.no_gradient(free_name)
+    assert slope(remainder, 4.0) == 0
+
+
+def test_an_override_outranks_a_rule_that_is_registered_meanwhile(free_name):
+    with tfgrads.enabled(), tfgrads.override({free_name: lambda op, g: [2 * g, None]}):
+        tf.RegisterGradient(free_name)(lambda op, g: [7 * g, None])
+        assert slope(remainder, 4.0) == 2
+    assert slope(remainder, 4.0) == 7
+
+
+def test_a_name_that_stock_has_taken_stays_taken():
+    with tfgrads.enabled(), pytest.raises(KeyError, match="two gradient"):
+        tf.RegisterGradient("Sqrt")(lambda op, g: g)
+
+
+def cube(t):
+    a = t + 0
+    return a * (a * a)
+
+
+@pytest.mark.every_release
+def test_nested_accumulators_with_a_repeated_operand():
+    with tfgrads.enabled():
+        assert slope(cube, 0.6, "forward forward") == pytest.approx(3.6)
+
+
+@pytest.mark.every_release
+def test_a_function_first_called_with_a_repeated_argument_keeps_its_tangents_apart():
+    product = modes.graph(lambda x, y: x * y)
+    with tfgrads.enabled():
+        assert slope(lambda a: product(a, product(a, a)), 2.0, "forward") == 12
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("runner", ["", "graph"])
+@pytest.mark.parametrize(
+    ("steps", "expected"), [("forward forward reverse", 6), ("graph forward reverse", 3.6)]
+)
+def test_a_tape_follows_the_tangents_of_traced_functions(steps, expected, runner):
+    with tfgrads.enabled():
+        assert slope(cube, 0.6, f"{steps} {runner}") == pytest.approx(expected)
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("runner", ["", "graph"])
+def test_training_on_a_tangent_reaches_an_embedding(runner):
+    table = tf.Variable([1.0, 2.0])
+    model = modes.graph(lambda t: tf.reduce_sum(tf.sin(tf.gather(table, [1, 1]) * t)))
+
+    def step(t):
+        with (
+            tf.GradientTape() as tape,
+            tf.autodiff.ForwardAccumulator(t, tf.constant(1.0)) as accumulator,
+        ):
+            y = model(t)
+        return tape.gradient(accumulator.jvp(y), table)
+
+    with tfgrads.enabled():
+        in_table = modes.mix(step, runner)(tf.constant(0.5))
+    assert in_table.numpy() == pytest.approx([0, 2 * (math.cos(1) - math.sin(1))], rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -113,6 +208,7 @@ def test_another_librarys_rule_survives(while_on):
         (lambda: tfgrads.enable(exclude=[tf.sqrt]), TypeError, "exclude"),
         (lambda: tfgrads.enable(exclude=3), TypeError, "exclude"),
         (lambda: tfgrads.enable(absorb_zeros="no"), TypeError, "absorb_zeros"),
+        (lambda: tfgrads.enabled(jit_compile="no"), TypeError, "jit_compile"),
         (lambda: tfgrads.enabled(["Sqrt"]), TypeError, "on must be"),
         (lambda: tfgrads.override({"Rellu": print}), ValueError, "rules.*'Relu'"),
         (lambda: tfgrads.override({"Relu": 3}), TypeError, r"rules\['Relu'\]"),
@@ -128,14 +224,14 @@ def test_bad_input_is_named_and_changes_nothing(call, error, message):
 
 
 def test_a_failure_halfway_changes_nothing(monkeypatch):
-    before, register, countdown = registry(), tf.RegisterGradient, iter(range(10))
+    before, new_entry, countdown = registry(), _internals.new_entry, iter(range(10))
 
-    def failing(name):
+    def failing(rule):
         if next(countdown, None) is None:
             raise KeyboardInterrupt
-        return register(name)
+        return new_entry(rule)
 
-    monkeypatch.setattr(tf, "RegisterGradient", failing)
+    monkeypatch.setattr(_internals, "new_entry", failing)
     with pytest.raises(KeyboardInterrupt):
         tfgrads.enable()
     assert registry() == before
@@ -183,7 +279,7 @@ def test_switching_from_threads_leaves_the_registry_and_memory_as_they_were():
         gc.collect()
         return len(gc.get_objects())
 
-    before, warm = registry(), objects_after(50)
-    assert objects_after(1000) - warm < 200
+    before, warm = registry(), objects_after(20)
+    assert objects_after(120) - warm < 100
     assert registry() == before
     assert not tfgrads.is_enabled()

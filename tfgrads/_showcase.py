@@ -26,6 +26,10 @@ class Example:
 
 
 def examples() -> list[Example]:
+    return [*_math_and_arrays(), *_matrices(), *_networks_images_and_signals()]
+
+
+def _math_and_arrays() -> list[Example]:
     return [
         Example(
             "sqrt(sum(square([x, 2x])))",
@@ -79,6 +83,76 @@ def examples() -> list[Example]:
             exact=0,
         ),
     ]
+
+
+def _matrices() -> list[Example]:
+    eye, shear = np.eye(2), np.eye(2, k=1)
+    return [
+        Example(
+            "det([[1, x], [x, 1]])",
+            lambda x: tf.linalg.det(eye + x * (1 - eye)),
+            0,
+            exact=-2,
+            order=2,
+        ),
+        Example(
+            "polar([[1, x], [0, 1]])[0, 1], by svd",
+            lambda x: _polar_factor(eye + x * shear)[0, 1],
+            0,
+            exact=1 / 2,
+        ),
+        Example("trace(logm(x I)), 2 by 2", lambda x: _trace_of_logarithm(x * eye), 4, exact=2 / 4),
+    ]
+
+
+def _networks_images_and_signals() -> list[Example]:
+    return [
+        Example(
+            "cross entropy of logits [x, 0], label 0",
+            lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits(0, x * [1, 0]),
+            50,
+            exact=-special.expit(-50),
+        ),
+        Example(
+            "sum(square(resize([[x]], 2 by 2)))",
+            lambda x: tf.reduce_sum(tf.square(tf.image.resize(tf.fill([1, 1, 1], x), [2, 2]))),
+            1,
+            exact=8,
+            order=2,
+            dtype=tf.float32,
+        ),
+        Example("[3, 5] warped left by x, first pixel", _warped_pixel, 0.5, 2, dtype=tf.float32),
+        Example(
+            "rfft([x, x, x, x], length 2)[0]",
+            lambda x: tf.math.real(tf.signal.rfft(tf.fill([4], x), [2])[0]),
+            1,
+            exact=2,
+        ),
+        Example(
+            "sparse.reduce_max([3x, x])",
+            lambda x: tf.sparse.reduce_max(tf.SparseTensor([[0], [1]], x * [3, 1], [2])),
+            1,
+            exact=3,
+        ),
+    ]
+
+
+def _polar_factor(a: tf.Tensor) -> tf.Tensor:
+    _, u, v = tf.linalg.svd(a)
+    return tf.matmul(u, v, adjoint_b=True)
+
+
+def _trace_of_logarithm(a: tf.Tensor) -> tf.Tensor:
+    return tf.math.real(tf.linalg.trace(tf.linalg.logm(tf.complex(a, tf.zeros_like(a)))))
+
+
+def _warped_pixel(shift: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ImageProjectiveTransformV2(
+        images=[[[[3.0], [5.0]]]],
+        transforms=[[1, 0, shift, 0, 1, 0, 0, 0]],
+        output_shape=[1, 2],
+        interpolation="BILINEAR",
+    )[0, 0, 0, 0]
 
 
 def _igamma_curvature(a: float) -> float:

@@ -10,10 +10,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core import absorbing, registry
-from tfgrads._core.declare import Rule
-from tfgrads._core.dropped import GuardedOp
+from tfgrads._core.primitives import compiled
+from tfgrads._core.rules import absorbing, registry
+from tfgrads._core.rules.declare import Rule
+from tfgrads._core.rules.dropped import GuardedOp
+from tfgrads._internals import FORWARD_MODE_PATCHES
 from tfgrads._rules import RULES
+from tfgrads._rules.random.gamma import TFP_WARNING
+
+__all__ = ["disable", "enable", "enabled", "is_enabled", "override", "registered_ops"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +26,7 @@ class _Options:
     on: bool = False
     exclude: frozenset[str] = frozenset()
     absorb_zeros: bool = True
+    jit_compile: bool = True
 
 
 class _OpenBlocks(threading.local):
@@ -36,7 +42,9 @@ _overrides: dict[object, dict[str, Rule]] = {}
 _open_blocks = _OpenBlocks()
 
 
-def enable(*, exclude: Iterable[str] = (), absorb_zeros: bool = True) -> None:
+def enable(
+    *, exclude: Iterable[str] = (), absorb_zeros: bool = True, jit_compile: bool = True
+) -> None:
     """Switch the rules on for every backward pass in the process.
 
     A `tf.function` that was already differentiated keeps the rules it was traced with.
@@ -44,8 +52,9 @@ def enable(*, exclude: Iterable[str] = (), absorb_zeros: bool = True) -> None:
     Args:
         exclude: names from `registered_ops()` that keep the rule they have.
         absorb_zeros: False leaves zero times infinity NaN, and keeps every other fix.
+        jit_compile: False runs the special functions' kernels as plain ops, which need no XLA.
     """
-    _set(_options, _innermost_block(), _checked_options(True, exclude, absorb_zeros))
+    _set(_options, _innermost_block(), _checked_options(True, exclude, absorb_zeros, jit_compile))
 
 
 def disable() -> None:
@@ -64,13 +73,17 @@ def registered_ops() -> tuple[str, ...]:
 
 
 def enabled(
-    on: bool = True, *, exclude: Iterable[str] = (), absorb_zeros: bool = True
+    on: bool = True,
+    *,
+    exclude: Iterable[str] = (),
+    absorb_zeros: bool = True,
+    jit_compile: bool = True,
 ) -> contextlib.AbstractContextManager[None]:
     """A block with the rules on (or off), after which they are as before. Options as `enable`.
 
     It acts on the whole process and on backward passes, so it must enclose `tape.gradient`.
     """
-    return _Enabled(_checked_options(on, exclude, absorb_zeros))
+    return _Enabled(_checked_options(on, exclude, absorb_zeros, jit_compile))
 
 
 def override(rules: Mapping[str, Rule]) -> contextlib.AbstractContextManager[None]:
@@ -129,7 +142,7 @@ def _guarded(function: Rule) -> Callable[..., Any]:
 def _set(table: dict[object, Any], key: object, value: Any) -> None:
     """Make `value` the table's newest entry (None removes the key) and apply the result."""
     with registry.LOCK:
-        before = dict(table)
+        before, options = dict(table), _current_options()
         table.pop(key, None)
         if value is not None:
             table[key] = value
@@ -139,14 +152,17 @@ def _set(table: dict[object, Any], key: object, value: Any) -> None:
             table.clear()
             table.update(before)
             raise
+        if _current_options() != options:
+            registry.forget_traced_rules()
 
 
 def _apply() -> None:
     options = _current_options()
     rules = {name: f for name, f in RULES.items() if options.on and name not in options.exclude}
-    for overridden in _overrides.values():
-        rules.update(overridden)
-    registry.cover(rules)
+    registry.cover(rules, {name: f for block in _overrides.values() for name, f in block.items()})
+    for patch in (*FORWARD_MODE_PATCHES, TFP_WARNING):
+        patch.switch(options.on)
+    compiled.set_compiling(options.jit_compile)
     absorbing.set_absorbing(options.absorb_zeros or not options.on)
 
 
@@ -159,8 +175,14 @@ def _innermost_block() -> object:
     return _open_blocks.keys[-1] if _open_blocks.keys else _OUTSIDE_BLOCKS
 
 
-def _checked_options(on: bool, exclude: Iterable[str], absorb_zeros: bool) -> _Options:
-    for argument, value in (("on", on), ("absorb_zeros", absorb_zeros)):
+def _checked_options(
+    on: bool, exclude: Iterable[str], absorb_zeros: bool, jit_compile: bool
+) -> _Options:
+    for argument, value in (
+        ("on", on),
+        ("absorb_zeros", absorb_zeros),
+        ("jit_compile", jit_compile),
+    ):
         if value not in (True, False):
             raise TypeError(f"{argument} must be True or False, got {value!r}")
     if not isinstance(exclude, Iterable):
@@ -168,7 +190,7 @@ def _checked_options(on: bool, exclude: Iterable[str], absorb_zeros: bool) -> _O
     names = [exclude] if isinstance(exclude, str) else list(exclude)
     for name in names:
         _check_name("exclude", name, RULES, "is not an op that tfgrads has a rule for")
-    return _Options(bool(on), frozenset(names), bool(absorb_zeros))
+    return _Options(bool(on), frozenset(names), bool(absorb_zeros), bool(jit_compile))
 
 
 def _check_name(argument: str, name: object, known: Collection[str], complaint: str) -> None:

@@ -129,6 +129,50 @@ def test_elaborate_rules(f, steps):
     assert_allclose(modes.mix(f, steps)(tf.constant(X)), np.exp(X), 1e-13)
 
 
+@custom_gradient
+def square_with_a_nested_rule(y):
+    """The rule's slope in g, 2y, is right, and its own rule says 6y."""
+    return y * y, custom_gradient(lambda g: (2 * y * g, lambda upstream: 6 * y * upstream))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["reverse reverse", "reverse forward", "reverse reverse graph", "graph reverse reverse"],
+)
+def test_a_nested_rule_may_close_over_the_input(steps):
+    assert_allclose(modes.mix(square_with_a_nested_rule, steps)(tf.constant(X)), [2, 2])
+    found = modes.mix(lambda y: tf.exp(square_with_a_nested_rule(y)), steps)(tf.constant(X))
+    # Forward mode transposes the rule, so there the slope of y² is 6y as well.
+    assert_allclose(found, np.exp(X**2) * (2 + (36 if "forward" in steps else 12) * X**2))
+
+
+def test_a_value_computed_outside_the_body_counts_once():
+    def exp(x):
+        y = tf.exp(x)
+        slope = custom_gradient(lambda x: (y, lambda g: g * y))
+        return custom_gradient(lambda x: (y, lambda g: g * slope(x)))(x)
+
+    for steps in ("reverse", "reverse reverse"):
+        assert_allclose(modes.mix(exp, steps)(tf.constant(X)), np.exp(X))
+
+
+def in_a_branch(f):
+    return lambda x: tf.cond(x > 0, lambda: f(x), lambda: x)
+
+
+def in_a_loop(f):
+    return lambda x: tf.while_loop(lambda i, x: i < 1, lambda i, x: (i + 1, f(x)), (0, x))[1]
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("steps", ["reverse graph", "graph reverse"])
+@pytest.mark.parametrize("inside", [in_a_branch, in_a_loop, lambda f: in_a_loop(in_a_branch(f))])
+def test_a_rule_reads_variables_inside_control_flow(inside, steps):
+    scale, x = Scale(), tf.constant(X[0])
+    assert_allclose(modes.mix(inside(scale), steps)(x), 18)
+    assert_allclose(value_and_gradient(lambda: modes.graph(inside(scale))(x), scale.w)[1], 12 * x)
+
+
 def test_forward_mode_past_ops_without_a_gradient():
     no_gradient = lambda x: tf.raw_ops.IgammaGradA(a=x, x=x)
 

@@ -77,3 +77,12 @@ def test_bad_rules(rule, error, message):
         f.defjvp(rule)
     with pytest.raises(error, match=message):
         modes.reverse(f)(tf.constant(X))
+
+
+def test_body_and_rule_read_variables_inside_a_conditional():
+    w = tf.Variable(3.0)
+    scaled = custom_jvp(lambda x: x * w)
+    scaled.defjvp(lambda primals, tangents: (scaled(*primals), 2 * w * tangents[0]))
+    f = modes.graph(lambda x: tf.cond(x > 0, lambda: scaled(x), lambda: x))
+    x = tf.constant(0.5)
+    assert_allclose(value_and_gradient(lambda: f(x), x, w)[1], [6, 0.5])

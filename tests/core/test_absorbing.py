@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes
-from tfgrads._core.absorbing import over, times
+from tfgrads._core.rules.absorbing import over, times
 
 INF, NAN = np.inf, np.nan
 MODES = ["reverse", "forward", "reverse graph", "reverse xla", "reverse unranked"]
@@ -83,13 +83,24 @@ def test_a_hessian_passes_through_zero_gradients_and_slopes(steps):
         (lambda w: tf.exp(log(w)), 0, 0),
         (lambda x: log(1 + tf.exp(x)), 100, 0),
         (lambda x: log(1 - tf.sigmoid(x)), 30, 0),
-        (lambda x: tf.sqrt(x) ** 2, 0, 0),
     ],
 )
 def test_the_price_is_a_finite_gradient_where_the_limit_differs(f, x, finite_but_wrong):
     assert derivative(f, x) == finite_but_wrong
     with tfgrads.enabled(absorb_zeros=False):
         assert np.isnan(derivative(f, x))
+
+
+@pytest.mark.parametrize("steps", MODES)
+@pytest.mark.parametrize(
+    ("f", "slope"), [(tf.sqrt, 0.25), (tf.math.rsqrt, -1 / 16), (tf.math.reciprocal, -1 / 16)]
+)
+def test_without_absorption_zeros_still_absorb_where_they_do_on_stock(f, slope, steps):
+    masked = lambda w: tf.where(w > 0, f(w), 0)
+    with tfgrads.enabled(absorb_zeros=False):
+        if steps != "forward":  # There the selection comes last.
+            assert [derivative(masked, w, steps) for w in (-4, 0)] == [0, 0]
+        assert derivative(masked, 4, steps) == pytest.approx(slope)
 
 
 def test_a_matern_hessian_at_distance_zero_gets_the_kinks_convention():

@@ -1,17 +1,11 @@
-import inspect
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfgrads
+from tests.explain.lines import line_of
 from tfgrads import _internals, explain_gradient
-
-
-def line_of(f, marker="# here"):
-    lines, start = inspect.getsourcelines(f)
-    return start + next(i for i, line in enumerate(lines) if marker in line)
 
 
 def only(explanation):
@@ -190,3 +184,26 @@ def test_bad_input():
         explain_gradient(tf.square, tf.constant(1))
     with pytest.raises(RuntimeError, match=r"outside tf\.function"):
         tf.function(lambda x: explain_gradient(tf.square, x))(1.0)
+
+
+def test_ragged_and_sparse_arguments():
+    ragged = tf.ragged.constant([[1.0, 0.0], [3.0]])
+    assert only(explain_gradient(tf.sqrt, ragged)).op == "Sqrt"
+    assert only(explain_gradient(tf.sqrt, tf.SparseTensor([[1]], [0.0], [2]))).op == "Sqrt"
+    with pytest.raises(TypeError, match="got int32"):
+        explain_gradient(tf.square, tf.ragged.constant([[1], []]))
+
+
+def test_a_training_step_is_examined_by_its_own_gradient_and_undone():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+
+    def loss(target, y):
+        return tf.sqrt(y - target)  # here
+
+    model.compile("adam", loss)
+    x, before = np.float32([[1], [2]]), model.get_weights()
+    assert explain_gradient(model.train_on_batch, x, x / 2).findings == []
+    finding = only(explain_gradient(lambda: model.train_on_batch(x, x)))
+    assert (finding.kind, finding.op, finding.lineno) == ("inf", "Sqrt", line_of(loss))
+    np.testing.assert_equal(model.get_weights(), before)
+    assert "returns no tensor" in str(explain_gradient(model.predict_on_batch, x))

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes, towers
+from tests.support.compare import assert_close
 from tests.support.row import REAL
-from tfgrads._numerics.normal import erfcx_derivative
+from tfgrads._numerics.special.normal import erfcx_derivative
 
 INF, NAN = np.inf, np.nan
 
@@ -88,10 +89,6 @@ def in_the_tails(name):
     return tf.constant(points, tf.float64), exact.T
 
 
-def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-11, atol=1e-300)
-
-
 @pytest.mark.parametrize(
     ("dtype", "runner", "count"),
     [
@@ -132,7 +129,9 @@ def test_in_mixes_of_modes_with_the_rules_off(name, steps):
     x, exact = in_the_tails(name)
     with tfgrads.enabled(False):
         found = modes.mix(by_keyword(name), steps)(x)
-    assert_close(found, exact[sum(step in modes.DERIVATIVES for step in steps.split())])
+    assert_close(
+        found, exact[sum(step in modes.DERIVATIVES for step in steps.split())], 1e-11, scale=0
+    )
 
 
 @each_function
@@ -140,13 +139,15 @@ def test_after_a_saved_model_round_trip(name, tmp_path):
     x, exact = in_the_tails(name)
     with tfgrads.enabled(False):
         loaded = modes.saved_and_loaded(by_keyword(name), [x], tmp_path)
-        assert_close(towers.nested_gradients(loaded, x, 2), exact)
+        assert_close(tf.stack(towers.nested_gradients(loaded, x, 2)), exact, 1e-11, scale=0)
 
 
 @each_function
 def test_the_gradient_of_a_vectorized_map(name):
     x, exact = in_the_tails(name)
-    assert_close(modes.reverse(lambda x: tf.vectorized_map(by_keyword(name), x))(x), exact[1])
+    assert_close(
+        modes.reverse(lambda x: tf.vectorized_map(by_keyword(name), x))(x), exact[1], 1e-11, scale=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scipy import stats
 
 import tfgrads
 from tests.support import modes
+from tests.support.oracle import derivative
 from tests.support.sampling import gradients
 
 POINTS = [
@@ -45,10 +46,10 @@ def exact(x, kappa):
         terms = [moment(n) / (kappa + 1) ** n / mp.factorial(n) for n in range(4)]
         series = lambda k: sum(term * (k - kappa) ** n for n, term in enumerate(terms))
         tail = lambda k: -mp.sign(x) * density(x, k) * series(k)
-        found = {(0, n): mp.diff(tail, kappa, n) for n in range(4)}
+        found = {(0, n): derivative(tail, [0] * n, kappa) for n in range(4)}
         found[0, 0] += x > 0
         for m, n in [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (3, 0)]:
-            found[m, n] = mp.diff(density, (x, kappa), (m - 1, n))
+            found[m, n] = derivative(density, [0] * (m - 1) + [1] * n, x, kappa)
         return {orders: float(value) for orders, value in found.items()}
 
 

@@ -36,6 +36,29 @@ def test_kl_term_is_added_once_however_often_the_layer_is_called(dtype):
     np.testing.assert_allclose(model.losses, [0.1 * exact], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["kernel_mean", "bias"])
+def test_kl_term_stands_beside_regularizers(name):
+    layer, x = known_layer(activity_regularizer=lambda y: tf.constant(1.0)), keras.Input([3])
+    getattr(layer, name).regularizer = lambda w: tf.constant(0.25)
+    model = keras.Model(x, layer(x) + layer(2 * x))
+    exact = (-np.log(STDDEV) + (STDDEV**2 + MEAN**2) / 2 - 0.5).sum()
+    for _ in range(2):
+        model(np.ones((1, 3)))
+        np.testing.assert_allclose(sorted(map(float, model.losses)), [0.25, 1, 1, exact], 1e-6)
+
+
+def test_the_seed_repeats_the_kernel_and_the_noise_which_are_independent():
+    def kernel_and_noise():
+        layer = DenseLocalReparameterization(4000, seed=3)
+        return (layer(np.ones((1, 1))) - layer.kernel_mean)[0], layer.kernel_mean[0]
+
+    noise, kernel = kernel_and_noise()
+    np.testing.assert_array_equal(kernel_and_noise(), [noise, kernel])
+    for shift in (0, 1):
+        assert abs(np.corrcoef(np.roll(noise, shift), kernel)[0, 1]) < 0.05
+        assert abs(np.corrcoef(np.roll(noise, shift) ** 2, kernel)[0, 1]) < 0.05
+
+
 @pytest.mark.parametrize(
     ("dtype", "jit_compile"),
     [("float32", False), ("float32", True), ("mixed_float16", True), ("mixed_bfloat16", False)],

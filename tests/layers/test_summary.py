@@ -64,6 +64,29 @@ def test_writing_changes_no_derivative(steps, tmp_path, either_switch):
     np.testing.assert_allclose(found, modes.mix(tf.nn.softplus, steps)(x))
 
 
+@pytest.mark.parametrize(
+    ("activation", "loss", "steps"),
+    [
+        ("sigmoid", keras.losses.binary_crossentropy, "reverse"),
+        ("sigmoid", keras.losses.binary_crossentropy, "reverse graph"),
+        ("softmax", keras.losses.categorical_crossentropy, "reverse"),
+        (lambda x: tf.raw_ops.Sigmoid(x=x), keras.losses.binary_crossentropy, "reverse graph"),
+    ],
+)
+def test_a_cross_entropy_still_reads_the_logits(activation, loss, steps, tmp_path):
+    layer = ActivationSummary(activation, name="act")
+    slope = modes.mix(lambda x: loss(tf.constant([[1.0, 0.0]]), layer(x)), steps)
+    writer = tf.summary.create_file_writer(str(tmp_path))
+    with writer.as_default():
+        found = slope(tf.constant([[-20.0, 20.0]]))
+    writer.close()
+    size = 1 if activation == "softmax" else 0.5
+    np.testing.assert_allclose(found, [[-size, size]], 1e-6)
+    np.testing.assert_allclose(
+        extent(written(tmp_path)["act/gradients"][0]), (-size, size, 2), 1e-6
+    )
+
+
 def test_under_xla_it_warns_and_is_only_the_activation(tmp_path):
     writer = tf.summary.create_file_writer(str(tmp_path))
     with writer.as_default(), pytest.warns(UserWarning, match="jit_compile"):

@@ -10,8 +10,9 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from tests.support import modes
-from tests.support.partials import assert_close_where_normal, partial
+from tests.support import modes, oracle
+from tests.support.compare import assert_close
+from tests.support.partials import partial
 
 A, B, X = range(3)
 INF, NAN = math.inf, math.nan
@@ -19,6 +20,7 @@ SHAPES = (1e-3, 0.08, 1, 2, 11, 97.5, 1e6)
 betainc = tf.math.betainc
 
 
+@functools.cache
 def tail(a, b, x):
     """I(a, b, x) up to a constant, from the series of positive terms at the nearer end point."""
     if x > 0.5:
@@ -33,18 +35,11 @@ def density(a, b, x):
 
 
 def exact(wrt, points):
-    """By differences that are relative to each argument's size."""
-    f, orders = (density if X in wrt else tail), [wrt.count(i) for i in (A, B, X)]
-    orders[X] -= X in wrt
-
-    def at(*point):
-        sizes = [mp.mpf(t) for t in (*point[:X], min(point[X], 1 - point[X]))]
-        moved = lambda *u: f(*(t + d * s for t, d, s in zip(point, u, sizes, strict=True)))
-        value = mp.diff(moved, [0, 0, 0], orders, h=mp.mpf(10) ** -20, addprec=0)
-        return value / mp.fprod(s**n for s, n in zip(sizes, orders, strict=True))
-
-    with mp.workdps(35):
-        return [at(*point) for point in points]
+    rest = list(wrt)
+    if X in wrt:
+        rest.remove(X)
+    sizes = lambda a, b, x: (a, b, min(x, 1 - x))
+    return oracle.exact(density if X in wrt else tail, rest, points, digits=70, sizes=sizes)
 
 
 @functools.cache
@@ -70,21 +65,19 @@ def both_slopes(a, b, x):
 def test_first_derivatives(index, dtype, rtol):
     points = across_the_range(dtype)
     actual = partial(betainc, [index], points, dtype)
-    assert_close_where_normal(actual, exact([index], points), rtol)
+    assert_close(actual, exact([index], points), rtol, scale=0)
 
 
 @pytest.mark.parametrize("wrt", [[A, A], [A, B], [B, B], [A, X], [X, B]], ids=str)
 def test_second_derivatives(wrt):
     points = across_the_range("float64")
-    assert_close_where_normal(partial(betainc, wrt, points), exact(wrt, points), 1e-8)
+    assert_close(partial(betainc, wrt, points), exact(wrt, points), 1e-8, scale=0)
 
 
 @pytest.mark.parametrize("wrt", [[X, X], [A, A, A], [B, B, B], [X, B, X], [X, X, X]], ids=str)
 def test_higher_derivatives(wrt):
     points = [(2, 1, 0.5), (2, 3, 0.4), (0.3, 7.5, 0.9), (40, 0.02, 0.97), (2e4, 3e4, 0.401)]
-    np.testing.assert_allclose(
-        partial(betainc, wrt, points), np.float64(exact(wrt, points)), 1e-9, 1e-30
-    )
+    np.testing.assert_allclose(partial(betainc, wrt, points), exact(wrt, points), 1e-9, 1e-30)
 
 
 def test_slopes_taken_together_match_those_taken_alone_to_second_order():

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import modes
-from tfgrads._numerics import logarithm
+from tfgrads._numerics.series import logarithm
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.partials import assert_close_where_normal, partial
-from tfgrads._numerics.polygamma import polygamma_slope
+from tests.support.compare import assert_close
+from tests.support.partials import partial
+from tfgrads._numerics.special.polygamma import polygamma_slope
 
 INF, NAN = math.inf, math.nan
 NEGATIVE = (-1000.25, -100.5, -100.3, -10.03, -0.7, -1e-3)
@@ -27,7 +28,7 @@ def psi(n, x):
 @pytest.mark.parametrize(("f", "n"), [(tf.math.lgamma, -1), (tf.math.digamma, 0)])
 def test_lgamma_and_digamma(f, n, order, dtype, rtol):
     actual = partial(f, [0] * order, np.c_[POINTS], dtype)
-    assert_close_where_normal(actual, [psi(n + order, x) for x in POINTS], rtol)
+    assert_close(actual, np.array([psi(n + order, x) for x in POINTS]), rtol, scale=0)
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), TOLERANCES)
@@ -35,7 +36,7 @@ def test_lgamma_and_digamma(f, n, order, dtype, rtol):
 def test_polygamma(order, dtype, rtol):
     points = [*itertools.product((0, 1, 2, 7, 33), POINTS), (200, 80)]
     actual = partial(tf.math.polygamma, [1] * order, points, dtype)
-    assert_close_where_normal(actual, [psi(n + order, x) for n, x in points], rtol)
+    assert_close(actual, np.array([psi(n + order, x) for n, x in points]), rtol, scale=0)
 
 
 def test_a_far_negative_argument_costs_no_long_loop():
@@ -43,10 +44,20 @@ def test_a_far_negative_argument_costs_no_long_loop():
     np.testing.assert_allclose(partial(tf.math.digamma, [0], [(x,)]), 2 * math.pi**2, 1e-14)
 
 
-def test_poles_and_limits():
-    points = np.c_[[0, -2, INF, -INF, NAN]]
-    np.testing.assert_equal(partial(tf.math.digamma, [0], points), [INF, INF, 0, NAN, NAN])
-    assert np.isnan(partial(tf.math.digamma, [0, 0], points[:2])).all()
+def test_trigamma_over_the_whole_range_of_float32():
+    sizes = np.geomspace(1e-18, 1e37, 300)
+    fractions = -(np.geomspace(1e-3, 1e6, 100).round() + np.linspace(0.1, 0.9, 100))
+    points = np.float32([*sizes, *-sizes[sizes < 1], *fractions]).tolist()
+    exact = [psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - psi(1, 1 - x) for x in points]
+    actual = partial(tf.math.digamma, [0], np.c_[points], "float32")
+    assert_close(actual, np.array(exact), 1e-7, scale=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_poles_and_limits(dtype):
+    points = np.c_[[0, -2, -1e30, INF, -INF, NAN]]
+    np.testing.assert_equal(partial(tf.math.digamma, [0], points, dtype), [INF] * 3 + [0, NAN, NAN])
+    assert np.isnan(partial(tf.math.digamma, [0, 0], points[:2], dtype)).all()
 
 
 def test_an_order_that_is_not_a_natural_number_gives_nan():

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfgrads._numerics import stirling, taylor
+from tests.support.oracle import exact
+from tfgrads._numerics.series import stirling, taylor
 
 
 def mixture(library):
@@ -24,8 +25,7 @@ def series_at(orders, *point):
 @pytest.mark.parametrize("orders", [(0, 0), (1, 0), (0, 3), (2, 2)])
 def test_arithmetic_and_functions(orders):
     actual = mixture(taylor)(*series_at(orders, 0.75, 1.5)).derivative()
-    with mp.workdps(40):
-        expected = float(mp.diff(mixture(mp), (0.75, 1.5), orders))
+    expected = exact(mixture(mp), [0] * orders[0] + [1] * orders[1], [(0.75, 1.5)])
     np.testing.assert_allclose(actual, expected, 1e-13)
 
 
@@ -37,15 +37,13 @@ def test_fold_and_apply(order):
         [product] = taylor.fold(lambda p, n: [p * (x + n)], [1], [(1,), (2,), (3,)], x)
         return taylor.apply(lambda k, t: tf.sin(t + k * np.pi / 2), product).derivative()
 
-    with mp.workdps(40):
-        expected = float(mp.diff(lambda x: mp.sin(mp.rf(x + 1, 3)), 0.5, order))
+    expected = exact(lambda x: mp.sin(mp.rf(x + 1, 3)), [0] * order, [[0.5]], digits=120)
     np.testing.assert_allclose(derivative(), expected, 1e-12)
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_stirlings_series(order):
     shapes = [10, 30, 1e6]
-    with mp.workdps(50):
-        remainders = [float(mp.diff(remainder, a, order)) for a in shapes]
+    remainders = exact(remainder, [0] * order, np.c_[shapes])
     found = stirling.stirling_series(*series_at((order,), shapes)).derivative()
     np.testing.assert_allclose(found, remainders, 1e-14, 1e-14)

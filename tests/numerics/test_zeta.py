@@ -1,5 +1,6 @@
 """The derivatives of the Hurwitz zeta function, against mpmath."""
 
+import functools
 import itertools
 import math
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.partials import assert_close_where_normal, partial
+from tests.support import oracle
+from tests.support.compare import assert_close
+from tests.support.partials import partial
 
 S, Q = range(2)
 INF, NAN = math.inf, math.nan
@@ -18,34 +21,27 @@ RANGE = np.float32(
 zeta = tf.math.zeta
 
 
-def exact(wrt, points):
-    """Each derivative in q raises the exponent; the product rule does the rest."""
-    in_s, in_q = wrt.count(S), wrt.count(Q)
+@functools.cache
+def hurwitz(s, q):
+    # mpmath's error here is absolute, so the digits must cover the value's smallness.
+    with mp.extradps(int(s * mp.log10(q + 1))):
+        return mp.zeta(s, q)
 
-    def at(s, q):
-        factors = mp.diffs(lambda s: (-1) ** in_q * mp.rf(s, in_q), s, in_s)
-        # mpmath's error here is absolute, so the digits must cover the value's smallness.
-        with mp.workdps(25 + max(0, int(s * math.log10(q + 1)))):
-            terms = (mp.zeta(mp.mpf(s) + in_q, q, in_s - k) for k in range(in_s + 1))
-            return sum(
-                math.comb(in_s, k) * f * z
-                for k, (f, z) in enumerate(zip(factors, terms, strict=True))
-            )
 
-    return [at(*point) for point in points]
+exact = functools.partial(oracle.exact, hurwitz, digits=64)
 
 
 @pytest.mark.parametrize("index", [S, Q])
 def test_first_derivatives(index):
     expected = exact([index], RANGE)
-    assert_close_where_normal(partial(zeta, [index], RANGE), expected, 1e-12)
-    assert_close_where_normal(partial(zeta, [index], RANGE, "float32"), expected, 1e-6)
+    assert_close(partial(zeta, [index], RANGE), expected, 1e-12, scale=0)
+    assert_close(partial(zeta, [index], RANGE, "float32"), expected, 1e-6, scale=0)
 
 
 @pytest.mark.parametrize("wrt", [[S, S], [S, Q], [Q, Q], [S, S, S], [Q, S, Q]], ids=str)
 def test_higher_derivatives(wrt):
     points = [(1.001, 0.01), (1.001, 1e4), (2.5, 1.5), (6, 1), (12, 7.3), (50, 1), (50, 0.9)]
-    assert_close_where_normal(partial(zeta, wrt, points), exact(wrt, points), 1e-11)
+    assert_close(partial(zeta, wrt, points), exact(wrt, points), 1e-11, scale=0)
 
 
 def test_a_whole_exponent_has_a_slope_at_negative_q():

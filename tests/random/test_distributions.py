@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from tests.support.sampling import assert_truncated_normal_derivatives, derivative, gradients
+from tests.support.oracle import derivative
+from tests.support.sampling import assert_truncated_normal_derivatives, gradients
 from tfgrads import random
 
 SEED, COUNT, INF = [3, 4], 60_000, np.inf
@@ -113,10 +114,9 @@ MOMENTS = [
 def test_two_orders_of_gradients_average_to_those_of_a_moment(sampler, statistic, moment, point):
     args = [tf.fill([COUNT], np.float64(x)) for x in point]
     found = gradients(lambda *x: statistic(sampler([COUNT], SEED, *x)), args, 2)
-    with mp.workdps(80):
-        for wrt, estimates in found.items():
-            error = abs(np.mean(estimates) - derivative(moment, point, wrt))
-            assert error <= 4.5 * stats.sem(estimates) + 1e-12 * np.mean(np.abs(estimates)), wrt
+    for wrt, estimates in found.items():
+        error = abs(np.mean(estimates) - float(derivative(moment, wrt, *point)))
+        assert error <= 4.5 * stats.sem(estimates) + 1e-12 * np.mean(np.abs(estimates)), wrt
 
 
 def test_truncated_normal_paths_where_float64_has_few_digits_to_spare():

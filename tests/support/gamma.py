@@ -1,16 +1,14 @@
 """The incomplete gamma functions and gamma samples in mpmath, and points to check them at."""
 
 import functools
-import itertools
-import math
 
 import mpmath as mp
 import numpy as np
 import scipy.special
-import tensorflow as tf
 
-from tests.support import modes
+from tests.support.oracle import derivative
 
+A, X = range(2)
 DIGITS = 80
 SHAPES = [1e-3, 0.1, 1, 3, 9.99, 10, 300, 1e6]
 FAR_TAILS = [
@@ -54,29 +52,14 @@ def log_upper(a, x):
     return mp.log(q) if q < p else mp.log1p(-p)
 
 
-def derivative(f, orders, a, x):
-    """By central differences, with steps far below each argument's size."""
-    with mp.workdps(DIGITS):
-        a, x, h = mp.mpf(a), mp.mpf(x), mp.mpf(2) ** -40
-        m, n = orders
-        total = mp.fsum(
-            (-1) ** (i + j)
-            * math.comb(m, i)
-            * math.comb(n, j)
-            * f(a * (1 + (m - 2 * i) * h), x * (1 + (n - 2 * j) * h))
-            for i, j in itertools.product(range(m + 1), range(n + 1))
-        )
-        return total / (2 * h * a) ** m / (2 * h * x) ** n
-
-
-def lower_derivative(orders, a, x):
+def lower_derivative(wrt, a, x):
     """A derivative of P, taken of the smaller tail so that it keeps its digits."""
-    return derivative(lower if x < a else lambda a, x: -tails(a, x)[1], orders, a, x)
+    return derivative(lower if x < a else lambda a, x: -tails(a, x)[1], wrt, a, x)
 
 
 def sample_slope(a, x):
     with mp.workdps(DIGITS):
-        return -lower_derivative((1, 0), a, x) / mp.exp(log_density(mp.mpf(a), mp.mpf(x)))
+        return -lower_derivative([A], a, x) / mp.exp(log_density(mp.mpf(a), mp.mpf(x)))
 
 
 def quantile_grid(shapes, tail_masses=(1e-9, 1e-3, 0.3)):
@@ -98,21 +81,6 @@ def checked_points(*extra):
     return np.where(points > 1e-37, points.astype(np.float32), points)
 
 
-def assert_accurate(f, exact, points, dtype, tolerance):
-    """Compare wherever the arguments and the exact value are normal numbers of the dtype."""
-    limits = np.finfo(dtype)
-    points = points[(points >= limits.tiny).all(1)]
-    expected = np.array([float(exact(*point)) for point in points])
-    # Short vectors share the compilations of every other test.
-    chunks = np.array_split(points, math.ceil(len(points) / 64))
-    actual = np.concatenate([f(*(tf.constant(v, dtype) for v in chunk.T)) for chunk in chunks])
-    assert actual.dtype == dtype
-    assert not np.isnan(actual).any()
-    normal = (np.abs(expected) >= limits.tiny) & (np.abs(expected) <= limits.max)
-    errors = np.abs(actual[normal] / expected[normal] - 1)
-    assert errors.max() <= tolerance, f"at {points[normal][errors.argmax()]}"
-
-
-def partial(f, orders):
-    """The mixed partial of an elementwise f(a, x), by nested tapes."""
-    return modes.mix(f, "reverse " * sum(orders), [0] * orders[0] + [1] * orders[1])
+def held_by(dtype, points):
+    """The points whose arguments are normal numbers of the dtype."""
+    return points[(points >= np.finfo(dtype).tiny).all(1)]

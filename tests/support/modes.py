@@ -45,6 +45,10 @@ def jacobian(f, index=0):
     return derivative
 
 
+def eager(f):
+    return f
+
+
 def graph(f):
     return tf.function(f, autograph=False)
 
@@ -54,11 +58,16 @@ def xla(f):
 
 
 def _with_shapes(f, shape_of):
-    def run(*args):
-        signature = [tf.TensorSpec(shape_of(x), x.dtype) for x in args]
-        return tf.function(f, input_signature=signature, autograph=False)(*args)
+    @functools.cache
+    def traced(*signature):
+        return tf.function(f, input_signature=signature, autograph=False)
 
-    return run
+    return lambda *args: traced(*(tf.TensorSpec(shape_of(x), x.dtype) for x in args))(*args)
+
+
+def with_unknown_sizes(f, args):
+    signature = [tf.TensorSpec([None] * x.shape.rank, x.dtype) for x in args]
+    return graph(f).get_concrete_function(*signature)
 
 
 def dynamic(f):

@@ -1,24 +1,19 @@
-"""Mixed partials of an elementwise op at many points, and their comparison with exact ones."""
+"""Mixed partials of an elementwise op at many points."""
 
 import numpy as np
 import tensorflow as tf
 
 from tests.support import modes
-from tfgrads._core.compiled import BUCKETS
+from tfgrads._core.primitives.compiled import BUCKETS
+
+
+def by(f, wrt):
+    """The derivative by the arguments `wrt` in turn, on nested tapes."""
+    return modes.mix(f, "reverse " * len(wrt), wrt)
 
 
 def partial(f, wrt, points, dtype="float64"):
-    """The derivative by the arguments `wrt` in turn. Short batches share one compilation."""
-    derivative = modes.mix(f, "reverse " * len(wrt), wrt)
+    """That derivative at the points. Short batches share one compilation."""
     points = np.array(points, dtype)
     batches = np.split(points, range(BUCKETS[0], len(points), BUCKETS[0]))
-    return np.concatenate([derivative(*map(tf.constant, batch.T)) for batch in batches])
-
-
-def assert_close_where_normal(actual, exact, rtol):
-    """Relative error, wherever the exact value is a normal number of the actual one's dtype."""
-    exact, limits = np.array(exact, float), np.finfo(actual.dtype)
-    normal = (np.abs(exact) >= limits.tiny) & (np.abs(exact) <= limits.max)
-    assert normal.mean() > 0.5
-    np.testing.assert_allclose(actual[normal], exact[normal], rtol)
-    assert not np.isnan(actual).any()
+    return np.concatenate([by(f, wrt)(*map(tf.constant, batch.T)) for batch in batches])

@@ -2,13 +2,16 @@
 
 import functools
 import itertools
-import math
 
 import mpmath as mp
 import numpy as np
 import tensorflow as tf
 
 from tests.support import modes
+from tests.support.compare import assert_close
+from tests.support.oracle import derivative
+
+DIGITS = 110
 
 
 def gradients(f, args, order):
@@ -21,17 +24,6 @@ def gradients(f, args, order):
         slopes = map(modes.dense, tape.gradient(found[wrt], list(args)), args)
         found |= {(*wrt, i): slope for i, slope in enumerate(slopes) if i >= max(wrt, default=0)}
     return found
-
-
-def derivative(f, point, wrt):
-    """By central differences, which need about 100 digits. An infinite argument has slope 0."""
-    step, total = mp.mpf(2) ** -70, 0
-    for signs in itertools.product((1, -1), repeat=len(wrt)):
-        moved = list(map(mp.mpf, point))
-        for index, sign in zip(wrt, signs, strict=True):
-            moved[index] += sign * step
-        total += math.prod(signs) * f(*moved)
-    return float(total / (2 * step) ** len(wrt))
 
 
 def truncated_normal_path(x, point):
@@ -59,12 +51,12 @@ def truncated_normal_path(x, point):
 
 def assert_truncated_normal_derivatives(found, points, tolerance, smallest=1e-37):
     """`found` comes from `gradients`. Errors count against the largest derivative of each order."""
-    with mp.workdps(100):
+    with mp.workdps(DIGITS):
         for i, point in enumerate(np.array(points, float)):
             path = truncated_normal_path(float(found[()][i]), point)
-            exact = {wrt: derivative(path, point, wrt) for wrt in found if wrt}
+            exact = {wrt: derivative(path, wrt, *point, digits=DIGITS) for wrt in found if wrt}
             for wrt, expected in exact.items():
                 peers = [abs(value) for other, value in exact.items() if len(other) == len(wrt)]
-                slack = tolerance * (max(peers) + 1e-4) * (len(wrt) > 1) + smallest
-                message = f"by {wrt} at {point}"
-                np.testing.assert_allclose(found[wrt][i], expected, tolerance, slack, True, message)
+                scale = float(max(peers) + 1e-4) * (len(wrt) > 1)
+                where = f"by {wrt} at {point}"
+                assert_close(found[wrt][i], float(expected), tolerance, smallest, where, scale)

@@ -11,6 +11,7 @@ import mpmath as mp
 import numpy as np
 import tensorflow as tf
 
+from tests.support.compare import assert_close, normal_range
 from tests.support.modes import dense
 
 
@@ -71,7 +72,7 @@ def logarithm(y):
 
 def representable(points, dtype):
     """Those of the points that are 0 or normal numbers of the dtype, rounded to it."""
-    tiny, largest = _limits(tf.as_dtype(dtype))
+    tiny, largest = normal_range(dtype)
     kept = [float(x) for x in points if x == 0 or tiny <= abs(x) <= largest]
     return tf.cast(tf.constant(kept, tf.float64), dtype)
 
@@ -86,37 +87,17 @@ def nested_gradients(f, x, count):
     return [*lower, dense(tape.gradient(lower[-1], x), x)]
 
 
-def errors(actual, tower, x):
-    """The relative errors of derivatives of orders 0 and up at x, as an array [order, point].
-
-    Close to a zero, the reference size is the derivative's own a short step away. Where the exact
-    value is not a normal number of the dtype, it is enough to underflow or overflow too.
-    """
-    tiny, largest = _limits(x.dtype)
+def assert_accurate(actual, tower, x, tolerance, lowest_order=0):
+    """Close to a zero, an error counts against the derivative's size a short step away."""
     points = np.array(x).astype(float)
     exact = np.array([_exact(tower, point, len(actual)) for point in points]).T
-    actual = np.array(actual).astype(float)
     with np.errstate(all="ignore"):
         step = 0.01 * np.minimum(np.abs(points), 1 / np.abs(points) ** 0.5)
-        exact, nearby = exact[:-1], np.nan_to_num(np.abs(exact[1:]) * step, posinf=0)
-        size = np.maximum(np.abs(exact), nearby)
-        found = np.nan_to_num(np.abs(actual - exact) / size, nan=math.inf, posinf=math.inf)
-        both_underflow = (size < 2 * tiny) & (np.abs(actual) < 4 * tiny)
-        both_overflow = (np.abs(exact) > largest) & (actual * np.sign(exact) >= largest)
-    return np.where(both_underflow | both_overflow, 0, found)
-
-
-def assert_accurate(actual, tower, x, tolerance, lowest_order=0):
-    found = errors(actual, tower, x)[lowest_order:]
-    order, index = np.unravel_index(np.argmax(found), found.shape)
-    assert found.max() <= tolerance, f"order {order + lowest_order} at {float(x[index])!r}"
+        nearby = np.nan_to_num(np.abs(exact[1:]) * step, posinf=0)
+    for k in range(lowest_order, len(actual)):
+        assert_close(actual[k], exact[k], tolerance, where=f"order {k}", scale=nearby[k])
 
 
 @functools.cache
 def _exact(tower, point, count):
     return [float(value) for value in tower(mp.mpf(point), count)]
-
-
-def _limits(dtype):
-    tiny = np.finfo("float32" if dtype == tf.bfloat16 else dtype.name).tiny
-    return float(tiny), float(np.float64(dtype.max))

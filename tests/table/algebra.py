@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tests.support.growth import DOZEN, normal, use
 from tests.support.row import COMPLEX, REAL, Row, complex_uniform, uniform
 
 ops = tf.raw_ops
@@ -38,13 +39,24 @@ def batch_matmul(op, x_batch, y_batch):
         options = {"Tout": x.dtype} if op == "BatchMatMulV3" else {}
         return getattr(ops, op)(x=x, y=y, adj_x=flip_x, adj_y=flip_y, **options)
 
+    def grow(count):
+        side = 32 if count > DOZEN else 2
+        options = {"Tout": tf.float32} if op == "BatchMatMulV3" else {}
+        yield use(op, [normal(count // side**2, side, side), normal(1, side, side)], **options)
+
     args = [complex_uniform(*x_batch, 1, 2), complex_uniform(*y_batch, 2, 3)]
-    return Row(op, f, args, dtypes=COMPLEX)
+    return Row(op, f, args, dtypes=COMPLEX, grow=grow)
 
 
 def select(x, y):
     rows = ops.Select(condition=MASK[:, 0], x=x, y=x * y)
     return ops.Select(condition=MASK, x=rows, y=x)
+
+
+def large_select(count):
+    yield use(
+        "SelectV2", [normal(count), normal(count, seed=1)], condition=tf.constant(normal(count) > 0)
+    )
 
 
 def parts(z):
@@ -68,10 +80,16 @@ ROWS = [
     batch_matmul("BatchMatMulV3", [], [2]),
     Row("Cross", tf.linalg.cross, [uniform(2, 3), uniform(2, 3, seed=1)], dtypes=REAL),
     Row("Select", select, [uniform(2, 3), uniform(3)], dtypes=REAL),
-    Row("SelectV2", lambda x, y: tf.where(MASK, x, y), [uniform(2, 1, 1), uniform(3)], dtypes=REAL),
+    Row(
+        "SelectV2",
+        lambda x, y: tf.where(MASK, x, y),
+        [uniform(2, 1, 1), uniform(3)],
+        dtypes=REAL,
+        grow=large_select,
+    ),
     Row(("Real", "Imag", "Conj", "Neg", "AddN"), parts, [complex_uniform(3)], dtypes=COMPLEX),
     Row("Cast", casts, [uniform(3)], dtypes=REAL),
-    Row(FUSED, fused(FUSED), [uniform(3), uniform(3, seed=1)], dtypes=REAL),
+    Row(FUSED, fused(FUSED), [uniform(3), uniform(3, seed=1)], "real", REAL),
     Row(
         (*FUSED, "InvGrad"),
         fused((*FUSED, "InvGrad")),

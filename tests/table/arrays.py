@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support.row import COMPLEX, REAL, Row, complex_uniform, permutation, uniform
-from tfgrads._core.custom import attach
+from tests.table import large
+from tfgrads._core.primitives.attach import attach
 
 ops = tf.raw_ops
 MATRIX, CUBE = uniform(3, 2), uniform(2, 3, 2)
@@ -195,6 +196,10 @@ def largest(x):
     return tf.math.top_k(x, 2, index_type=tf.int64)[0]
 
 
+def nearly_largest(x):
+    return tf.math.approx_max_k(x, 2)[0]
+
+
 def image_patches(x):
     return tf.image.extract_patches(x, [1, 2, 2, 1], [1, 1, 2, 1], [1, 2, 1, 1], "SAME")
 
@@ -223,34 +228,69 @@ PAIR = [MATRIX, uniform(3, 2, seed=1)]
 BAND = [*PAIR, 0.7]
 
 ROWS = [
-    Row(names("GatherV2 Gather"), gathers, [CUBE], dtypes=REAL),
-    Row("GatherNd", gathers_nd, [CUBE], dtypes=REAL),
+    Row(names("GatherV2 Gather"), gathers, [CUBE], dtypes=REAL, grow=large.gathers),
+    Row("GatherNd", gathers_nd, [CUBE], dtypes=REAL, grow=large.gathers_nd),
     Row(
         names("ResourceGather ResourceGatherNd"),
         variable_gathers,
         [MATRIX],
         skip=dict.fromkeys(["xla", "forward"], "it cannot make a variable; see test_lookups.py"),
+        grow=large.variable_gathers,
     ),
-    Row(names("ScatterNd TensorScatterAdd TensorScatterSub"), scatter_adds, PAIR, dtypes=REAL),
-    Row("ScatterNdNonAliasingAdd", scatter("ScatterNdNonAliasingAdd", "input"), PAIR, skip=NO_XLA),
+    Row(
+        names("ScatterNd TensorScatterAdd TensorScatterSub"),
+        scatter_adds,
+        PAIR,
+        dtypes=REAL,
+        grow=large.scatters("ScatterNd", "TensorScatterAdd", "TensorScatterSub"),
+    ),
+    Row(
+        "ScatterNdNonAliasingAdd",
+        scatter("ScatterNdNonAliasingAdd", "input"),
+        PAIR,
+        skip=NO_XLA,
+        grow=large.scatters("ScatterNdNonAliasingAdd"),
+    ),
     *(
-        Row(op, scatter(op), PAIR, dtypes=REAL)
+        Row(op, scatter(op), PAIR, dtypes=REAL, grow=large.scatters(op))
         for op in names("TensorScatterUpdate TensorScatterMax TensorScatterMin")
     ),
-    Row("TensorStridedSliceUpdate", overwrite, [CUBE, uniform(2, 2, 2)], dtypes=REAL),
-    Row(names("Slice StridedSlice StridedSliceGrad"), slices, [CUBE], dtypes=REAL),
-    Row(names("ConcatV2 Concat"), concats, [MATRIX, uniform(3, 1)], dtypes=REAL),
+    Row(
+        "TensorStridedSliceUpdate",
+        overwrite,
+        [CUBE, uniform(2, 2, 2)],
+        dtypes=REAL,
+        grow=large.overwrites,
+    ),
+    Row(
+        names("Slice StridedSlice StridedSliceGrad"), slices, [CUBE], dtypes=REAL, grow=large.slices
+    ),
+    Row(
+        names("ConcatV2 Concat"), concats, [MATRIX, uniform(3, 1)], dtypes=REAL, grow=large.concats
+    ),
     Row(names("Split SplitV Pack Unpack"), splits, [CUBE], dtypes=REAL),
-    Row(names("Tile BroadcastTo Fill"), repeats, [uniform(2, 1), 0.7], dtypes=REAL),
-    Row(names("PadV2 Pad"), pads, [MATRIX, 0.7], dtypes=REAL),
-    Row(names("MirrorPad MirrorPadGrad"), mirrors, [MATRIX], dtypes=REAL),
+    Row(
+        names("Tile BroadcastTo Fill"),
+        repeats,
+        [uniform(2, 1), 0.7],
+        dtypes=REAL,
+        grow=large.repeats,
+    ),
+    Row(names("PadV2 Pad"), pads, [MATRIX, 0.7], dtypes=REAL, grow=large.pads),
+    Row(names("MirrorPad MirrorPadGrad"), mirrors, [MATRIX], dtypes=REAL, grow=large.mirrors),
     Row(
         names("Diag DiagPart MatrixDiag MatrixDiagPart MatrixSetDiag MatrixBandPart"),
         plain_diagonals,
         [MATRIX, uniform(2)],
     ),
-    Row(band_ops("V2"), functools.partial(bands, "V2"), BAND, dtypes=REAL),
-    Row(band_ops("V3"), functools.partial(bands, "V3", align="LEFT_RIGHT"), BAND, dtypes=REAL),
+    Row(band_ops("V2"), functools.partial(bands, "V2"), BAND, dtypes=REAL, grow=large.bands("V2")),
+    Row(
+        band_ops("V3"),
+        functools.partial(bands, "V3", align="LEFT_RIGHT"),
+        BAND,
+        dtypes=REAL,
+        grow=large.bands("V3"),
+    ),
     Row(names("Identity IdentityN PlaceholderWithDefault"), identities, [MATRIX]),
     Row(names("CheckNumerics CheckNumericsV2"), checked, [MATRIX], skip=NO_XLA),
     Row("Snapshot", lambda x: ops.Snapshot(input=x), [MATRIX]),
@@ -261,7 +301,13 @@ ROWS = [
         skip=NO_XLA,
     ),
     Row(names("Reshape ExpandDims Squeeze"), reshapes, [MATRIX]),
-    Row("Transpose", lambda x: tf.transpose(x, permutation(-1, 0, 1)), [CUBE], dtypes=REAL),
+    Row(
+        "Transpose",
+        lambda x: tf.transpose(x, permutation(-1, 0, 1)),
+        [CUBE],
+        dtypes=REAL,
+        grow=large.transposes("Transpose"),
+    ),
     Row(names("ReverseV2 Reverse ReverseSequence"), reversals, [CUBE]),
     Row(
         names("SpaceToBatch SpaceToBatchND BatchToSpace BatchToSpaceND SpaceToDepth DepthToSpace"),
@@ -283,16 +329,37 @@ ROWS = [
         [uniform(5, 2)],
         skip=NO_XLA,
     ),
-    Row("TopKV2", largest, [np.array([[0.4, 1.5, 0.9], [1.2, 0.3, 0.7]])]),
-    Row("ExtractImagePatches", image_patches, [uniform(2, 3, 3, 1)], dtypes=REAL),
+    Row("TopKV2", largest, [np.array([[0.4, 1.5, 0.9], [1.2, 0.3, 0.7]])], grow=large.largest),
+    Row(
+        "ApproxTopK",
+        nearly_largest,
+        [uniform(2, 3)],
+        dtypes=["float32"],
+        grow=large.nearly_largest,
+        skip={"unranked": "the op needs a known rank"},
+    ),
+    Row(
+        "ExtractImagePatches",
+        image_patches,
+        [uniform(2, 3, 3, 1)],
+        dtypes=REAL,
+        grow=large.image_patches,
+    ),
     Row("ExtractImagePatches", many_patches, [uniform(1, 2, 2, 2)], "many"),
-    Row("ExtractVolumePatches", volume_patches, [uniform(1, 2, 1, 3, 2)], skip=NO_XLA),
+    Row(
+        "ExtractVolumePatches",
+        volume_patches,
+        [uniform(1, 2, 1, 3, 2)],
+        skip=NO_XLA,
+        grow=large.volume_patches,
+    ),
     Row(
         names("ConjugateTranspose PadV2 Tile GatherV2 TensorScatterUpdate"),
         complex_mix,
         [complex_uniform(3, 2)],
         "complex",
         COMPLEX,
+        grow=large.transposes("ConjugateTranspose", 1 + 1j),
     ),
 ]
 
@@ -309,7 +376,6 @@ WITHOUT_GRADIENT = {
         _QUANTIZER,
     ),
     "EditDistance": "it counts edits between sequences of symbols",
-    "OneHot": "a tape keeps none of its tensors, so no rule can reach `on_value` or `off_value`",
     "PreventGradient": "its purpose is to raise an error",
     "QuantizeAndDequantize": "TensorFlow no longer runs it",
     "RefIdentity": "it runs only on reference variables, where it shares `Identity`'s rule",

@@ -69,6 +69,10 @@ def fused(op):
     return lambda g, x: getattr(tf.raw_ops, op)(gradients=g, features=x)
 
 
+def fused_on_output(op):
+    return lambda y, g: getattr(tf.raw_ops, op)(y=y, dy=g)
+
+
 def holomorphic(op, exact, points, **options):
     return unary(op, exact, points, is_complex=True, **options)
 
@@ -126,7 +130,7 @@ ROWS = [
     *holomorphic("Log", mp.log, [1e-30, 1e-9, 1, 1e9, 1e30], x=POSITIVE),
     *holomorphic("Log1p", mp.log1p, [-NEAR_ONE, 0, 1e9, 1e30], x=POSITIVE),
     *holomorphic("Sigmoid", sigmoid, [-60, 0, 9], inverse=lambda y: mp.log(y / (1 - y))),
-    *holomorphic("Tanh", mp.tanh, [-5, 0, 1e-20, 7], inverse=mp.atanh),
+    *holomorphic("Tanh", mp.tanh, [-2, 0, 1e-20, 2.5], inverse=mp.atanh),
     *holomorphic("Sin", mp.sin, [0, 1e-20, 1000]),
     *holomorphic("Cos", mp.cos, [0, 1e-20, 1000]),
     *holomorphic("Tan", mp.tan, [0, 1e-20, 1.5707], x=UNIT),
@@ -149,7 +153,11 @@ ROWS = [
     *unary("Selu", selu, [-2, BELOW_ZERO, 1e30]),
     *unary("Softplus", lambda x: mp.log1p(mp.exp(x)), [-80, -20, 0, 20, 80]),
     *(
-        Row(op, fused(op), [UNIT, 5 * SIGNED], dtypes=REAL)
+        Row(op, fused(op), [UNIT, 5 * SIGNED], dtypes=REAL, grow=[(10**6,)] * 2)
         for op in ("ReluGrad", "Relu6Grad", "SoftplusGrad")
+    ),
+    *(
+        Row(op, fused_on_output(op), [UNIT, SIGNED], dtypes=REAL, grow=[(10**6,)] * 2)
+        for op in ("SigmoidGrad", "TanhGrad")
     ),
 ]

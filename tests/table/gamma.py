@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import Row
+from tests.support.growth import use
+from tests.support.row import Row, uniform
 
 # Broadcast against each other, these reach all three expansions.
 PAIR = (np.array([[0.7], [12.5]]), np.array([0.9, 6.0, 11.0]))
@@ -38,8 +39,27 @@ def square_plus_change_in_quantiles(alpha):
     return alpha * alpha + tf.cast(quantiles - tf.stop_gradient(quantiles), alpha.dtype)
 
 
+def large_gammas(count):
+    a, x = (uniform(count, low=0.5, high=12, seed=seed) for seed in (0, 1))
+    for op in ("Igamma", "Igammac"):
+        yield use(op, [a, x])
+        yield use(op, [x], label="x alone", a=tf.constant(a, tf.float32))
+
+
+def large_draws(count):
+    for op, rest in SAMPLERS.items():
+        shape = tf.constant([] if op == "RandomGamma" else [count], tf.int32)
+        yield use(op, [uniform(count, low=0.5, high=12)], **rest | {"shape": shape})
+
+
 ROWS = [
-    Row(("Igamma", "Igammac", "IgammaGradA"), incomplete_gammas, PAIR, compiles_kernels=True),
+    Row(
+        ("Igamma", "Igammac", "IgammaGradA"),
+        incomplete_gammas,
+        PAIR,
+        compiles_kernels=True,
+        grow=large_gammas,
+    ),
     Row("RandomGammaGrad", sample_slope, PAIR[1:], compiles_kernels=True),
     Row(
         tuple(SAMPLERS),
@@ -48,5 +68,6 @@ ROWS = [
         dtypes=("float16", "float32", "float64"),
         skip={"xla": "XLA has no CPU kernel for a gamma sampler"},
         compiles_kernels=True,
+        grow=large_draws,
     ),
 ]

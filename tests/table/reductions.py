@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support import modes
-from tests.support.row import COMPLEX, REAL, RELEASE, Row, complex_uniform, uniform
+from tests.support.row import COMPLEX, REAL, Row, complex_uniform, on_older_releases, uniform
+from tests.table import large
 
 ops = tf.raw_ops
 
@@ -20,7 +21,7 @@ INDICES = [3, 0, 0, 4, 3]
 BINS = [[0, 2, 2], [5, 1, 0]]
 STEMS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 NO_XLA_KERNEL = {"xla": "XLA has no kernel for this op"}
-NEW_IN_XLA = NO_XLA_KERNEL if RELEASE < (2, 22) else {}
+NEW_IN_XLA = on_older_releases(**NO_XLA_KERNEL)
 
 
 def joined(*parts):
@@ -55,7 +56,8 @@ def sparse_segments(suffix, **options):
         arguments = {"data": x, "indices": INDICES, "segment_ids": SORTED, **options}
         return joined(*(getattr(ops, stem + suffix)(**arguments) for stem in STEMS))
 
-    return Row(tuple(stem + suffix for stem in STEMS), f, [ROWS_OF_DATA], skip=NO_XLA_KERNEL)
+    names = tuple(stem + suffix for stem in STEMS)
+    return Row(names, f, [ROWS_OF_DATA], skip=NO_XLA_KERNEL, grow=large.segments(*names))
 
 
 def fused_sparse_gradients(g):
@@ -90,10 +92,28 @@ SORTED_OPS = ("SegmentSum", "SegmentMean", "SegmentMax", "SegmentMin")
 UNSORTED_OPS = ("UnsortedSegmentSum", "UnsortedSegmentMax", "UnsortedSegmentMin")
 
 ROWS = [
-    Row(("Sum", "Mean"), reductions("Sum", "Mean"), [CUBE], dtypes=REAL),
+    Row(
+        ("Sum", "Mean"),
+        reductions("Sum", "Mean"),
+        [CUBE],
+        dtypes=REAL,
+        grow=large.along_rows("Sum", "Mean"),
+    ),
     Row(("Mean", "Sum"), reductions("Mean", "Sum"), [complex_uniform(2, 3, 2)], "complex", COMPLEX),
-    Row(("Max", "Min"), reductions("Max", "Min"), [CUBE], dtypes=REAL),
-    Row("Prod", lambda x: tf.reduce_prod(x, 0), [WITH_ZEROS], dtypes=REAL),
+    Row(
+        ("Max", "Min"),
+        reductions("Max", "Min"),
+        [CUBE],
+        dtypes=REAL,
+        grow=large.along_rows("Max", "Min"),
+    ),
+    Row(
+        "Prod",
+        lambda x: tf.reduce_prod(x, 0),
+        [WITH_ZEROS],
+        dtypes=REAL,
+        grow=large.along_rows("Prod"),
+    ),
     Row(
         "Prod", lambda x: tf.reduce_prod(x, [0, -1]), [complex_uniform(2, 3, 2)], "complex", COMPLEX
     ),
@@ -103,6 +123,7 @@ ROWS = [
         [CUBE],
         dtypes=REAL,
         skip=NEW_IN_XLA,
+        grow=large.along_rows("EuclideanNorm"),
     ),
     Row(
         "EuclideanNorm",
@@ -112,8 +133,14 @@ ROWS = [
         COMPLEX,
         skip=NEW_IN_XLA,
     ),
-    Row("Cumsum", lambda x: tf.cumsum(x, -2, exclusive=True), [CUBE], dtypes=REAL),
-    Row("Cumprod", tf.math.cumprod, [WITH_ZEROS], dtypes=REAL),
+    Row(
+        "Cumsum",
+        lambda x: tf.cumsum(x, -2, exclusive=True),
+        [CUBE],
+        dtypes=REAL,
+        grow=large.along_rows("Cumsum"),
+    ),
+    Row("Cumprod", tf.math.cumprod, [WITH_ZEROS], dtypes=REAL, grow=large.along_rows("Cumprod")),
     Row(
         "Cumprod",
         functools.partial(tf.math.cumprod, axis=-1, exclusive=True, reverse=True),
@@ -122,12 +149,45 @@ ROWS = [
         COMPLEX,
         skip=NEW_IN_XLA,
     ),
-    Row("CumulativeLogsumexp", tf.math.cumulative_logsumexp, [3 * ROWS_OF_DATA], dtypes=REAL),
-    Row(SORTED_OPS, segments(*SORTED_OPS), [ROWS_OF_DATA], dtypes=REAL, skip=NO_XLA_KERNEL),
-    Row("SegmentProd", segments("SegmentProd"), [WITH_ZEROS], dtypes=REAL, skip=NO_XLA_KERNEL),
-    Row(UNSORTED_OPS, unsorted(*UNSORTED_OPS), [ROWS_OF_DATA], dtypes=REAL),
-    Row("UnsortedSegmentProd", unsorted("UnsortedSegmentProd"), [WITH_ZEROS], dtypes=REAL),
-    Row(V2, modes.xla(unsorted(*V2, ids=SORTED)), [ROWS_OF_DATA]),
+    Row(
+        "CumulativeLogsumexp",
+        tf.math.cumulative_logsumexp,
+        [3 * ROWS_OF_DATA],
+        dtypes=REAL,
+        grow=large.along_rows("CumulativeLogsumexp"),
+    ),
+    Row(
+        SORTED_OPS,
+        segments(*SORTED_OPS),
+        [ROWS_OF_DATA],
+        dtypes=REAL,
+        skip=NO_XLA_KERNEL,
+        grow=large.segments(*SORTED_OPS),
+    ),
+    Row(
+        "SegmentProd",
+        segments("SegmentProd"),
+        [WITH_ZEROS],
+        dtypes=REAL,
+        skip=NO_XLA_KERNEL,
+        grow=large.segments("SegmentProd"),
+    ),
+    Row(
+        UNSORTED_OPS,
+        unsorted(*UNSORTED_OPS),
+        [ROWS_OF_DATA],
+        dtypes=REAL,
+        grow=large.segments(*UNSORTED_OPS),
+    ),
+    Row(
+        "UnsortedSegmentProd",
+        unsorted("UnsortedSegmentProd"),
+        [WITH_ZEROS],
+        dtypes=REAL,
+        grow=large.segments("UnsortedSegmentProd"),
+    ),
+    # Only XLA has these ops, so every check compiles. They share the rules of the ops above.
+    Row(V2, modes.xla(unsorted(*V2, ids=SORTED)), [ROWS_OF_DATA], corner=True),
     sparse_segments(""),
     sparse_segments("WithNumSegments", num_segments=4),
     Row(

@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import Row
+from tests.support.growth import use
+from tests.support.row import Row, uniform
 
 
 def fixed_quantiles(*parameters):
@@ -21,11 +22,17 @@ def fixed_quantiles(*parameters):
     return tf.cast(total, parameters[0].dtype)
 
 
+def large_draws(count):
+    parameters = [uniform(count, seed=seed) + shift for seed, shift in enumerate([-1, 0, -2, 1])]
+    yield use("StatelessParameterizedTruncatedNormal", parameters, shape=[count], seed=[1, 2])
+
+
 ROWS = [
     Row(
         "StatelessParameterizedTruncatedNormal",
         fixed_quantiles,
         [np.array([[0.25], [-0.5]]), np.array([0.75, 1.0, 1.5]), -1.0, np.array([[0.5, 1.0, 2.0]])],
         dtypes=("float16", "float32", "float64"),
+        grow=large_draws,
     )
 ]

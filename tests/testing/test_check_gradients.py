@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tfgrads
+from tests.explain.lines import line_of
 from tfgrads import testing
 from tfgrads.testing import assert_gradients, check_gradients
 
@@ -216,3 +217,115 @@ def test_assertions():
 def test_bad_input(f, x, options, error, message):
     with pytest.raises(error, match=message):
         check_gradients(f, x, **options)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: 1e8 + x + tf.stop_gradient(x), np.float32(1)),
+        (lambda x: 1e8 + tf.stop_gradient(x), np.float32(1)),
+        (lambda x: 1e17 + x + tf.stop_gradient(x), np.float64(1)),
+        (lambda x: (1e8 + x + tf.stop_gradient(x)) - 1e8, np.float32(1)),
+        (lambda x: 1e9 + tf.reduce_sum(x + tf.stop_gradient(x)), np.ones(100, np.float32)),
+        (lambda x: 1e8 + tf.reduce_sum(x + tf.stop_gradient(x)), np.ones(100, np.float32)),
+        (lambda x: 1e7 + tf.reduce_sum(x) + tf.stop_gradient(x[0]), np.ones(100, np.float32)),
+        (tf.math.reciprocal_no_nan, np.float32(0)),
+        (tf.math.reciprocal_no_nan, np.float64(0)),
+        (lambda x: tf.math.divide_no_nan(1.0, x * x), np.float32(0)),
+    ],
+)
+def test_claims_no_agreement_that_it_could_not_see_fail(f, x):
+    report = check(f, x)
+    assert not report.ok
+    assert "agree" not in str(report)
+
+
+def test_tells_hidden_derivatives_from_confirmed_ones():
+    assert only(check(lambda x: 1e8 + x, np.float32(1))).kind == "unresolved"
+    pole = only(check(lambda x: 2 * tf.math.divide_no_nan(1.0, x), 0.0))
+    assert (pole.kind, pole.op) == ("not differentiable", "DivNoNan")
+    assert str(check(lambda x: 1e8 + x, np.float64(1), order=1)).startswith("Gradients agree")
+    assert str(check(tf.exp, np.float32([1, 20]), order=1)).startswith("Gradients agree")
+    tiny = check(lambda x: 1 + 1e-12 * (x + tf.stop_gradient(x)), np.float32(1))
+    assert tiny.ok
+    assert "agree" not in str(tiny)
+    assert "rounding hides derivatives under" in str(tiny)
+
+
+def halved(x):
+    y = tf.exp(tf.sin(x))
+    y = y + tf.stop_gradient(y)  # here
+    return tf.reduce_sum(y * y)
+
+
+def doubled(x):
+    y = scaled(tf.sin, 2)(tf.exp(x))  # here
+    return tf.cos(y) + x
+
+
+def kinked(x):
+    y = tf.abs(x - 0.5)  # here
+    return tf.exp(y) + tf.sin(x)
+
+
+def spoiled(x):
+    y = scaled(tf.sin, np.nan)(tf.exp(x))  # here
+    return tf.cos(y)
+
+
+@pytest.mark.parametrize(
+    ("f", "op"),
+    [(halved, "StopGradient"), (doubled, "wrong"), (kinked, "Abs"), (spoiled, "wrong")],
+)
+@pytest.mark.parametrize("size", [1, 100])
+def test_names_the_op_at_fault(f, op, size):
+    report = check(f, np.linspace(0.5, 0.9, size))
+    failure = report.failures[0]
+    assert (failure.op, failure.filename, failure.lineno) == (op, __file__, line_of(f))
+    assert f"At fault: {op}" in str(report)
+
+
+def test_names_an_op_by_its_registered_rule():
+    def f(x):
+        y = tf.sin(2 * x)  # here
+        return tf.exp(y)
+
+    first = lambda op, g: 1.01 * g * tf.cos(op.inputs[0])
+    forward = lambda op, g: tf.stop_gradient(g) * tf.cos(op.inputs[0])
+    graph = lambda op, g: g * tf.cos(op.inputs[0]) * (1 if tf.executing_eagerly() else 2)
+    raising = lambda op, g: 1 / 0
+    cases = (first, "reverse"), (forward, "forward"), (graph, "graph"), (raising, "reverse")
+    for rule, mode in cases:
+        with tfgrads.override({"Sin": rule}):
+            failure = check_gradients(f, np.float64(0.3), modes=[mode]).failures[0]
+        assert (failure.op, failure.lineno) == ("Sin", line_of(f))
+
+
+def test_names_the_forward_op_at_second_order():
+    def f(x):
+        y = tf.sin(2 * x)  # here
+        return tf.exp(y)
+
+    # The rule of Sin runs Cos.
+    with tfgrads.override({"Cos": lambda op, g: g}):
+        failure = check(f, np.float64(0.3)).failures[0]
+    assert (failure.order, failure.op, failure.lineno) == (2, "Sin", line_of(f))
+
+
+def test_leaves_a_model_as_it_found_it():
+    layers = (
+        keras.layers.BatchNormalization(dtype="float64"),
+        keras.layers.Dropout(0.5, dtype="float64"),
+    )
+    model = keras.Sequential([keras.Input((2,), dtype="float64"), *layers])
+    x, before = np.array([[0.0, 1], [2, 5], [3, -1]]), [v.numpy() for v in model.variables]
+    loss = lambda: tf.reduce_sum(tf.sin(model(x, training=True)))
+    report = check_gradients(loss, model.trainable_variables, order=1)
+    assert report.ok, report
+    assert check(loss, order=1).ok
+    np.testing.assert_equal([v.numpy() for v in model.variables], before)
+
+
+def test_ragged_arguments():
+    x = tf.ragged.constant([[1.0, 2.0], [3.0]], tf.float64)
+    assert check(lambda x: tf.reduce_sum(x * x, 1), x).ok

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 from tests.support import modes
-from tfgrads import diag_jacobian, hessian, hvp, jvp, vjp
+from tfgrads import diag_jacobian, gauss_newton_product, hessian, hvp, jacobian, jvp, vjp
 
 RUNNERS = [lambda f: f, modes.graph, modes.xla, modes.dynamic]
 X = np.linspace(0.5, 1.6, 12).reshape(3, 4)
@@ -148,3 +149,24 @@ def test_curvature_through_a_closure(run):
 def test_forward_mode_over_a_hessian_in_a_graph():
     matrix = lambda x: hessian(lambda x: tf.reduce_sum(x**3), x)
     np.testing.assert_allclose(modes.mix(matrix, "forward graph")(tf.ones(2)), 6 * np.eye(2))
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+def test_gauss_newton_product_of_a_softmax_classifier(run, either_switch):
+    w = tf.Variable(X[0])
+    logits = lambda: tf.sin(tf.linalg.matvec(X, w))
+    found = run(lambda v: gauss_newton_product(logits, tf.reduce_logsumexp, [w], [v]))(
+        tf.constant(V[0])
+    )
+    slopes, p = np.cos(X @ X[0])[:, None] * X, softmax(np.sin(X @ X[0]))
+    assert_allclose(found, [slopes.T @ (np.diag(p) - np.outer(p, p)) @ slopes @ V[0]], 1e-10)
+
+
+@pytest.mark.parametrize("run", [modes.eager, modes.graph])
+def test_a_variable_that_is_read_only_through_the_closure(run):
+    w = tf.Variable(2.0)
+    products = lambda: (jvp(lambda: w**3, [w], [1.0])[1], vjp(lambda: w**3, w)[1](1.0)[0])
+    assert_allclose(run(products)(), [12, 12])
+    assert_allclose(run(lambda: jacobian(lambda a: a * w, w))(), 2)
+    with pytest.warns(UserWarning, match="reads it through its closure"):
+        assert run(lambda: jvp(lambda _: w**3, ([w],), ([1.0],))[1])() == 0

@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core import registry
-from tfgrads._core.broadcasting import static_plan
-from tfgrads._core.declare import Partial, Rule, is_wanted, shared
+from tfgrads._calls.callbacks import require_callable
+from tfgrads._core.rules import registry
+from tfgrads._core.rules.declare import Partial, Rule, is_wanted, shared
+from tfgrads._core.tensors.broadcasting import static_plan
 from tfgrads._internals import static_shape
 
 Function = Callable[..., tf.Tensor]
@@ -39,8 +40,7 @@ def register_arithmetic(
     """
     library = _Library(add, negate, multiply, divide, reduce_sum)
     for argument, function in vars(library).items():
-        if not callable(function):
-            raise TypeError(f"{argument} must be callable, got {function!r:.60}")
+        require_callable(function, argument)
     names = _checked_names(op_names)
     registry.register_beneath({name: library.rule(role) for role, name in names.items()})
 

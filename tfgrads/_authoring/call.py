@@ -1,14 +1,15 @@
 """One call of a function that has a user's rule: its arguments, its outputs and their link."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.custom import LinearMap, localize, run_unrecorded
-from tfgrads._core.structures import is_differentiable, packed, unwrapped
+from tfgrads._calls.structures import is_differentiable, packed, unwrapped
+from tfgrads._core.primitives.attach import link, localize
+from tfgrads._internals import without_weak_type
 
 
 def name_of(f: Callable[..., Any]) -> str:
@@ -37,6 +38,7 @@ def with_leaves(structure: Any, convert: Callable[[Any], Any]) -> Any:
 
 def read(x: Any) -> Any:
     """A trainable variable's value. Any other stays a variable, which the body may update."""
+    x = without_weak_type(x)
     variable = unwrapped(x)
     is_trainable = isinstance(variable, tf.Variable) and variable.trainable
     return tf.convert_to_tensor(variable) if is_trainable else x
@@ -48,7 +50,7 @@ def carrier(x: Any) -> tf.Tensor | None:
     return localize(tf.convert_to_tensor(x)) if is_differentiable(x) else None
 
 
-def with_carriers(structure: Any, tensors: Sequence[tf.Tensor]) -> Any:
+def with_carriers(structure: Any, tensors: Iterable[tf.Tensor]) -> Any:
     """The structure with its differentiable leaves taken from `tensors`, in order."""
     remaining = iter(tensors)
 
@@ -71,22 +73,6 @@ def as_outputs(result: Any) -> Any:
     return with_leaves(result, convert)
 
 
-def link(
-    name: str,
-    outputs: Sequence[tf.Tensor],
-    inputs: Sequence[tf.Tensor],
-    backward: LinearMap,
-    forward: LinearMap | None,
-) -> list[tf.Tensor]:
-    """Copies of `outputs` that depend on `inputs` through these rules and in no other way."""
-    if not (inputs and outputs):
-        with _internals.stop_recording():
-            return [tf.stop_gradient(y) for y in outputs]
-    linked = run_unrecorded(lambda *_: outputs, inputs, backward)
-    _internals.record_operation(name, linked, inputs, backward, forward)
-    return linked
-
-
 def with_tapes_working(push: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
     """Compute tangents for a ForwardAccumulator, which would silence the tapes that `push` opens.
 
@@ -101,7 +87,7 @@ def with_tapes_working(push: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
         tangents = push()
     if not tf.executing_eagerly():
         return tangents
-    return link("Identity", tangents, tangents, lambda *g, kept=kept: g, lambda *t: list(t))
+    return link(tangents, tangents, lambda *g, kept=kept: g, lambda *t: list(t), name="Identity")
 
 
 def fitted(derivative: Any, like: tf.Tensor, description: str) -> Any:

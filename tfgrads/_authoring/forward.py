@@ -14,15 +14,17 @@ from tfgrads._authoring.call import (
     carriers,
     fitted,
     is_receiver,
-    link,
     name_of,
     with_carriers,
+    with_leaves,
     with_tapes_working,
 )
 from tfgrads._authoring.reverse import link_by_transposing
-from tfgrads._core.callbacks import calls_user_code, with_autograph
-from tfgrads._core.recording import transpose
-from tfgrads._core.structures import dense, packed, paths, to_tensors
+from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
+from tfgrads._calls.recording import transpose
+from tfgrads._calls.structures import dense, packed, paths, to_tensors
+from tfgrads._core.primitives.attach import link
+from tfgrads._internals import with_closures_reachable, without_weak_type
 
 Rule = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, Any]]
 
@@ -35,8 +37,7 @@ def custom_jvp(f: Callable[..., Any]) -> Callable[..., Any]:
     linear in `tangents`: reverse mode transposes it. Higher orders differentiate the rule, which
     may call `f`.
     """
-    if not callable(f):
-        raise TypeError(f"f must be callable, got {f!r:.60}")
+    require_callable(f)
     rules: list[Rule] = []
 
     @calls_user_code
@@ -65,7 +66,7 @@ class _Call:
         bound.apply_defaults()
         # Keyword-only arguments follow the others among the primals.
         self._keywords = list(bound.kwargs)
-        given = (*bound.args, *bound.kwargs.values())
+        given = with_leaves((*bound.args, *bound.kwargs.values()), without_weak_type)
         skipped = sum(is_receiver(*first) for first in list(bound.arguments.items())[:1])
         primals = given[:skipped] + to_tensors(given[skipped:], keep_integers=True)
         self._inputs = carriers(primals)
@@ -75,11 +76,14 @@ class _Call:
             self._outputs = carriers(self._result)
         self._variables = list(watcher.watched_variables())
 
+    @calls_user_code
     def linked(self) -> Any:
-        linked = link(self._name, self._outputs, self._inputs, self._backward, self._forward)
+        backward = with_closures_reachable(self._backward)
+        linked = link(self._outputs, self._inputs, backward, self._forward, name=self._name)
         if self._variables:
             inputs = linked + carriers(self._variables)
-            linked = link_by_transposing(self._name, linked, inputs, self._into_variables)
+            backward = with_closures_reachable(self._into_variables)
+            linked = link_by_transposing(self._name, linked, inputs, backward)
         return with_carriers(self._result, linked)
 
     def _body(self) -> Any:

@@ -1,9 +1,10 @@
 """`custom_gradient`: a rule for reverse mode, from which forward mode follows."""
 
+import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +15,6 @@ from tfgrads._authoring.call import (
     bind,
     carriers,
     fitted,
-    link,
     name_of,
     read,
     with_carriers,
@@ -22,17 +22,19 @@ from tfgrads._authoring.call import (
     with_tapes_working,
 )
 from tfgrads._authoring.slots import Slots
-from tfgrads._core.callbacks import calls_user_code, with_autograph
-from tfgrads._core.custom import LinearMap
-from tfgrads._core.recording import transpose
-from tfgrads._core.structures import unwrapped
+from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
+from tfgrads._calls.recording import transpose
+from tfgrads._calls.structures import is_differentiable, unwrapped
+from tfgrads._core.primitives.attach import LinearMap, link
+from tfgrads._internals import is_followed, is_missing_rule, with_closures_reachable
 
 
-class _Transposing(threading.local):
-    active = False
+class _Running(threading.local):
+    transposing = False
+    upstream: Sequence[Any] = ()  # What the innermost running rule was given.
 
 
-_transposing = _Transposing()
+_running = _Running()
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -42,22 +44,24 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Callable[..., Any]:
     not float tensors may be left out or given None. If `f` reads trainable variables, the rule
     takes `variables=` and returns `(argument gradients, variable gradients)`.
 
-    Forward mode transposes the rule, and higher orders differentiate it.
+    Forward mode transposes the rule, and higher orders differentiate it. A rule that is itself a
+    `custom_gradient` of the upstream gradients passes its body's gradient to what it closes over.
     """
     if f is None:
         return custom_gradient
-    if not callable(f):
-        raise TypeError(f"f must be callable, got {f!r:.60}")
+    require_callable(f)
 
     @calls_user_code
     @functools.wraps(f)
     def decorated(*args: Any, **kwargs: Any) -> Any:
-        return _call(f, [with_leaves(x, read) for x in args], with_leaves(kwargs, read))
+        return _call(f, args, kwargs)
 
     return decorated
 
 
-def _call(f: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+@calls_user_code
+def _call(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    args, kwargs = [with_leaves(x, read) for x in args], with_leaves(kwargs, read)
     name = name_of(f)
     slots = Slots(name, bind(f, args, kwargs))
     result, rule, accessed = _run(name, functools.partial(with_autograph(f), *args, **kwargs))
@@ -70,12 +74,17 @@ def _call(f: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any
         )
     outputs, values = carriers(result), [tf.convert_to_tensor(v) for v in variables]
     inputs = slots.tensors + values
+    if tf.executing_eagerly() and not is_followed(inputs):
+        # As in `tf.custom_gradient`, a tape then follows what the body closes over.
+        return with_carriers(result, map(tf.identity, outputs))
 
+    @with_closures_reachable
     def backward(*upstream: Any) -> list[Any]:
         given = _upstream_for(result, outputs, upstream)
+        with _running_rule_on(given):
+            returned = rule(*given, variables=list(variables)) if variables else rule(*given)
         if not variables:
-            return slots.gradients(rule(*given))
-        returned = rule(*given, variables=list(variables))
+            return slots.gradients(returned)
         if not isinstance(returned, list | tuple) or len(returned) != 2:
             raise ValueError(
                 f"{name} reads variables, so its gradient rule must return a pair "
@@ -83,7 +92,28 @@ def _call(f: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any
             )
         return slots.gradients(returned[0]) + _in_variables(name, returned[1], variables, values)
 
-    return with_carriers(result, link_by_transposing(name, outputs, inputs, backward))
+    if variables or not _is_a_rule_being_run(slots.leaves):
+        return with_carriers(result, link_by_transposing(name, outputs, inputs, backward))
+    # This rule speaks only for the upstream gradients. With those held fixed, the body has the
+    # derivative in all that it closes over, the outer function's inputs above all.
+    args, kwargs = with_carriers((args, kwargs), map(tf.stop_gradient, carriers((args, kwargs))))
+    closed = carriers(_run(name, functools.partial(with_autograph(f), *args, **kwargs))[0])
+    both = lambda *g: [*backward(*g), *g]
+    return with_carriers(result, link_by_transposing(name, outputs, inputs + closed, both))
+
+
+@contextlib.contextmanager
+def _running_rule_on(upstream: Sequence[Any]) -> Iterator[None]:
+    before, _running.upstream = _running.upstream, upstream
+    try:
+        yield
+    finally:
+        _running.upstream = before
+
+
+def _is_a_rule_being_run(arguments: Sequence[Any]) -> bool:
+    tensors = [x for x in arguments if is_differentiable(x)]
+    return bool(tensors) and all(any(x is g for g in _running.upstream) for x in tensors)
 
 
 def link_by_transposing(
@@ -97,20 +127,20 @@ def link_by_transposing(
     """
 
     def forward(*tangents: tf.Tensor) -> list[Any]:
-        _transposing.active = True
+        _running.transposing = True
         try:
             linear, rule = lambda g: backward(*g), f"the gradient rule of {name}"
             return with_tapes_working(lambda: transpose(linear, outputs, tangents, rule))
         finally:
-            _transposing.active = False
+            _running.transposing = False
 
-    if not _transposing.active:
+    if not _running.transposing:
         try:
-            return link(name, outputs, inputs, backward, forward)
+            return link(outputs, inputs, backward, forward, name=name)
         except LookupError as error:
-            if not _is_missing_rule(error):
+            if not is_missing_rule(error):
                 raise
-    return link(name, outputs, inputs, backward, None)
+    return link(outputs, inputs, backward, None, name=name)
 
 
 def _run(name: str, body: Callable[[], Any]) -> tuple[Any, Callable[..., Any], Sequence[Any]]:
@@ -122,7 +152,7 @@ def _run(name: str, body: Callable[[], Any]) -> tuple[Any, Callable[..., Any], S
         try:
             result, rule = _as_pair(name, body())
         except LookupError as error:
-            if not _is_missing_rule(error):
+            if not is_missing_rule(error):
                 raise
             # Forward mode met an op without a gradient. Hide the body from it, and run that
             # again for the rule, so that a higher order raises and is not silently zero.
@@ -136,10 +166,6 @@ def _as_pair(name: str, returned: Any) -> tuple[Any, Callable[..., Any]]:
     if not (isinstance(returned, list | tuple) and len(returned) == 2 and callable(returned[1])):
         raise TypeError(f"{name} must return a pair (output, gradient rule), got {returned!r:.80}")
     return returned[0], returned[1]
-
-
-def _is_missing_rule(error: LookupError) -> bool:
-    return type(error) is LookupError and "gradient" in str(error)
 
 
 def _accepts_variables(rule: Callable[..., Any]) -> bool:

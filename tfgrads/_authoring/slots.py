@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._authoring.call import carrier, fitted, is_receiver
-from tfgrads._core.structures import paths, unwrapped
+from tfgrads._calls.structures import paths, unwrapped
 
 
 class Slots:

@@ -1,13 +1,13 @@
 """A backward pass over a trace, which keeps what every rule took and gave."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.sparse import densify
+from tfgrads._core.tensors.sparse import densify
 from tfgrads._explain.trace import Step, Trace
 
 
@@ -20,59 +20,82 @@ def has_rule(step: Step) -> bool:
     return step.backward is not None or step.op in _internals.gradient_entries()
 
 
+def copies(tensors: Sequence[Any]) -> list[Any]:
+    """The same values as new tensors, which no tape connects to the old ones or to each other."""
+    with _internals.stop_recording():
+        return [x if x is None else tf.identity(x) for x in tensors]
+
+
+def recorded_again(step: Step, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """The step's outputs, which the open tapes take to have just been made from `inputs`."""
+    outputs = copies(step.outputs)
+    if step.backward is None:
+        _internals.record_op(step.op, inputs, step.attributes, outputs)
+    else:
+        _internals.record_operation(step.op, outputs, list(inputs), step.backward)
+    return outputs
+
+
 class Backward:
-    """The gradient of the sum of a trace's outputs.
+    """The gradient of a trace's outputs, or else what `seeds`, gradients of some tensors, add.
 
     Attributes:
         upstream, downstream: for each step that it reached, the gradients of outputs and inputs.
         shares: by a tensor's id, the steps and input positions that add to its gradient.
+        errors: what the rules that raised raised.
     """
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(
+        self, trace: Trace, seeds: Iterable[tuple[tf.Tensor, tf.Tensor]] | None = None
+    ) -> None:
         self.trace = trace
         self.upstream: dict[Step, list[Any]] = {}
         self.downstream: dict[Step, list[Any]] = {}
         self.shares: dict[int, list[tuple[Step, int]]] = collections.defaultdict(list)
+        self.errors: dict[Step, Exception] = {}
         self._totals: dict[int, tf.Tensor] = {}
-        self._taped = set(map(id, trace.sources.values()))
+        self._dependent = set(map(id, trace.sources.values()))
         steps = []
         for step in trace.steps:
-            if step.is_recorded and not self._taped.isdisjoint(map(id, step.inputs)):
-                self._taped.update(id(y) for y in step.outputs if carries_gradient(y))
+            if any(map(self.depends, step.inputs)):
+                self._dependent.update(id(y) for y in step.outputs if carries_gradient(y))
                 steps.append(step)
-        for y in trace.outputs:
-            if id(y) in self._taped:
-                self._add(y, tf.ones_like(y))
+        for y, g in zip(trace.outputs, trace.weights, strict=True) if seeds is None else seeds:
+            if self.depends(y):
+                self._add(y, tf.ones_like(y) if g is None else g)
         for step in reversed(steps):
             self._visit(step)
+
+    def depends(self, x: tf.Tensor) -> bool:
+        """Whether x is made from a source by way of floats, be there a gradient or not."""
+        return id(x) in self._dependent
 
     def gradient(self, x: tf.Tensor) -> tf.Tensor | None:
         return self._totals.get(id(x))
 
     def pull(self, step: Step, upstream: Sequence[Any], inputs: Any = None) -> list[Any]:
-        """Run a step's rule, on other `inputs` if it is an op and they are given."""
-        skipped = [i for i, x in enumerate(step.inputs) if id(x) not in self._taped]
-        if step.backward is None:
-            op = step.op, inputs or step.inputs, step.attributes, step.outputs
-            returned = _internals.apply_rule(op, skipped, upstream)
-        else:
-            returned = step.backward(*upstream)
-        gradients = list(returned) if isinstance(returned, list | tuple) else [returned]
-        gradients += [None] * (len(step.inputs) - len(gradients))
-        return [
-            None if g is None or i in skipped else tf.convert_to_tensor(densify(g))
-            for i, g in enumerate(gradients[: len(step.inputs)])
-        ]
+        """Run a step's rule as a tape does, on other `inputs` if they are given."""
+        wanted = list(map(self.depends, step.inputs))
+        inputs = copies(inputs or step.inputs)
+        sources = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            outputs = recorded_again(step, inputs)
+        pairs = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
+        found = iter(tape.gradient([y for y, _ in pairs], sources, [g for _, g in pairs]))
+        gradients = [next(found) if is_wanted else None for is_wanted in wanted]
+        return [g if g is None else tf.convert_to_tensor(densify(g)) for g in gradients]
 
     def _visit(self, step: Step) -> None:
-        given = [self.gradient(y) for y in step.outputs]
-        if all(g is None for g in given) or not has_rule(step):
+        upstream = [self.gradient(y) for y in step.outputs]
+        if all(g is None for g in upstream):
             return
-        self.upstream[step] = [
-            tf.zeros_like(y) if g is None and carries_gradient(y) and y.dtype != tf.resource else g
-            for y, g in zip(step.outputs, given, strict=True)
-        ]
-        self.downstream[step] = self.pull(step, self.upstream[step])
+        self.upstream[step], self.downstream[step] = upstream, [None] * len(step.inputs)
+        if step.is_recorded and has_rule(step):
+            try:
+                self.downstream[step] = self.pull(step, upstream)
+            except Exception as error:  # A rule may raise anything, and that is a finding.
+                self.errors[step] = error
         for index, g in enumerate(self.downstream[step]):
             if g is not None:
                 self._add(step.inputs[index], g)

@@ -1,4 +1,4 @@
-"""What to do about a step whose gradient is not finite."""
+"""What to do about a step whose gradient is not finite, or missing."""
 
 import numpy as np
 
@@ -12,7 +12,16 @@ ABSORBED = (
 ABSORBED_BY_KERNEL = (
     "under jit_compile this gradient is NaN; import tfgrads.register, or mask the op's input too."
 )
+NO_RULE = "give it a rule with tfgrads.custom_gradient, or wrap it in tf.stop_gradient."
 
+_RUNAWAY = 1e12
+_SURROGATE = "use a smooth function here, or give it a surrogate rule with tfgrads.custom_gradient."
+_FOR_CUTS = {
+    "OneHot": "choose the values with tf.where on a boolean tf.one_hot.",
+    "ParameterizedTruncatedNormal": "use tfgrads.random.truncated_normal, or the stateless op.",
+    "PyFunc": "use tf.py_function, or give the call a tfgrads.custom_gradient.",
+    "RandomShuffle": "use tf.gather with shuffled indices.",
+}
 _FOR_OPS = {
     "Sqrt": "keep its input positive, or use tfgrads.sqrt_with_finite_grads where it can be 0.",
     "Rsqrt": "keep its input positive, for example by adding a small constant.",
@@ -29,6 +38,12 @@ _FOR_OPS = {
     "Cholesky MatrixInverse MatrixSolve": "add a small multiple of the identity to the matrix.",
     "Svd SelfAdjointEigV2 Eig": "repeated values have no derivative; perturb the matrix.",
 }
+
+
+def for_cut(step: Step) -> str:
+    if step.op in registered_ops() and step.op not in _FOR_CUTS and not is_enabled():
+        return f"import tfgrads.register, which has a rule for {step.op}."
+    return _FOR_CUTS.get(step.op, _SURROGATE)
 
 
 def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool) -> str:
@@ -49,4 +64,6 @@ def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool
             return remedy
     if step.backward is not None and not step.is_ours and np.isfinite(output).all():
         return "its own gradient rule gives this; check that with tfgrads.testing.check_gradients."
+    if abs(inputs[np.isfinite(inputs)]).max(initial=0) > _RUNAWAY:
+        return "these values overflow; if they grew in training, lower the learning rate or clip."
     return "keep its inputs finite and inside its domain, rescale them, or use a wider dtype."

@@ -1,23 +1,20 @@
 """Running a function eagerly, and keeping every op with its values and the user's source line."""
 
+import collections
 import contextlib
+import copy
 import dataclasses
-import functools
-import inspect
-import os
-import sys
-import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.structures import unwrapped
-from tfgrads._core.subject import Subject
+from tfgrads._calls.structures import unwrapped
+from tfgrads._calls.subject import Subject
+from tfgrads._explain.places import BISECTION, Place, current_place
 
-_LIBRARIES = ("tfgrads", "tensorflow", "keras", "tf_keras", "tensorflow_probability")
 _OUR_PRIMITIVE = "Tfgrads"
 # These read only the shape of their input.
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
@@ -26,13 +23,17 @@ _LOCK = threading.RLock()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
-    """An op, or a function that carries its own rule (`backward`)."""
+    """An op, or a function that carries its own rule (`backward`).
+
+    Attributes:
+        name: what the user knows it by. An op that a rule ran goes by that rule's op.
+    """
 
     op: str
+    name: str
     inputs: Sequence[tf.Tensor]
     outputs: Sequence[tf.Tensor]
-    filename: str
-    lineno: int
+    place: Place
     attributes: Any = ()
     backward: Callable[..., Any] | None = None
     is_recorded: bool = True
@@ -40,39 +41,50 @@ class Step:
 
 
 class Trace:
-    """One call of a subject.
+    """One call of `run`, and the gradient to examine in it.
+
+    Args:
+        sources: by name, what to differentiate in; by default, each trainable variable it reads.
 
     Attributes:
-        sources: by name, the tensors to differentiate in. A variable's is its handle.
+        sources: the same, with each variable's handle in its place.
+        outputs, weights: the gradient is that of this weighted sum; a weight of None is 1.
         steps: in the order in which they ran.
         producers: the step whose rule counts for a tensor, by the tensor's id.
     """
 
-    def __init__(self, subject: Subject) -> None:
-        self.filename, self.lineno, _ = _user_line()
-        self._thread = threading.get_ident()
+    def __init__(self, run: Callable[[], Any], sources: Mapping[str, Any] | None = None) -> None:
+        self.place = current_place(_call).place
         self._ran: list[Step] = []
-        self._taped: dict[int, tf.Tensor] = {}
-        with tf.GradientTape(persistent=True, watch_accessed_variables=not subject.args) as tape:
-            tape.watch(subject.sources)
+        self._by_op: dict[str, list[Step]] = collections.defaultdict(list)
+        self._gradients: list[tuple[Any, Any, Any]] = []
+        with tf.GradientTape(watch_accessed_variables=sources is None) as tape:
+            tape.watch(list((sources or {}).values()))
             with self._observing():
-                result = tf.nest.flatten(subject(subject.sources), expand_composites=True)
+                result = tf.nest.flatten(_call(run), expand_composites=True)
+                self.returns_tensors = any(tf.is_tensor(unwrapped(y)) for y in result)
                 self.outputs = [tf.convert_to_tensor(unwrapped(y)) for y in result if y is not None]
-        watched = subject.sources or list(tape.watched_variables())
-        names = subject.names or [f"variable {i} ({v.name})" for i, v in enumerate(watched)]
-        self.sources = {
-            name: x.handle if isinstance(x, tf.Variable) else x
-            for name, x in zip(names, watched, strict=True)
-        }
+        self.weights: Sequence[Any] = [None] * len(self.outputs)
+        self.sources = _handles(named(tape.watched_variables()) if sources is None else sources)
         self.producers = {id(y): step for step in self._ran for y in step.outputs}
-        reads = list(self._unseen_reads(tape, [v for v in watched if isinstance(v, tf.Variable)]))
-        self.producers.update({id(step.outputs[0]): step for step in reads})
         self.steps = [
             step
-            for step in (*reads, *self._ran)
+            for step in self._ran
             if step.op not in _SHAPE_OPS
             and any(self.producers[id(y)] is step for y in step.outputs)
         ]
+
+    @classmethod
+    def of(cls, subject: Subject) -> "Trace":
+        sources = dict(zip(subject.names, subject.sources, strict=True))
+        return cls(lambda: subject(subject.sources), sources if subject.args else None)
+
+    def inner(self) -> list["Trace"]:
+        """The same steps, as each gradient that the function took for itself sees them."""
+        views = [copy.copy(self) for _ in self._gradients]
+        for view, (targets, weights, sources) in zip(views, self._gradients, strict=True):
+            view.outputs, view.weights, view.sources = targets, weights, _handles(named(sources))
+        return views
 
     def descendants(self, tensors: Sequence[tf.Tensor]) -> set[int]:
         """The ids of these tensors and of all whose values depend on them."""
@@ -82,7 +94,6 @@ class Trace:
                 found.update(map(id, step.outputs))
         return found
 
-    @functools.cached_property
     def leading_to_output(self) -> list[Step]:
         """The steps on which the output's value depends."""
         needed, steps = set(map(id, self.outputs)), []
@@ -94,61 +105,68 @@ class Trace:
 
     @contextlib.contextmanager
     def _observing(self) -> Iterator[None]:
-        with _LOCK, _internals.observing_ops(self._op), _internals.observing_records(self._rule):
-            before = tf.config.functions_run_eagerly()
-            tf.config.run_functions_eagerly(True)
-            try:
-                yield
-            finally:
-                tf.config.run_functions_eagerly(before)
+        with (
+            running_eagerly(),
+            _internals.observing_ops(self._op),
+            _internals.observing_numpy_functions(self._op),
+            _internals.observing_records(self._rule),
+            _internals.reading_variables_apart(),
+            _internals.observing_gradients(lambda *call: self._gradients.append(call[:3])),
+        ):
+            yield
 
     def _op(self, op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
         inputs, outputs = tf.nest.flatten(inputs), tf.nest.flatten(outputs)
-        filename, lineno, _ = _user_line()
+        name, place = self._named(op)
         is_recorded = _internals.could_possibly_record()
-        self._ran.append(Step(op, inputs, outputs, filename, lineno, attributes, None, is_recorded))
-        self._taped.update({id(x): x for x in inputs if _internals.is_taped(x)})
+        self._ran.append(Step(op, name, inputs, outputs, place, attributes, None, is_recorded))
+        self._by_op[op].append(self._ran[-1])
 
-    def _rule(self, name: str, outputs: Any, inputs: Any, backward: Any) -> None:
-        is_here = threading.get_ident() == self._thread and tf.executing_eagerly()
-        if is_here and _internals.could_possibly_record():
-            filename, lineno, called = _user_line()
+    def _rule(self, name: str, outputs: Any, inputs: Any, backward: Any, *_: Any) -> None:
+        if tf.executing_eagerly() and _internals.could_possibly_record():
             is_ours = name == _OUR_PRIMITIVE
-            op = called if is_ours else name
-            step = Step(
-                op, list(inputs), list(outputs), filename, lineno, (), backward, True, is_ours
+            op = (current_place(_call).called or name) if is_ours else name
+            name, place = self._named(op)
+            self._ran.append(
+                Step(op, name, list(inputs), list(outputs), place, (), backward, True, is_ours)
             )
-            self._ran.append(step)
 
-    def _unseen_reads(self, tape: tf.GradientTape, variables: list[tf.Variable]) -> Iterator[Step]:
-        """An op that is handed a variable reads it without telling observers, but tells tapes."""
-        known = {*self.producers, *map(id, self.sources.values())}
-        for key, value in self._taped.items():
-            if (
-                variables
-                and key not in known
-                and (value.dtype.is_floating or value.dtype.is_complex)
-            ):
-                for variable, g in zip(variables, tape.gradient(value, variables), strict=True):
-                    if g is not None:
-                        line = self.filename, self.lineno
-                        yield Step("ReadVariableOp", [variable.handle], [value], *line)
+    def _named(self, op: str) -> tuple[str, Place]:
+        """The name and place of what runs now, which within a rule are those of the rule's op."""
+        here = current_place(_call)
+        if here.rule is not None:
+            forward, kept = here.rule
+            ids = {id(x) for x in kept if x is not None}
+            for step in reversed(self._by_op[forward]):
+                if ids <= {*map(id, step.inputs), *map(id, step.outputs)}:
+                    return step.name, step.place
+        return BISECTION if here.is_bisecting else op, here.place
 
 
-def _user_line() -> tuple[str, int, str]:
-    """The innermost line outside libraries, and the name of the last of our functions it called."""
-    frame, called = inspect.currentframe(), ""
-    while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _LIBRARIES and not _is_standard_library(frame.f_code.co_filename):
-            return frame.f_code.co_filename, frame.f_lineno, called
-        if package == "tfgrads" and "._explain" not in frame.f_globals["__name__"]:
-            called = called if frame.f_code.co_name == "__call__" else frame.f_code.co_name
-        frame = frame.f_back
-    return "<unknown>", 0, called
+@contextlib.contextmanager
+def running_eagerly() -> Iterator[None]:
+    """A block in which every `tf.function` runs as plain Python."""
+    with _LOCK:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
 
 
-@functools.lru_cache(maxsize=256)
-def _is_standard_library(filename: str) -> bool:
-    top = os.path.relpath(filename, sysconfig.get_path("stdlib")).split(os.sep)[0]
-    return top.removesuffix(".py") in sys.stdlib_module_names
+def named(sources: Sequence[Any]) -> dict[str, Any]:
+    """A name for each of the variables or tensors that the user did not pass."""
+    return {
+        f"variable {i} ({x.name})" if isinstance(x, tf.Variable) else f"watched tensor {i}": x
+        for i, x in enumerate(map(unwrapped, sources))
+    }
+
+
+def _handles(sources: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    return {name: x.handle if isinstance(x, tf.Variable) else x for name, x in sources.items()}
+
+
+def _call(run: Callable[[], Any]) -> Any:
+    """The frame that parts the examined function from the tool that examines it."""
+    return run()

@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._numerics import gamma_log
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import in_double
+from tfgrads._numerics.special import gamma_log
 
 
 @without_autograph
@@ -17,21 +18,21 @@ def log_igamma(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
     NaN unless 0 < a < ∞ and x ≥ 0.
     """
     with tf.name_scope(name or "log_igamma"):
-        return _in_double(gamma_log.log_lower, a, x)
+        return _log_tail(gamma_log.log_lower, a, x)
 
 
 @without_autograph
 def log_igammac(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
     """log `tf.math.igammac(a, x)`: the log survival function, as accurate as `log_igamma`."""
     with tf.name_scope(name or "log_igammac"):
-        return _in_double(gamma_log.log_upper, a, x)
+        return _log_tail(gamma_log.log_upper, a, x)
 
 
-def _in_double(function: Callable[..., tf.Tensor], a: Any, x: Any) -> tf.Tensor:
+def _log_tail(function: Callable[..., tf.Tensor], a: Any, x: Any) -> tf.Tensor:
     a, x = float_tensors(a=a, x=x)
     if not _may_broadcast(a.shape, x.shape):
         raise ValueError(f"a and x must broadcast, but have shapes {a.shape} and {x.shape}")
-    return tf.cast(function(tf.cast(a, tf.float64), tf.cast(x, tf.float64)), x.dtype)
+    return tf.cast(function(in_double(a), in_double(x)), x.dtype)
 
 
 def _may_broadcast(*shapes: tf.TensorShape) -> bool:

@@ -5,12 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where, over, times
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._core.declare import Partial, Partials
-from tfgrads._core.precision import largest, narrow, widen
-from tfgrads._core.primitive import primitive
-from tfgrads._numerics.quadratic import shrunk
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.primitives.elementwise import elementwise_primitive
+from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules.declare import Partial, Partials
+from tfgrads._core.tensors.precision import largest, narrow, widen
+from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.special.quadratic import shrunk
 
 
 @without_autograph
@@ -65,7 +66,7 @@ def _slope_at_zero(x: tf.Tensor) -> tf.Tensor:
 
 
 def _root_or_one(x: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
+    return tf.sqrt(replace_where(tf.equal(x, 0), x, 1))
 
 
 def _clip_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
@@ -80,8 +81,8 @@ def _clip_partials(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
 
 def _log1psquare_value(x: tf.Tensor) -> tf.Tensor:
     huge = tf.abs(x) > 1e10  # Past this, 1 + x² rounds to x² in every dtype.
-    magnitude = tf.where(huge, tf.abs(x), tf.ones_like(x))
-    return 2 * tf.math.log(magnitude) + tf.math.log1p(tf.square(keep_where(~huge, x)))
+    magnitude = keep_where(huge, tf.abs(x), 1)
+    return 2 * tf.math.log(magnitude) + tf.math.log1p(tf.square(replace_where(huge, x)))
 
 
 def _log1psquare_partial(x: tf.Tensor) -> Partial:
@@ -89,6 +90,6 @@ def _log1psquare_partial(x: tf.Tensor) -> Partial:
     return lambda g: times(2 * u / (r * r + u * u) * r, g)
 
 
-_sqrt = primitive(_sqrt_value, _sqrt_partial)
-_clip = primitive(_clip_value, _clip_partials)
-_log1psquare = primitive(_log1psquare_value, _log1psquare_partial)
+_sqrt = elementwise_primitive(_sqrt_value, _sqrt_partial)
+_clip = elementwise_primitive(_clip_value, _clip_partials)
+_log1psquare = elementwise_primitive(_log1psquare_value, _log1psquare_partial)

@@ -5,9 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._core.precision import narrow, widen
-from tfgrads._numerics.univariate import X, horner, linked, select
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.series.taylor import polynomial
+from tfgrads._numerics.series.univariate import X, linked
 
 
 @without_autograph
@@ -24,10 +26,10 @@ def log_cdf_laplace(x: Any, name: str | None = None) -> tf.Tensor:
 @linked
 def _log_cdf(order: int, x: tf.Tensor) -> tf.Tensor:
     right = ~(x < 0)
-    survival = tf.exp(-select(right, x, 0.0)) / 2
+    survival = tf.exp(-keep_where(right, x, 0.0)) / 2
     if order == 0:
         return tf.where(right, tf.math.log1p(-survival), x - math.log(2))
     of_odds = X  # On the right the slope is the odds u of a larger draw, and u′ = −u (1 + u).
     for _ in range(order - 1):
         of_odds = of_odds.deriv() * -X * (1 + X)
-    return select(right, horner(of_odds.coef, survival / (1 - survival)), float(order == 1))
+    return keep_where(right, polynomial(of_odds.coef, survival / (1 - survival)), float(order == 1))

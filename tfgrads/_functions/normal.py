@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._core.precision import narrow, widen
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._functions.guarded import sqrt_with_finite_grads
-from tfgrads._numerics import normal
-from tfgrads._numerics.univariate import select
+from tfgrads._internals import unchecked
+from tfgrads._numerics.special import normal
 
 
 @without_autograph
@@ -39,7 +40,15 @@ def ndtri(p: Any, name: str | None = None) -> tf.Tensor:
         [p] = float_tensors(p=p)
         at_one = tf.equal(p, 1)
         at_end = tf.equal(p, 0) | at_one
-        steep_zero = sqrt_with_finite_grads(select(at_end, p - tf.cast(at_one, p.dtype), 0.0))
-        infinity = select(at_one, tf.constant(math.inf, p.dtype), -math.inf)
-        inside = narrow(normal.ndtri(widen(select(~at_end, p, 0.5))), p.dtype)
-        return tf.where(at_end, infinity + steep_zero, inside)
+        steep_zero = sqrt_with_finite_grads(keep_where(at_end, p - tf.cast(at_one, p.dtype), 0.0))
+        inside = narrow(normal.ndtri(widen(replace_where(at_end, p, 0.5))), p.dtype)
+        return _with_ends(at_end, at_one, steep_zero, inside)
+
+
+@unchecked()
+def _with_ends(
+    at_end: tf.Tensor, at_one: tf.Tensor, zero: tf.Tensor, inside: tf.Tensor
+) -> tf.Tensor:
+    """The infinite values, which take their slope from `zero`."""
+    infinity = keep_where(at_one, tf.constant(math.inf, zero.dtype), -math.inf)
+    return tf.where(at_end, infinity + zero, inside)

@@ -4,9 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._core.precision import narrow, widen
-from tfgrads._numerics.univariate import X, horner, linked, select
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.series.taylor import polynomial
+from tfgrads._numerics.series.univariate import X, linked
 
 
 @without_autograph
@@ -43,7 +45,7 @@ def _tanh(order: int, x: tf.Tensor) -> tf.Tensor:
     gap = 2 * decay / (1 + decay)
     near_zero = tf.abs(x) < 1
     outer = tf.where(x < 0, gap - 1, 1 - gap)
-    return tf.where(near_zero, tf.raw_ops.Tanh(x=select(near_zero, x, 0.0)), outer)
+    return tf.where(near_zero, tf.raw_ops.Tanh(x=keep_where(near_zero, x, 0.0)), outer)
 
 
 def _tanh_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
@@ -55,7 +57,7 @@ def _tanh_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
     factor = X**0
     for _ in range(order - 1):
         factor = (factor * (1 - X**2)).deriv()
-    return horner(factor.coef, tf.raw_ops.Tanh(x=x)) * sech * sech
+    return polynomial(factor.coef, tf.raw_ops.Tanh(x=x)) * sech * sech
 
 
 def _decay(x: tf.Tensor) -> tf.Tensor:

@@ -4,9 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._numerics import von_mises
-from tfgrads._numerics.domain import is_nonnegative, nan_unless
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import in_double
+from tfgrads._numerics.special import von_mises
+from tfgrads._numerics.special.domain import nonnegative_or_nan
 
 
 @without_autograph
@@ -17,5 +18,5 @@ def von_mises_cdf(x: Any, concentration: Any, name: str | None = None) -> tf.Ten
     """
     with tf.name_scope(name or "von_mises_cdf"):
         x, concentration = float_tensors(x=x, concentration=concentration)
-        kappa = tf.cast(nan_unless(is_nonnegative(concentration), concentration), tf.float64)
-        return tf.cast(von_mises.cdf(tf.cast(x, tf.float64), kappa), x.dtype)
+        kappa = in_double(nonnegative_or_nan(concentration))
+        return tf.cast(von_mises.cdf(in_double(x), kappa), x.dtype)

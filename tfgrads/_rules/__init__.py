@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from tfgrads._core.declare import RULES
+from tfgrads._core.rules.declare import RULES
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

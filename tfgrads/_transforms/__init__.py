@@ -1,7 +1,21 @@
 """Derivatives of functions of nested structures."""
 
+from tfgrads._transforms.examples import per_example_gradients
 from tfgrads._transforms.gradient import value_and_gradient
-from tfgrads._transforms.matrices import diag_jacobian, hessian
-from tfgrads._transforms.products import hvp, jvp, vjp
+from tfgrads._transforms.matrices import diag_jacobian, hessian, jacobian
+from tfgrads._transforms.products import gauss_newton_product, hvp, jvp, vjp
+from tfgrads._transforms.taylor.directions import directional_derivatives, laplacian
 
-__all__ = ["diag_jacobian", "hessian", "hvp", "jvp", "value_and_gradient", "vjp"]
+__all__ = [
+    "diag_jacobian",
+    "directional_derivatives",
+    "gauss_newton_product",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "laplacian",
+    "per_example_gradients",
+    "value_and_gradient",
+    "vjp",
+]

@@ -1,13 +1,16 @@
 """`value_and_gradient`, with TensorFlow Probability's calling conventions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
 import tensorflow as tf
 
-from tfgrads._core.callbacks import calls_user_code, has_parameters, with_autograph
-from tfgrads._core.recording import Recording
-from tfgrads._core.structures import checked, is_module, packed, to_tensors, variables_of
+from tfgrads import _internals
+from tfgrads._calls.callbacks import calls_user_code, has_parameters, with_autograph
+from tfgrads._calls.convention import warn_of_bypass
+from tfgrads._calls.recording import Recording
+from tfgrads._calls.structures import checked, is_module, packed, to_tensors, variables_of
 
 
 @calls_user_code
@@ -54,7 +57,8 @@ def value_and_gradient(
 
     def differentiated(point: Any) -> Any:
         positional, named = _with_modules(point, given)
-        result = call(*positional, **named) if takes_arguments else call()
+        called = functools.partial(call, *positional, **named) if takes_arguments else call
+        result = warn_of_bypass(called, x, point, "(args, kwargs)")
         if not has_aux:
             return result
         if not isinstance(result, list | tuple) or len(result) != 2:
@@ -92,7 +96,7 @@ def value_and_gradient(
 
 def _with_modules(point: Any, given: Any) -> Any:
     """`point`, with each module of `given` back in place of its variables."""
-    parts = tf.__internal__.nest.flatten_up_to(given, point, check_types=False)
+    parts = _internals.nest.flatten_up_to(given, point, check_types=False)
     pairs = zip(tf.nest.flatten(given), parts, strict=True)
     return packed(given, [leaf if is_module(leaf) else part for leaf, part in pairs])
 

@@ -1,118 +1,140 @@
-"""Hessians and Jacobian diagonals, from a backward pass for each row.
+"""Jacobians, Hessians and diagonals, from one vectorized pass for all their rows or columns."""
 
-`tape.jacobian` would vectorize the passes, but the derivative of vectorized code ignores custom
-gradients, so its results would not nest.
-"""
-
-import functools
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.callbacks import calls_user_code, with_autograph
-from tfgrads._core.recording import Recording
-from tfgrads._core.structures import as_point, dense, is_differentiable, matching, packed, paths
+from tfgrads._calls.arguments import checked_integer
+from tfgrads._calls.callbacks import calls_user_code
+from tfgrads._calls.convention import Target
+from tfgrads._calls.recording import Recording
+from tfgrads._calls.structures import dense, is_differentiable, matching, packed
+from tfgrads._core.tensors.dimensions import are_known, reshape
+from tfgrads._transforms.axes import Axes, as_real_point
 from tfgrads._transforms.products import recorded_gradient
+from tfgrads._transforms.rows.mapping import map_rows
+from tfgrads._transforms.taylor.directions import pushed_forward
+from tfgrads._transforms.taylor.trace import Opaque, Trace
 
-_MOST_ROWS_UNROLLED = 8
+# For each output, the block for each input. An output without derivatives has None.
+Blocks = list[list[tf.Tensor] | None]
 
 
 @calls_user_code
-def hessian(f: Callable[..., Any], x: Any) -> Any:
-    """The second derivatives of a scalar `f`, with shape `x.shape + x.shape`.
+def jacobian(
+    f: Callable[..., Any], x: Any, batch_dims: int = 0, *, chunk_size: int | None = None
+) -> Any:
+    """The derivatives of `y = f(x)`, with shape `y.shape + x.shape[batch_dims:]`.
 
-    For a nested `x`, `hessian(f, x)[a][b]` is the block of shape `x[a].shape + x[b].shape`.
+    For nested values, `jacobian(f, x)[a][b]` is the block of `y[a]` in `x[b]`.
+
+    Args:
+        batch_dims: how many leading axes of `x` and `y` index examples that do not interact.
+        chunk_size: the most rows or columns to compute at once. The default bounds the memory.
     """
-    x = _as_real_point(x)
-    recording = recorded_gradient(f, x, persistent=True)
-    inputs = recording.inputs
-
-    def blocks(index: int, leaf: tf.Tensor) -> Any:
-        def row(k: Any) -> list[tf.Tensor]:
-            unit = tf.reshape(tf.one_hot(k, _size(leaf), dtype=leaf.dtype), tf.shape(leaf))
-            return list(map(dense, _pull_one(recording, index, unit), inputs))
-
-        rows = _stacked(row, _size(leaf), inputs)
-        return packed(x, [_reshaped(r, leaf, other) for r, other in zip(rows, inputs, strict=True)])
-
-    return packed(x, [blocks(index, leaf) for index, leaf in enumerate(inputs)])
+    x, chunk_size = as_real_point(x, or_complex=True), checked_chunk_size(chunk_size)
+    axes = Axes(x, batch_dims)
+    trace = Trace(Target(f, x), x)
+    axes.check_outputs(trace.output)
+    blocks = None
+    if _prefers_columns(trace, axes):
+        with contextlib.suppress(Opaque, LookupError):
+            blocks = _by_columns(trace, axes, chunk_size)
+    blocks = blocks or _by_rows(trace, trace.outputs, axes, chunk_size)
+    return packed(trace.output, _nested_like(x, blocks))
 
 
 @calls_user_code
-def diag_jacobian(f: Callable[[Any], Any], x: Any, batch_dims: int = 0) -> Any:
+def hessian(
+    f: Callable[..., Any], x: Any, batch_dims: int = 0, *, chunk_size: int | None = None
+) -> Any:
+    """The second derivatives of a scalar `f`, with shape `x.shape + x.shape[batch_dims:]`.
+
+    For a nested `x`, `hessian(f, x)[a][b]` is the block of `x[a]` and `x[b]`. With `batch_dims`,
+    `f` gives a scalar for each example, or their sum. The options are those of `jacobian`.
+    """
+    x, chunk_size = as_real_point(x), checked_chunk_size(chunk_size)
+    axes = Axes(x, batch_dims)
+    recording = recorded_gradient(f, x, batch=axes.batch, persistent=True)
+    return packed(x, _nested_like(x, _by_rows(recording, recording.inputs, axes, chunk_size)))
+
+
+@calls_user_code
+def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     """The derivative of each element of `f(x)` in the same element of `x`, shaped like `x`.
 
-    It takes a backward pass for each element. The first `batch_dims` axes share their passes,
-    so they must index examples that do not affect one another.
+    It costs as much as the whole Jacobian. The first `batch_dims` axes share their passes, so
+    they must index examples that do not affect one another.
     """
-    x = _as_real_point(x)
-    if not isinstance(batch_dims, int) or batch_dims < 0:
-        raise ValueError(f"batch_dims must be a non-negative integer, got {batch_dims!r}")
-    for name, leaf in zip(paths(x, "x"), tf.nest.flatten(x), strict=True):
-        if leaf.shape.rank is not None and batch_dims > leaf.shape.rank:
-            raise ValueError(f"batch_dims is {batch_dims}, but {name} has shape {leaf.shape}")
-    call = with_autograph(f)
-    recording = Recording(lambda x: matching(call(x), x, "f(x)", "x"), x, persistent=True)
+    x = as_real_point(x)
+    axes, target = Axes(x, batch_dims, same_batch=False), Target(f, x)
+    matched = lambda point: matching(target(point), point, "f(x)", "x")
+    recording = Recording(matched, x, isolate=target.isolate, persistent=True)
 
-    def diagonal(index: int, leaf: tf.Tensor) -> tf.Tensor:
-        shape, size = tf.shape(leaf), _size(leaf, batch_dims)
-        table = [_size(leaf, 0, batch_dims), size]
-
+    def diagonal(index: int, leaf: Any) -> tf.Tensor:
         def entries(k: Any) -> list[tf.Tensor]:
-            unit = tf.reshape(tf.one_hot(k, size, dtype=leaf.dtype), shape[batch_dims:])
-            pulled = _pull_one(recording, index, tf.broadcast_to(unit, shape))[index]
-            return [tf.gather(tf.reshape(dense(pulled, leaf), table), k, axis=1)]
+            units = axes.units(recording.inputs, index, k)
+            row = axes.by_example(dense(recording.pull(units)[index], leaf))
+            on_diagonal = tf.equal(tf.range(axes.size(leaf)), k)
+            return [tf.reduce_sum(tf.where(on_diagonal, row, tf.zeros([], row.dtype)), 1)]
 
-        [columns] = _stacked(entries, size, [tf.zeros(table[:1], leaf.dtype)])
-        return _reshaped(tf.transpose(columns), leaf)
+        if axes.is_empty(leaf):
+            return tf.zeros_like(leaf)
+        [columns] = map_rows(entries, axes.size(leaf), None)
+        result = reshape(tf.transpose(columns), tf.shape(leaf))
+        result.set_shape(leaf.shape)
+        return result
 
     return packed(x, [diagonal(index, leaf) for index, leaf in enumerate(recording.inputs)])
 
 
-def _as_real_point(x: Any) -> Any:
-    x = as_point(x, "x")
-    for name, leaf in zip(paths(x, "x"), tf.nest.flatten(x), strict=True):
-        if not is_differentiable(leaf) or leaf.dtype.is_complex:
-            found = leaf.dtype.name if tf.is_tensor(leaf) else repr(leaf)
-            raise TypeError(f"{name} must have a real float dtype, but is {found}")
-    return x
+def checked_chunk_size(chunk_size: Any) -> int | None:
+    return None if chunk_size is None else checked_integer(chunk_size, "chunk_size", least=1)
 
 
-def _pull_one(recording: Recording, index: int, cotangent: tf.Tensor) -> list[Any]:
-    return recording.pull(
-        [cotangent if i == index else None for i in range(len(recording.outputs))]
-    )
+def _nested_like(x: Any, blocks: Blocks) -> list[Any]:
+    return [None if row is None else packed(x, row) for row in blocks]
 
 
-def _stacked(
-    row: Callable[[Any], list[tf.Tensor]], count: Any, like: list[tf.Tensor]
-) -> list[tf.Tensor]:
-    """`row(k)` for each k below `count`, stacked. Each row is shaped like `like`."""
-    if not isinstance(count, int) or (count > _MOST_ROWS_UNROLLED and not tf.executing_eagerly()):
-        arrays = [tf.TensorArray(x.dtype, count, element_shape=x.shape) for x in like]
-
-        def step(k: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
-            return k + 1, [a.write(k, entry) for a, entry in zip(arrays, row(k), strict=True)]
-
-        _, arrays = tf.while_loop(
-            lambda k, _: k < count, step, (0, arrays), maximum_iterations=count
-        )
-        return [array.stack() for array in arrays]
-    if count == 0:
-        return [tf.zeros_like(x)[tf.newaxis][:0] for x in like]
-    return [tf.stack(column) for column in zip(*map(row, range(count)), strict=True)]
+def _prefers_columns(trace: Trace, axes: Axes) -> bool:
+    """Forward mode makes a pass for each input, and reverse mode one for each output."""
+    outputs = [y for y in trace.outputs if is_differentiable(y)]
+    if len({x.dtype for x in trace.inputs + outputs}) != 1 or not trace.inputs[0].dtype.is_floating:
+        return False  # The two modes would differ in their dtypes, or by a conjugate.
+    if not all(x.shape[axes.batch_dims :].is_fully_defined() for x in trace.inputs):
+        return False
+    columns, rows = ([axes.size(x) for x in side] for side in (trace.inputs, outputs))
+    return not are_known(rows) or sum(columns) < sum(rows)
 
 
-def _size(x: tf.Tensor, start: int = 0, stop: int | None = None) -> Any:
-    """The product of these axes' sizes, as an int if it is known now."""
-    known = None if x.shape.rank is None else x.shape[start:stop].num_elements()
-    return tf.reduce_prod(tf.shape(x)[start:stop]) if known is None else known
+def _by_rows(recording: Recording, like: list[Any], axes: Axes, chunk_size: int | None) -> Blocks:
+    """The blocks of outputs that are shaped like `like`."""
+    inputs = recording.inputs
+
+    def blocks(index: int, y: Any) -> list[tf.Tensor]:
+        def row(k: Any) -> list[tf.Tensor]:
+            return list(map(dense, recording.pull(axes.units(like, index, k)), inputs))
+
+        rows = [None] * len(inputs) if axes.is_empty(y) else map_rows(row, axes.size(y), chunk_size)
+        return [axes.block(r, y, x, by_rows=True) for r, x in zip(rows, inputs, strict=True)]
+
+    return [blocks(index, y) if is_differentiable(y) else None for index, y in enumerate(like)]
 
 
-def _reshaped(values: tf.Tensor, *like: tf.Tensor) -> tf.Tensor:
-    """`values` with the shapes of these tensors, one after the other."""
-    static = functools.reduce(tf.TensorShape.concatenate, [x.shape for x in like])
-    values = tf.reshape(values, tf.concat([tf.shape(x) for x in like], 0))
-    values.set_shape(static)  # Forward mode fails on `tf.ensure_shape` in a graph.
-    return values
+def _by_columns(trace: Trace, axes: Axes, chunk_size: int | None) -> Blocks:
+    outputs = [y for y in trace.outputs if is_differentiable(y)]
+
+    def blocks(index: int, x: Any) -> list[tf.Tensor]:
+        def column(k: Any) -> list[tf.Tensor]:
+            units = axes.units(trace.inputs, index, k)
+            [found] = pushed_forward(trace, units, [1], linear_only=True)
+            return [tangent for tangent in found if tangent is not None]
+
+        empty = axes.is_empty(x)
+        columns = [None] * len(outputs) if empty else map_rows(column, axes.size(x), chunk_size)
+        return [axes.block(c, y, x, by_rows=False) for c, y in zip(columns, outputs, strict=True)]
+
+    found = zip(*(blocks(index, x) for index, x in enumerate(trace.inputs)), strict=True)
+    return [list(next(found)) if is_differentiable(y) else None for y in trace.outputs]

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import without_autograph
-from tfgrads._core.custom import attach
-from tfgrads._core.structures import dense, is_differentiable, packed, with_lists_joined
+from tfgrads._calls.arguments import without_autograph
+from tfgrads._calls.structures import dense, is_differentiable, packed, with_lists_joined
+from tfgrads._core.primitives.attach import attach
 
 Tensors = list[tf.Tensor]
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.callbacks import calls_user_code, with_autograph
-from tfgrads._core.structures import paths
+from tfgrads import _internals
+from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
+from tfgrads._calls.structures import paths
 from tfgrads.distribute._collectives import pbroadcast, psum
 
 
@@ -20,8 +21,7 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
             split value covers this replica's share of it. It may be called twice for each result.
         sharded: that structure, with True for each value that is split across the replicas.
     """
-    if not callable(fn):
-        raise TypeError(f"fn must be callable, got {fn!r:.60}")
+    require_callable(fn, "fn")
     flags = tf.nest.flatten(sharded)
     for name, flag in zip(paths(sharded, "sharded"), flags, strict=True):
         if not isinstance(flag, bool | np.bool_):
@@ -29,7 +29,7 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
 
     def separated(structure: Any, name: str) -> dict[bool, tuple[Any, ...]]:
         try:
-            items = tf.__internal__.nest.flatten_up_to(sharded, structure, check_types=False)
+            items = _internals.nest.flatten_up_to(sharded, structure, check_types=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must have the structure of sharded: {error}") from None
         pairs = list(zip(flags, items, strict=True))
@@ -56,7 +56,7 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
 
 def _with_items(like: Any, outline: Any, items: list[Any]) -> Any:
     """The containers of `like`, down to the depth of `outline`, around these items."""
-    nest = tf.__internal__.nest
+    nest = _internals.nest
     ends = {id(x) for x in nest.flatten_up_to(outline, like, check_types=False)}
     return tf.nest.pack_sequence_as(
         nest.get_traverse_shallow_structure(lambda x: id(x) not in ends, like), items

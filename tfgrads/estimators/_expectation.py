@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors
-from tfgrads._core.callbacks import calls_user_code, with_autograph
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.structures import is_differentiable, with_lists_joined
+from tfgrads._calls.arguments import float_tensors
+from tfgrads._calls.callbacks import calls_user_code, with_autograph
+from tfgrads._calls.structures import is_differentiable, with_lists_joined
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads.estimators._scores import check_axis, score_beside
 
 
@@ -60,5 +61,5 @@ def _score_terms(values: tf.Tensor, log_prob: tf.Tensor, axis: int) -> tf.Tensor
     others = tf.cast(tf.shape(values)[axis] - 1, values.dtype)
     mean = tf.reduce_mean(values, axis, keepdims=True)
     mean_of_others = mean - (values - mean) / tf.maximum(others, 1)
-    baseline = tf.stop_gradient(tf.where(others > 0, mean_of_others, tf.zeros_like(values)))
+    baseline = tf.stop_gradient(keep_where(others > 0, mean_of_others))
     return tf.math.multiply_no_nan(values - baseline, tf.math.expm1(score))

@@ -4,7 +4,7 @@ import numbers
 
 import tensorflow as tf
 
-from tfgrads._core.dimensions import shaped_like
+from tfgrads._core.tensors.dimensions import shaped_like
 
 
 def variation(x: tf.Tensor) -> tf.Tensor:

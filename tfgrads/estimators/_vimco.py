@@ -1,13 +1,12 @@
 """The multi-sample bound, with the gradient of Mnih and Rezende (2016)."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where, zero_where
-from tfgrads._core.arguments import float_tensors, without_autograph
-from tfgrads._core.precision import narrow, widen
+from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads.estimators._scores import check_axis, score_beside, variation
 
 _TOO_FEW = "vimco needs at least two samples along axis"
@@ -53,8 +52,8 @@ def _learning_signals(log_weights: tf.Tensor, count: tf.Tensor, axis: int) -> tf
 
     logs = log_weights - tf.reduce_max(log_weights, axis, keepdims=True)
     is_least, is_most = is_alone_at(tf.reduce_min(logs, axis, keepdims=True)), is_alone_at(0)
-    without_each = total(logs) - keep_where(logs > -math.inf, logs)
-    stand_ins = tf.where(is_least, total(zero_where(is_least, logs)), without_each) / (count - 1)
+    without_each = total(logs) - keep_where(tf.math.is_finite(logs), logs)
+    stand_ins = tf.where(is_least, total(replace_where(is_least, logs)), without_each) / (count - 1)
     weights = tf.exp(logs)
     gains = weights - tf.exp(stand_ins)
     without_most = tf.reduce_logsumexp(tf.where(is_most, stand_ins, logs), axis, keepdims=True)

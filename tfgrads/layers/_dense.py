@@ -1,14 +1,19 @@
 """A dense layer with a Gaussian posterior on its kernel."""
 
 import math
+import random
+import weakref
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfgrads._core.absorbing import zero_where
-from tfgrads._core.precision import widen
+from tfgrads._core.tensors.precision import widen
+from tfgrads._core.tensors.selection import replace_where
 from tfgrads.layers._arguments import positive, positive_integer
+
+# By id, since tensors cannot be hashed. They tell a KL term from a regularizer's loss.
+_kl_terms: weakref.WeakValueDictionary[int, tf.Tensor] = weakref.WeakValueDictionary()
 
 
 # Saved models depend on this name, on the config's keys and on the order of the weights.
@@ -63,7 +68,9 @@ class DenseLocalReparameterization(keras.layers.Layer):
             return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
 
         log_stddev = keras.initializers.Constant(math.log(self.initial_stddev))
-        self.kernel_mean = weight("kernel_mean", shape, keras.initializers.GlorotUniform(self.seed))
+        # With the seed itself, the kernel would be made of the first call's random numbers.
+        seed = None if self.seed is None else random.Random(self.seed).getrandbits(31)
+        self.kernel_mean = weight("kernel_mean", shape, keras.initializers.GlorotUniform(seed))
         self.kernel_log_stddev = weight("kernel_log_stddev", shape, log_stddev)
         self.bias = weight("bias", shape[1:], "zeros") if self.use_bias else None
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: shape[0]})
@@ -77,10 +84,13 @@ class DenseLocalReparameterization(keras.layers.Layer):
         variance = tf.matmul(tf.square(widen(x)), kernel_variance)
         # The root's infinite slope at 0 would pass through matmul, where no zero absorbs it.
         is_zero = tf.equal(variance, 0)
-        stddev = zero_where(is_zero, tf.sqrt(tf.where(is_zero, tf.ones_like(variance), variance)))
-        noise = keras.random.normal(tf.shape(mean), dtype=mean.dtype.name, seed=self.seed_generator)
-        if not self.losses:  # A model that calls the layer twice still has one kernel.
-            self.add_loss(self.kl_weight * self._kl_divergence())
+        stddev = replace_where(is_zero, tf.sqrt(replace_where(is_zero, variance, 1)))
+        noise = tf.random.stateless_normal(tf.shape(mean), self._next_seed(), dtype=mean.dtype)
+        # A model that calls the layer twice still has one kernel.
+        if not any(id(loss) in _kl_terms for loss in self.losses):
+            term = self.kl_weight * self._kl_divergence()
+            _kl_terms[id(term)] = term
+            self.add_loss(term)
         return self.activation(tf.cast(mean + stddev * noise, x.dtype))
 
     def compute_output_shape(self, input_shape: Any) -> tuple[Any, ...]:
@@ -97,6 +107,13 @@ class DenseLocalReparameterization(keras.layers.Layer):
             "kl_weight": self.kl_weight,
             "seed": self.seed,
         }
+
+    def _next_seed(self) -> tf.Tensor:
+        """The seeds of `keras.random`, which itself fails under NumPy's promotion rules."""
+        state = self.seed_generator.state
+        seed = tf.identity(tf.convert_to_tensor(state))
+        state.assign(seed + tf.constant([0, 1], seed.dtype))
+        return tf.cast(tf.cast(seed, tf.int64) % (2**31 - 2), tf.int32)
 
     def _kl_divergence(self) -> tf.Tensor:
         mean = widen(tf.convert_to_tensor(self.kernel_mean)) / self.prior_stddev

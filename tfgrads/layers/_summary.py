@@ -1,5 +1,6 @@
 """An activation that reports its health to TensorBoard."""
 
+import functools
 import importlib.util
 import warnings
 from collections.abc import Sequence
@@ -8,10 +9,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfgrads._core.custom import attach
-from tfgrads._core.precision import widen
-from tfgrads._core.structures import dense
-from tfgrads._core.xla import is_compiling
+from tfgrads._calls.structures import dense
+from tfgrads._core.primitives.attach import attach
+from tfgrads._core.tensors.precision import widen
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._internals import map_with_logits, reads_logits_from_graph
 from tfgrads.layers._arguments import positive
 
 
@@ -56,13 +58,10 @@ class ActivationSummary(keras.layers.Layer):
         self._write_share("dead", is_dead, step)
         self._write_share("saturated", is_flat & ~is_dead, step)
         self._write_histogram("activations", outputs, step)
-
-        def pullback(_: Sequence[tf.Tensor], upstream: Sequence[Any]) -> Sequence[Any]:
-            if upstream[0] is not None and _can_write():
-                self._write_histogram("gradients", tf.convert_to_tensor(upstream[0]), step)
-            return upstream
-
-        return attach(lambda y: [y], [outputs], pullback, lambda _, tangents: tangents)[0]
+        observed = functools.partial(self._observed, step=step)
+        if reads_logits_from_graph(outputs):
+            return self.activation(observed(inputs))
+        return map_with_logits(observed, outputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
@@ -73,6 +72,16 @@ class ActivationSummary(keras.layers.Layer):
             "activation": keras.activations.serialize(self.activation),
             "saturation_slope": self.saturation_slope,
         }
+
+    def _observed(self, x: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """x, whose gradient is written on its way back."""
+
+        def pullback(_: Sequence[tf.Tensor], upstream: Sequence[Any]) -> Sequence[Any]:
+            if upstream[0] is not None and _can_write():
+                self._write_histogram("gradients", tf.convert_to_tensor(upstream[0]), step)
+            return upstream
+
+        return attach(lambda y: [y], [x], pullback, lambda _, tangents: tangents)[0]
 
     def _next_step(self) -> tf.Tensor:
         """The default step. If there is none, or a graph would freeze it, count calls from it."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.arguments import float_tensors
+from tfgrads._calls.arguments import float_tensors
+from tfgrads._core.tensors.precision import in_double
 from tfgrads.random._noise import Source
 
 
@@ -21,7 +22,7 @@ def prepared(
                 f"{name} has shape {x.shape}, which does not broadcast to the shape of the "
                 f"samples, {source.static_shape}"
             )
-    return source, tensors[0].dtype, [tf.cast(x, tf.float64) for x in tensors]
+    return source, tensors[0].dtype, [in_double(x) for x in tensors]
 
 
 def _shapes(shape: Any) -> tuple[tf.Tensor, tf.TensorShape]:

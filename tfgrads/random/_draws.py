@@ -4,8 +4,9 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._numerics.univariate import capped, select
-from tfgrads._numerics.von_mises import small_sine
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.series.univariate import capped
+from tfgrads._numerics.special.von_mises import small_sine
 from tfgrads.random._noise import Noise, drawing
 
 
@@ -27,7 +28,7 @@ def log_gamma(noise: Noise, alpha: tf.Tensor) -> tf.Tensor:
 
     e = _normal_quantile(noise.accepted(chance, tf.math.is_nan(alpha))) * spread
     log_draw = tf.math.log(d) + 3 * tf.math.log1p(e)
-    return log_draw + select(is_raised, tf.math.log(noise.uniforms()[0]) / alpha, 0.0)
+    return log_draw + keep_where(is_raised, tf.math.log(noise.uniforms()[0]) / alpha, 0.0)
 
 
 @drawing

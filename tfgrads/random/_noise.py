@@ -5,19 +5,21 @@ the round. So a draw depends neither on the other elements nor on how the work i
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.compiled import compiled
-from tfgrads._numerics.univariate import select
+from tfgrads._core.primitives.compiled import compiled
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads.random._philox import open_unit_interval, philox
 
 # Every proposal passes more than half of the time, so fewer than 1 draw in 1e30 runs out.
 _MOST_ROUNDS = 100
 # The low word of the counter holds the position, then the round, then the stream.
-_ROUND_STRIDE, _STREAM_STRIDE = 2**48, 2**56
+_ROUND_BIT, _STREAM_BIT = 48, 56
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Noise:
 
     def uniforms(self, round_number: tf.Tensor | int = 0) -> list[tf.Tensor]:
         """Two independent float64 numbers for each element."""
-        counter = self.positions + tf.cast(round_number, tf.int64) * _ROUND_STRIDE
+        counter = self.positions + _shifted(round_number, _ROUND_BIT)
         words = (tf.bitcast(x, tf.uint64) for x in (self.seed[0], counter, self.seed[1]))
         return [open_unit_interval(bits) for bits in philox(*words)]
 
@@ -47,7 +49,7 @@ class Noise:
         return tf.while_loop(
             lambda _, found: tf.reduce_any(tf.math.is_nan(found)),
             attempt,
-            (1, select(skipped, tf.constant(0.5, tf.float64), math.nan)),
+            (1, keep_where(skipped, tf.constant(0.5, tf.float64), math.nan)),
             maximum_iterations=_MOST_ROUNDS,
         )[1]
 
@@ -68,15 +70,15 @@ class Source:
 def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     """Turn `kernel(noise, *vectors)` into `draw(source, *parameters)`, which has no gradient."""
 
-    @compiled
+    @functools.partial(compiled, broadcasts=True)
     def run(positions: tf.Tensor, key: tf.Tensor, high: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
-        return kernel(Noise((key[:1], high[:1]), positions), *rest)
+        return kernel(Noise((key, high), positions), *rest)
 
     def draw(source: Source, *parameters: tf.Tensor) -> tf.Tensor:
         def spread(x: tf.Tensor) -> tf.Tensor:
             return tf.broadcast_to(tf.stop_gradient(x), source.shape)
 
-        positions = tf.range(tf.reduce_prod(source.shape)) + source.stream * _STREAM_STRIDE
+        positions = tf.range(tf.reduce_prod(source.shape)) + _shifted(source.stream, _STREAM_BIT)
         positions = tf.reshape(positions, source.shape)
         positions.set_shape(source.static_shape)
         draws = run(positions, *tf.unstack(source.seed), *map(spread, parameters))
@@ -84,3 +86,7 @@ def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         return draws
 
     return draw
+
+
+def _shifted(count: tf.Tensor | int, bit: int) -> tf.Tensor:
+    return tf.cast(count, tf.int64) * tf.constant(np.int64(2**bit))

@@ -6,17 +6,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.arguments import without_autograph
-from tfgrads._core.declare import Partials
-from tfgrads._core.pathwise import pathwise
-from tfgrads._core.primitive import primitive
+from tfgrads._calls.arguments import without_autograph
+from tfgrads._core.primitives.elementwise import elementwise_primitive
+from tfgrads._core.primitives.pathwise import pathwise
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partials
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads._functions.saturating import sigmoid
-from tfgrads._numerics.domain import is_nonnegative, is_positive, nan_unless
-from tfgrads._numerics.gamma_sample import log_sample_slope
-from tfgrads._numerics.truncated_normal import slopes as truncated_normal_slopes
-from tfgrads._numerics.univariate import select
-from tfgrads._numerics.von_mises import sample_slope
+from tfgrads._internals import unchecked
+from tfgrads._numerics.special.domain import nonnegative_or_nan, positive_or_nan
+from tfgrads._numerics.special.gamma_sample import log_sample_slope
+from tfgrads._numerics.special.truncated_normal import slopes as truncated_normal_slopes
+from tfgrads._numerics.special.von_mises import sample_slope
 from tfgrads.random import _draws
 from tfgrads.random._arguments import prepared
 from tfgrads.random._noise import Source
@@ -94,7 +95,7 @@ def student_t(
     """Student's t samples with `df` degrees of freedom. Infinitely many give normal samples."""
     with tf.name_scope(name or "student_t"):
         source, dtype, [df] = prepared(shape, seed, dtype, df=df)
-        half = select(~(df > _NORMAL_DF), df, _NORMAL_DF) / 2
+        half = keep_where(~(df > _NORMAL_DF), df, _NORMAL_DF) / 2
         log_precision = _log_gamma_with_rate(source, half, half)
         return tf.cast(_draws.normal(source.next_stream()) * tf.exp(log_precision / -2), dtype)
 
@@ -116,7 +117,7 @@ def truncated_normal(
         source, dtype, (mean, stddev, low, high) = prepared(
             shape, seed, dtype, mean=mean, stddev=stddev, low=low, high=high
         )
-        stddev = nan_unless(tf.math.is_finite(mean) & is_positive(stddev) & (low < high), stddev)
+        stddev = positive_or_nan(stddev, tf.math.is_finite(mean) & (low < high))
         draws = _draws.truncated_normal(source, mean, stddev, low, high)
         return tf.cast(pathwise(truncated_normal_slopes, draws, mean, stddev, low, high), dtype)
 
@@ -137,7 +138,7 @@ def von_mises(
         source, dtype, (kappa, loc) = prepared(
             shape, seed, dtype, concentration=concentration, loc=loc
         )
-        kappa = nan_unless(is_nonnegative(kappa), kappa)
+        kappa = nonnegative_or_nan(kappa)
         slopes = functools.partial(_von_mises_slopes, single=dtype != tf.float64)
         angles = pathwise(slopes, _draws.von_mises(source, kappa), kappa)
         if not is_centred:
@@ -148,11 +149,11 @@ def von_mises(
 
 
 def _log_gamma_with_rate(source: Source, alpha: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-    return _log_gamma(source, alpha) - tf.math.log(nan_unless(is_positive(rate), rate))
+    return _log_gamma(source, alpha) - tf.math.log(positive_or_nan(rate))
 
 
 def _log_gamma(source: Source, alpha: tf.Tensor) -> tf.Tensor:
-    alpha = nan_unless(is_positive(alpha), alpha)
+    alpha = positive_or_nan(alpha)
     return pathwise(_log_gamma_slopes, _draws.log_gamma(source, alpha), alpha)
 
 
@@ -166,9 +167,13 @@ def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor, single: bool) -> Partials:
 
 def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
     """Samples in `dtype`, kept inside the support. Their slopes pass unchanged."""
-    floor, ceiling = tf.constant(low, dtype), tf.constant(high, dtype)
-    clipped = lambda x: tf.where(x < floor, floor, tf.where(x > ceiling, ceiling, x))
-    return primitive(clipped, lambda x: lambda g: g)(tf.cast(samples, dtype))
+
+    @unchecked()
+    def clipped(x: tf.Tensor) -> tf.Tensor:
+        floor, ceiling = tf.constant(low, dtype), tf.constant(high, dtype)
+        return tf.where(x < floor, floor, tf.where(x > ceiling, ceiling, x))
+
+    return elementwise_primitive(clipped, lambda x: lambda g: g)(tf.cast(samples, dtype))
 
 
 def _last_below(bound: float, dtype: tf.DType) -> float:

@@ -1,14 +1,15 @@
 """`check_gradients`, and the assertions that are made of it."""
 
-import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.arguments import without_autograph
-from tfgrads._core.subject import Subject
+from tfgrads._calls.arguments import checked_integer, without_autograph
+from tfgrads._calls.subject import Subject
+from tfgrads._explain.state import all_preserved
+from tfgrads.testing._blame import first_raising
 from tfgrads.testing._order import OrderCheck
 from tfgrads.testing._problem import MODES, Problem
 from tfgrads.testing._report import Failure, Report
@@ -25,7 +26,8 @@ def check_gradients(
     """Compare the derivatives of `f` at `args` with adaptive finite differences.
 
     The report has `.ok`, and prints what disagrees. It stops at the first order that fails.
-    Variables are changed in place and put back, so `f` may also close over them.
+    An `f` with no parameters is checked in the variables given, or else in the trainable ones
+    that it reads. All variables and random state are as before afterwards.
 
     Args:
         order: the highest order to check.
@@ -36,9 +38,10 @@ def check_gradients(
     """
     remaining = _checked_options(order, modes, rtol)
     optional = ("graph", "xla") if modes is None else ()
-    problem = _first_problem(Subject("check_gradients", f, args))
+    problem = _first_problem(Subject("check_gradients", f, args or _variables_read_by(f)))
     random = np.random.default_rng(0)
     notes: list[str] = []
+    is_partial = False
     for current in range(1, order + 1):
         with np.errstate(all="ignore"):
             check = OrderCheck(problem, current, remaining, rtol, random)
@@ -50,18 +53,19 @@ def check_gradients(
                 )
             else:
                 message = f"order {current}, mode {mode}: raised {error}"
-                failures.append(Failure("error", current, message, modes=(mode,)))
+                failure = Failure("error", current, message, modes=(mode,))
+                failures.append(failure.blaming(first_raising(problem)))
         notes += check.notes
-        remaining = check.modes
+        remaining, is_partial = check.modes, is_partial or check.is_partial
         if failures or current == order:
             break
         try:
             problem = problem.differentiated(random)
         except LookupError as error:
             message = f"order {current + 1} differentiates reverse mode, which raised {error}"
-            failures.append(Failure("error", current + 1, message))
+            failures.append(Failure("error", current + 1, message).blaming(first_raising(problem)))
             break
-    return Report(current, tuple(remaining), failures, notes)
+    return Report(current, tuple(remaining), failures, notes, is_partial)
 
 
 def assert_gradients(f: Callable[..., Any], *args: Any, **options: Any) -> None:
@@ -80,8 +84,7 @@ class TestCase(tf.test.TestCase):
 
 
 def _checked_options(order: Any, modes: Any, rtol: Any) -> list[str]:
-    if not isinstance(order, numbers.Integral) or order < 1:
-        raise ValueError(f"order must be a positive integer, got {order!r}")
+    checked_integer(order, "order", least=1)
     if rtol is not None and not (isinstance(rtol, int | float) and rtol > 0):
         raise ValueError(f"rtol must be a positive number, got {rtol!r}")
     chosen = MODES if modes is None else list(modes) if _is_collection(modes) else [modes]
@@ -94,17 +97,21 @@ def _is_collection(x: Any) -> bool:
     return isinstance(x, Iterable) and not isinstance(x, str)
 
 
+def _variables_read_by(f: Callable[[], Any]) -> tuple[tf.Variable, ...]:
+    if not (callable(f) and tf.executing_eagerly()):
+        return ()
+    with all_preserved(), tf.GradientTape() as tape:
+        f()
+    return tape.watched_variables()
+
+
 def _first_problem(subject: Subject) -> Problem:
     if not subject.sources:
-        raise TypeError("check_gradients needs a float or complex argument to differentiate in")
+        raise subject.nothing_to_differentiate()
     for name, source in zip(subject.names, subject.sources, strict=True):
         if not (subject.takes_arguments or isinstance(source, tf.Variable)):
             raise TypeError(f"f has no parameters, so {name} must be a variable for it to change")
     problem = Problem.of(subject)
-    again, tolerance = problem.value({}), 2.0 ** (-problem.bits / 2)
-    scale = np.abs(problem.y[np.isfinite(problem.y)]).max(initial=0)
-    if again.size != problem.y.size or not np.allclose(
-        again, problem.y, rtol=0, atol=tolerance * scale, equal_nan=True
-    ):
+    if not problem.is_near(problem.value({})):
         raise ValueError("f gives different values at the same point; use stateless random ops")
     return problem

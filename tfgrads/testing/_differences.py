@@ -25,7 +25,7 @@ class Estimate:
     """For each function: its slope at 0, a bound on the error, and the exponent of the step.
 
     `kink` is the right slope less the left one, and 0 unless that is significant. `broken` marks
-    a jump, an infinite slope or the edge of the domain.
+    a jump, a pole, an infinite slope or the edge of the domain.
     """
 
     slope: np.ndarray
@@ -65,7 +65,14 @@ class Differences:
         """Which claimed slopes, a row per claimant, the usual step confirms."""
         levels = np.arange(self._usual, self._usual + 3)
         flat = ~self._sample([*levels, self._reach - 1]).any(axis=(0, 1))
+        if (flat & (self._rounding > 64 * self._epsilon)).any():
+            # A large value hides a slope, but not at a vast step: nothing changes if there is none.
+            vast = self._sample([self._reach - round(math.log2(self._epsilon))])
+            flat &= ~np.nan_to_num(vast).any(axis=(0, 1)) | (self._rounding <= 64 * self._epsilon)
         return self._confirm(claims, rtol, levels) | (flat & (claims == 0))
+
+    def is_flat_nearby(self) -> np.ndarray:
+        return np.logical_not(self._sample([self._usual]).any(axis=(0, 1)))
 
     def confirm(self, claims: np.ndarray, rtol: float) -> np.ndarray:
         """Which claims any moderate step confirms. Such agreement does not happen by chance."""
@@ -159,7 +166,7 @@ class Differences:
         """Whether one side's change is not finite, or steadily fails to halve with the step."""
         sizes = abs(changes[:_NOISE_LEVELS])
         ratios = sizes[1:] / sizes[:-1]
-        is_steady = (ratios > 0.9).all(axis=0) & (ratios < 1.8).all(axis=0)
+        is_steady = (ratios > 0).all(axis=0) & (ratios < 1.8).all(axis=0)
         is_steady &= np.ptp(ratios, axis=0) < 0.1
         is_real = sizes[0] > 64 * np.maximum(self._rounding, self._epsilon)
         return ((is_steady & is_real) | ~np.isfinite(sizes[0])).any(axis=0)

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.sparse
 
+from tfgrads._explain.values import describe_error
+from tfgrads.testing._blame import blame
 from tfgrads.testing._locate import locate
 from tfgrads.testing._probe import Cotangents, Dispute, Probe, scales, unit
 from tfgrads.testing._problem import Problem, element_name, element_of
@@ -18,6 +20,8 @@ _MOST_JACOBIAN_ENTRIES = 10**6
 _PROJECTIONS = 2
 _MOST_FAILURES_PER_SOURCE = 4
 _RTOL = {52: 1e-7, 23: 3e-4, 10: 2e-2, 7: 1e-1}
+# A derivative that rounding hides fails the check only above this.
+_NEGLIGIBLE = {52: 1e-6, 23: 1e-2, 10: 1e-1, 7: 1.0}
 
 
 class OrderCheck:
@@ -26,6 +30,7 @@ class OrderCheck:
     Attributes:
         modes: those that could run.
         errors: why each of the others could not.
+        is_partial: whether rounding hid a small derivative.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class OrderCheck:
         self._rtol = _RTOL[problem.bits] if rtol is None else rtol
         self._input_count = sum(x.size for x in problem.x)
         self.notes: list[str] = []
+        self.is_partial = False
         self.errors: dict[str, str] = {}
         self._cotangents = self._choose_cotangents()
         self.modes = [mode for mode in modes if self._runs(mode)]
@@ -63,9 +69,7 @@ class OrderCheck:
             else:
                 self._cotangents.pulled(mode)
         except Exception as error:
-            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-            reason = lines[-1] if lines and lines[0].startswith("in user code") else " ".join(lines)
-            self.errors[mode] = f"{type(error).__name__}: {reason:.200}"
+            self.errors[mode] = describe_error(error)
         return mode not in self.errors
 
     def _choose_cotangents(self) -> Cotangents:
@@ -89,7 +93,7 @@ class OrderCheck:
         return [direction for direction in directions if direction.any()]
 
     def _in_source(self, index: int) -> Iterator[Failure]:
-        name, is_none, is_unresolved = self._problem.names[index], False, False
+        name, is_none, hidden = self._problem.names[index], False, 0.0
         for direction in self._directions(self._problem.x[index]):
             probe = Probe(self._cotangents, index, direction)
             terms = max(
@@ -101,7 +105,11 @@ class OrderCheck:
             )
             disputes = probe.disputes(self.modes, strict)
             is_none = not disputes and probe.claim(self.modes[0]) is None
-            is_unresolved |= probe.is_unresolved
+            for row, is_large in self._unresolved(probe):
+                if is_large and not disputes:
+                    yield self._inconclusive(probe, row)
+                    break
+                hidden = max(hidden, probe.estimate.error[row] / abs(direction).max())
             for dispute in disputes:
                 if terms == 1:
                     yield from self._describe(probe, dispute)
@@ -110,8 +118,40 @@ class OrderCheck:
                     return
         if is_none and self._order == 1:
             self.notes.append(f"the gradient in {name} is None, not zero; its derivative is 0.")
-        if is_unresolved:
-            self.notes.append(f"at order {self._order}, rounding hides some derivatives in {name}.")
+        if hidden:
+            self.is_partial = True
+            self.notes.append(
+                f"at order {self._order}, rounding hides derivatives under {hidden:.1g} in {name}."
+            )
+
+    def _unresolved(self, probe: Probe) -> Iterator[tuple[int, bool]]:
+        """The rows whose claim could be far off unseen, and whether a large value is why."""
+        for row in map(int, np.flatnonzero(probe.unconfirmed)):
+            claim, error = abs(probe.claims(self.modes)[:, row]).min(), probe.estimate.error[row]
+            # One wrong element is a small part of a projection along many.
+            if not error <= claim / (4 * math.sqrt(np.count_nonzero(probe.direction))):
+                # What the output may change by, unseen, as the input moves by its size or by 1.
+                unseen = error / min(1, abs(probe.direction).max())
+                negligible = _NEGLIGIBLE[self._problem.bits]
+                if not unseen <= negligible and self._problem.coarsest_rounding > negligible:
+                    yield row, True
+                elif claim or not (unseen <= negligible or probe.differences.is_flat_nearby()[row]):
+                    yield row, False
+
+    def _inconclusive(self, probe: Probe, row: int) -> Failure:
+        argument, element, length, where, of = self._entry(probe, row)
+        claim = float(probe.claims(self.modes)[0, row] / length)
+        slope, error = (x[row] / length for x in (probe.estimate.slope, probe.estimate.error))
+        advice = "use float64" if self._problem.bits < 52 else "remove large constants from f"
+        message = (
+            f"{where}: the derivative of {of} is {claim + 0.0:.6g}, but finite differences give "
+            f"{slope + 0.0:.3g} ± {error:.1g}, which could hide a fault; "
+            f"{advice}, or check elsewhere"
+        )
+        modes = tuple(self.modes)
+        return Failure(
+            "unresolved", self._order, message, argument, element, modes, claim, float(slope)
+        )
 
     def _narrowed(self, probe: Probe, dispute: Dispute) -> list[Failure]:
         """The failures of the entry behind a disputed projection, if that entry can decide."""
@@ -120,12 +160,14 @@ class OrderCheck:
         if disputes or not dispute.modes:
             return [failure for d in disputes for failure in self._describe(entry, d)]
         is_undecided = entry.is_unresolved or not entry.claims(dispute.modes).any()
+        is_undecided = is_undecided or any(is_large for _, is_large in self._unresolved(entry))
         if is_undecided and dispute in probe.disputes(self.modes, self._rtol):
             return list(self._describe(probe, dispute))
         return []
 
-    def _describe(self, probe: Probe, dispute: Dispute) -> Iterator[Failure]:
-        problem, row, found = self._problem, dispute.row, probe.estimate
+    def _entry(self, probe: Probe, row: int) -> tuple[str, tuple[int, ...] | None, float, str, str]:
+        """The argument, its element, the direction's length, and words for input and output."""
+        problem = self._problem
         source, argument = problem.sources[probe.index], problem.names[probe.index]
         moved, weighted = np.flatnonzero(probe.direction), probe.cotangents.rows[[row]].indices
         if moved.size == 1:
@@ -135,16 +177,24 @@ class OrderCheck:
             length, element, where = 1.0, None, f"{argument}, along a random direction"
         where += f", order {self._order}"
         of = problem.output_name(int(weighted[0])) if weighted.size == 1 else "a sum of outputs"
+        return argument, element, length, where, of
+
+    def _describe(self, probe: Probe, dispute: Dispute) -> Iterator[Failure]:
+        problem, row, found = self._problem, dispute.row, probe.estimate
+        argument, element, length, where, of = self._entry(probe, row)
+        culprit = blame(probe, dispute)
         slope, error, kink = (x[row] / length for x in (found.slope, found.error, found.kink))
         if not dispute.modes:
-            why = "jumps, is infinitely steep or ends at this point"
+            why = "jumps, has a pole, is infinitely steep or ends at this point"
             if not found.broken[row]:
                 left, right = (
                     0.0 if abs(s) < error else s for s in (slope - kink / 2, slope + kink / 2)
                 )
                 why = f"has a kink, with slope {left:.6g} on the left and {right:.6g} on the right"
             message = f"{where}: not differentiable here: {of} {why}"
-            yield Failure("not differentiable", self._order, message, argument, element)
+            yield Failure("not differentiable", self._order, message, argument, element).blaming(
+                culprit
+            )
             return
 
         def computed(mode: str) -> float | None:
@@ -161,4 +211,6 @@ class OrderCheck:
             )
             value = computed(modes[0])
             kind = "none" if value is None else "wrong"
-            yield Failure(kind, self._order, message, argument, element, modes, value, float(slope))
+            yield Failure(
+                kind, self._order, message, argument, element, modes, value, float(slope)
+            ).blaming(culprit)

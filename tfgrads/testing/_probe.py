@@ -58,6 +58,7 @@ class Probe:
         self.cotangents, self.index, self.direction = cotangents, index, direction
         self.problem = cotangents.problem
         self.is_unresolved = False
+        self.unconfirmed = np.zeros(cotangents.rounding.shape, bool)
         self._claims: dict[str, np.ndarray | None] = {}
         self.differences = self.differences_of(cotangents.rows, cotangents.rounding)
 
@@ -109,11 +110,12 @@ class Probe:
         has_no_slope = found.broken | (abs(found.kink) > rtol * abs(found.slope))
         excess = np.nan_to_num(abs(claims - found.slope) - tolerance, nan=np.inf)
         disputed = ~confirmed & (has_no_slope | (excess > 0))
-        if disputed.any():
+        if (disputed | (~confirmed & ~(found.error <= abs(claims) / 4) & (claims != 0))).any():
             confirmed |= self.differences.confirm(claims, rtol)
         # A wide error matters for a slope that is more than rounding.
         is_large = abs(claims) > 64 * np.maximum(self.cotangents.rounding, 2.0**-self.problem.bits)
         self.is_unresolved = bool((~confirmed & is_large & (found.error > abs(claims) / 4)).any())
+        self.unconfirmed = (~confirmed & ~disputed).any(axis=0)
         disputes = []
         for row in map(int, np.flatnonzero((disputed & ~confirmed).any(axis=0))):
             if has_no_slope[row] and not confirmed[:, row].any():

@@ -1,16 +1,21 @@
 """A function, or one of its gradients, as a map between vectors of real numbers."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.callbacks import calls_user_code
-from tfgrads._core.recording import Recording
-from tfgrads._core.structures import dense, is_differentiable, paths
-from tfgrads._core.subject import Subject
+from tfgrads import _internals
+from tfgrads._calls.callbacks import calls_user_code
+from tfgrads._calls.recording import Recording
+from tfgrads._calls.structures import dense, is_differentiable, paths
+from tfgrads._calls.subject import Subject
+from tfgrads._explain.state import all_preserved
+from tfgrads._explain.trace import Trace
+from tfgrads._explain.values import epsilon, largest_finite, values
 
 MODES = ("reverse", "forward", "graph", "xla")
 
@@ -18,6 +23,12 @@ _MANTISSA_BITS = {tf.float64: 52, tf.float32: 23, tf.float16: 10, tf.bfloat16: 7
 
 # New values for some sources, by their index.
 Changes = Mapping[int, np.ndarray]
+
+
+def traced(f: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`tf.function`, without the warning about retracing that a few checks in a row would bring."""
+    function = tf.function(f, **options)
+    return lambda *args: function.get_concrete_function(*args)(*args)
 
 
 class Problem:
@@ -37,15 +48,21 @@ class Problem:
         output_names: Sequence[str],
     ) -> None:
         self._f, self.sources, self.names, self._output_names = f, sources, names, output_names
-        self.outputs = f(sources)
+        with all_preserved():
+            self.outputs = f(sources)
         self.x, self.y = list(map(_vector, sources)), _joined(self.outputs)
         self.bits = min(map(mantissa_bits, [*sources, *self.outputs]))
         self._ends = np.cumsum([_vector(y).size for y in self.outputs])
-        pull = calls_user_code(lambda x, w: _pull(f, x, w))
+
+        @calls_user_code
+        def pull(x: Sequence[Any], cotangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+            recording = _recording(f, x)
+            return recording.outputs, recording.pull(cotangents)
+
         self._pulls = {
             "reverse": pull,
-            "graph": tf.function(pull),
-            "xla": tf.function(pull, jit_compile=True),
+            "graph": traced(pull),
+            "xla": traced(pull, jit_compile=True),
         }
 
     @classmethod
@@ -69,11 +86,13 @@ class Problem:
         count = len(self.sources)
 
         def gradient(sources: Sequence[Any]) -> list[tf.Tensor]:
-            return list(map(dense, _pull(self._f, sources[:count], sources[count:]), sources))
+            return list(
+                map(dense, _recording(self._f, sources[:count]).pull(sources[count:]), sources)
+            )
 
         return Problem(
             gradient,
-            [*self.sources, *self._like_outputs(weights * np.isfinite(self.y))],
+            [*self.sources, *self.like_outputs(weights * np.isfinite(self.y))],
             [*self.names, *(f"the upstream gradient of {name}" for name in self._output_names)],
             [f"the gradient in {name}" for name in self.names],
         )
@@ -82,12 +101,31 @@ class Problem:
         with self._at(changes) as sources:
             return _joined(self._f(sources))
 
+    def trace(self, changes: Changes) -> Trace:
+        with self._at(changes) as sources:
+            return Trace(lambda: self._f(sources), dict(zip(self.names, sources, strict=True)))
+
+    @functools.cached_property
+    def coarsest_rounding(self) -> float:
+        """The rounding error of the largest value that f computes from its sources."""
+        trace = self.trace({})
+        dependent = trace.descendants(list(trace.sources.values()))
+        made = [y for step in trace.leading_to_output() for y in step.outputs if id(y) in dependent]
+        return max((epsilon(y) * largest_finite(values(y)) for y in made), default=0)
+
     def pull(self, mode: str, cotangent: np.ndarray, changes: Changes) -> list[np.ndarray | None]:
         """The cotangent times the Jacobian, for each source."""
         # Any factor but 1 shows a rule that ignores its upstream gradient.
         factor = 0.5
         with self._at(changes) as sources:
-            gradients = self._pulls[mode](sources, self._like_outputs(factor * cotangent))
+            outputs, gradients = self._pulls[mode](sources, self.like_outputs(factor * cotangent))
+        if (
+            mode == "xla"
+            and not changes
+            and not self.is_near(_joined(outputs))
+            and self._draws_noise
+        ):
+            raise ValueError("f draws other random numbers under XLA")
         return [g if g is None else _vector(dense(g, None)) / factor for g in gradients]
 
     def push(self, index: int, direction: np.ndarray, changes: Changes) -> np.ndarray | None:
@@ -101,23 +139,34 @@ class Problem:
             return None
         return _joined(list(map(dense, tangents, outputs)))
 
+    def is_near(self, y: np.ndarray) -> bool:
+        """Whether these are the outputs, but for rounding."""
+        tolerance = 2.0 ** (-self.bits / 2) * largest_finite(self.y)
+        return y.size == self.y.size and np.allclose(y, self.y, 0, tolerance, equal_nan=True)
+
+    @functools.cached_property
+    def _draws_noise(self) -> bool:
+        return any(_internals.is_seeded(step.op) for step in self.trace({}).steps)
+
     def output_name(self, position: int) -> str:
         index = int(np.searchsorted(self._ends, position, side="right"))
         start = self._ends[index - 1] if index else 0
         return self._output_names[index] + element_name(self.outputs[index], position - start)
 
-    def _like_outputs(self, vector: np.ndarray) -> list[tf.Tensor]:
+    def like_outputs(self, vector: np.ndarray) -> list[tf.Tensor]:
         return list(map(_tensor, np.split(vector, self._ends[:-1]), self.outputs))
 
     @contextlib.contextmanager
     def _at(self, changes: Changes) -> Iterator[list[Any]]:
-        """The sources with new values. Variables change in place, since f may close over them."""
+        """The sources with new values. Variables change in place, since f may close over them.
+
+        Whatever else f changes is put back too, so that each call starts from the same state.
+        """
         sources = list(self.sources)
-        with contextlib.ExitStack() as undo:
+        with all_preserved():
             for index, vector in changes.items():
                 source, value = sources[index], _tensor(vector, sources[index])
                 if isinstance(source, tf.Variable):
-                    undo.callback(source.assign, _tensor(self.x[index], source))
                     source.assign(value)
                 else:
                     sources[index] = value
@@ -139,11 +188,13 @@ def element_name(x: Any, position: int) -> str:
     return (f", element {list(index)}" if index else "") + part
 
 
-def _pull(f: Callable[..., Any], sources: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-    return Recording(f, list(sources), isolate=[False] * len(sources)).pull(cotangents)
+def _recording(f: Callable[..., Any], sources: Sequence[Any]) -> Recording:
+    return Recording(f, list(sources), isolate=[False] * len(sources))
 
 
 def _as_tensor(y: Any) -> tf.Tensor:
+    if isinstance(y, tf.SparseTensor):
+        return y.values
     return y.flat_values if isinstance(y, tf.RaggedTensor) else tf.convert_to_tensor(y)
 
 
@@ -156,5 +207,5 @@ def _joined(tensors: Sequence[tf.Tensor]) -> np.ndarray:
 
 
 def _tensor(vector: np.ndarray, like: Any) -> tf.Tensor:
-    values = np.ascontiguousarray(vector).view(complex if like.dtype.is_complex else float)
-    return tf.constant(values.astype(like.dtype.as_numpy_dtype).reshape(like.shape))
+    numbers = np.ascontiguousarray(vector).view(complex if like.dtype.is_complex else float)
+    return tf.constant(numbers.astype(like.dtype.as_numpy_dtype).reshape(like.shape))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.rules.array.uses import HAS_POLICY
 from tests.support import modes
 from tests.support.row import uniform
+from tests.table.corners import HAS_POLICY
 
 ops = tf.raw_ops
 MANY = 4096

@@ -9,7 +9,11 @@ import pytest
 import tensorflow as tf
 
 from tests.support import gamma, modes
-from tfgrads._numerics.gamma_sample import log_sample_slope, sample_slope
+from tests.support.compare import assert_close
+from tests.support.gamma import A, X
+from tests.support.oracle import derivative, exact
+from tests.support.partials import partial
+from tfgrads._numerics.special.gamma_sample import log_sample_slope, sample_slope
 
 POINTS = gamma.checked_points([(2.5, 5e3), (50, 1e-10)])
 SAMPLERS = {
@@ -26,13 +30,15 @@ def stock_slope(alpha, sample):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-11)])
 def test_slopes_against_mpmath(dtype, tolerance):
-    gamma.assert_accurate(sample_slope, gamma.sample_slope, POINTS, dtype, tolerance)
+    points = gamma.held_by(dtype, POINTS)
+    expected = exact(gamma.sample_slope, [], points)
+    assert_close(partial(sample_slope, [], points, dtype), expected, tolerance, scale=0)
 
 
-@pytest.mark.parametrize("orders", [(1, 0), (0, 1)])
-def test_partials_of_the_slope_against_mpmath(orders):
-    exact = functools.partial(gamma.derivative, gamma.sample_slope, orders)
-    gamma.assert_accurate(gamma.partial(stock_slope, orders), exact, POINTS, "float64", 1e-9)
+@pytest.mark.parametrize("wrt", [[A], [X]])
+def test_partials_of_the_slope_against_mpmath(wrt):
+    expected = exact(gamma.sample_slope, wrt, POINTS)
+    assert_close(partial(stock_slope, wrt, POINTS), expected, 1e-9, scale=0)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-11)])
@@ -60,13 +66,20 @@ def test_each_shape_sums_the_slopes_of_its_own_draws(sampler, dtype, tolerance):
     np.testing.assert_allclose(gradient, slopes.sum((0, 1)), tolerance)
 
 
-@pytest.mark.parametrize("steps", ["reverse reverse", "forward forward", "reverse graph forward"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "reverse reverse",
+        "reverse graph forward",
+        pytest.param("forward forward", marks=pytest.mark.slow),
+    ],
+)
 def test_the_second_derivative_follows_the_quantile(steps):
     draw = lambda alpha: SAMPLERS["stateless"]([], alpha)
     alpha = tf.constant([0.05, 2, 3e4], tf.float64)
-    slope = functools.partial(gamma.derivative, gamma.sample_slope)
+    slope = functools.partial(derivative, gamma.sample_slope)
     expected = [
-        float(slope((1, 0), a, x) + slope((0, 1), a, x) * gamma.sample_slope(a, x))
+        float(slope([A], a, x) + slope([X], a, x) * gamma.sample_slope(a, x))
         for a, x in zip(alpha.numpy(), draw(alpha).numpy(), strict=True)
     ]
     np.testing.assert_allclose(modes.mix(draw, steps)(alpha), expected, 1e-9)
@@ -91,7 +104,7 @@ def test_end_points(dtype, denormal):
 
 def test_the_partials_at_infinity_are_the_limits():
     args = tf.constant(2, tf.float64), tf.constant(math.inf, tf.float64)
-    partials = [modes.reverse(stock_slope, index)(*args) for index in (0, 1)]
+    partials = [modes.reverse(stock_slope, index)(*args) for index in [A, X]]
     np.testing.assert_allclose(partials, [1 - math.pi**2 / 6, 0], 1e-11)
 
 

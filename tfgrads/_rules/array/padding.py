@@ -5,78 +5,86 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where
-from tfgrads._core.broadcasting import Gradient
-from tfgrads._core.declare import is_wanted, rule
-from tfgrads._core.dimensions import are_known, dimensions, shaped_like
-from tfgrads._core.sparse import densify
+from tfgrads._core.rules.declare import Partial, Partials, formula, shared
+from tfgrads._core.tensors.dimensions import are_known, dimensions, integers, shaped_like
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads._rules.array.repetition import total
 
 _ops = tf.raw_ops
 
 
-@rule("PadV2")
-def pad(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("PadV2")
+def pad(x: tf.Tensor, paddings: tf.Tensor) -> Partials:
     """The constant has a gradient."""
-    x, paddings, g = op.inputs[0], op.inputs[1], densify(g)
-    in_x = in_constant = None
-    if is_wanted(op, 0):
-        in_x = shaped_like(tf.slice(g, paddings[:, 0], tf.shape(x, paddings.dtype)), x)
-    if is_wanted(op, 2):
-        filled = _ops.PadV2(input=_blank(dimensions(x)), paddings=paddings, constant_values=1.0)
-        in_constant = _total_where(filled, g)
-    return [in_x, None, in_constant]
+    filled = lambda: _ops.PadV2(input=_blank(dimensions(x)), paddings=paddings, constant_values=1.0)
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        widths = integers(paddings)
+        begin = [before for before, _ in widths] if are_known(widths) else widths[:, 0]
+        return shaped_like(tf.slice(g, begin, dimensions(x)), x) if x.shape.rank != 0 else g
+
+    return in_x, None, lambda g: _total_where(filled(), g)
 
 
-@rule("MirrorPad")
-def mirror_pad(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("MirrorPad")
+def mirror_pad(_: None, paddings: tf.Tensor, *, mode: str) -> Partial:
     """Works for empty tensors."""
-    g, mode = densify(g), tf.compat.as_str(op.get_attr("mode"))
-    fold = functools.partial(_ops.MirrorPadGrad, paddings=op.inputs[1], mode=mode)
-    if mode == "REFLECT" or g.shape.num_elements():
-        return [fold(input=g), None]
-    # The kernel refuses an empty axis, so each gets one element for the time being.
-    lent = tf.cast(tf.equal(tf.shape(g), 0), tf.int32)
-    start = tf.zeros_like(lent)
-    folded = fold(input=tf.pad(g, tf.stack([start, lent], axis=1)))
-    gradient = tf.slice(folded, start, tf.shape(folded, tf.int32) - lent)
-    return [gradient if tf.executing_eagerly() else shaped_like(gradient, fold(input=g)), None]
+    fold = functools.partial(_ops.MirrorPadGrad, paddings=paddings, mode=mode)
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        if mode == "REFLECT" or g.shape.num_elements():
+            return fold(input=g)
+        # The kernel refuses an empty axis, so each gets one element for the time being.
+        lent = tf.cast(tf.equal(tf.shape(g), 0), tf.int32)
+        start = tf.zeros_like(lent)
+        folded = fold(input=tf.pad(g, tf.stack([start, lent], axis=1)))
+        gradient = tf.slice(folded, start, tf.shape(folded, tf.int32) - lent)
+        return gradient if tf.executing_eagerly() else shaped_like(gradient, fold(input=g))
+
+    return in_x
 
 
-@rule("MatrixDiagV2", "MatrixDiagV3")
-def matrix_diag(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
-    """The padding value has a gradient; V2 keeps its own alignment."""
-    g, band = densify(g), _band(op, op.inputs[1])
-    diagonals = _diagonals(g, band)
-    in_padding = None
-    if is_wanted(op, 4):
-        in_padding = _total_where(_matrices(_blank(dimensions(diagonals)), g, band, padding=1), g)
-    return [diagonals, None, None, None, in_padding]
+@formula("MatrixDiagV3")
+def matrix_diag(_: None, k: tf.Tensor, *, align: str) -> Partials:
+    """The padding value has a gradient."""
+    band = {"k": k, "align": align}
+    diagonals = shared(lambda g: _diagonals(g, band))
+    filled = lambda g: _matrices(_blank(dimensions(diagonals(g))), g, band, padding=1)
+    return diagonals, None, None, None, lambda g: _total_where(filled(g), g)
 
 
-@rule("MatrixDiagPartV2", "MatrixDiagPartV3")
-def matrix_diag_part(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
-    """The padding value has a gradient; bands with unknown shapes; V2 keeps its own alignment."""
-    x, g, band = op.inputs[0], densify(g), _band(op, op.inputs[1])
-    if not g.shape[-2:].is_fully_defined():  # Shape inference rejects a band of unknown size.
-        g = shaped_like(tf.identity(g), _diagonals(x, band))
-    in_x = _matrices(g, x, band) if is_wanted(op, 0) else None
-    in_padding = None
-    if is_wanted(op, 2):
-        in_padding = _total_where(_diagonals(_blank(dimensions(x)[-2:]), band, padding=1), g)
-    return [in_x, None, in_padding]
+@formula("MatrixDiagPartV3")
+def matrix_diag_part(x: tf.Tensor, k: tf.Tensor, *, align: str) -> Partials:
+    """The padding value has a gradient; works for bands with unknown shapes."""
+    band = {"k": k, "align": align}
+    filled = lambda: _diagonals(_blank(dimensions(x)[-2:]), band, padding=1)
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        if not g.shape[-2:].is_fully_defined():  # Shape inference rejects a band of unknown size.
+            g = shaped_like(tf.identity(g), _diagonals(x, band))
+        return _matrices(g, x, band)
+
+    return in_x, None, lambda g: _total_where(filled(), g)
 
 
-@rule("MatrixSetDiagV2")
-def matrix_set_diag(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("MatrixDiagV2")
+def left_aligned_diag(diagonal: None, k: tf.Tensor) -> Partials:
+    """The padding value has a gradient; keeps the op's own alignment."""
+    return matrix_diag(diagonal, k, align="LEFT_LEFT")
+
+
+@formula("MatrixDiagPartV2")
+def left_aligned_diag_part(x: tf.Tensor, k: tf.Tensor) -> Partials:
+    """The padding value has a gradient; bands with unknown shapes; keeps the op's own alignment."""
+    return matrix_diag_part(x, k, align="LEFT_LEFT")
+
+
+@formula("MatrixSetDiagV2")
+def left_aligned_set_diag(_: None, diagonal: tf.Tensor, k: tf.Tensor) -> Partials:
     """Keeps the op's own alignment."""
-    g, band = densify(g), _band(op, op.inputs[2])
-    zeros = tf.zeros_like(op.inputs[1])
-    return [_ops.MatrixSetDiagV3(input=g, diagonal=zeros, **band), _diagonals(g, band), None]
-
-
-def _band(op: tf.Operation, k: tf.Tensor) -> dict[str, Any]:
-    return {"k": k, "align": op.get_attr("align") if op.type.endswith("V3") else "LEFT_LEFT"}
+    band = {"k": k, "align": "LEFT_LEFT"}
+    in_x = lambda g: _ops.MatrixSetDiagV3(input=g, diagonal=tf.zeros_like(diagonal), **band)
+    return in_x, lambda g: _diagonals(g, band)
 
 
 def _diagonals(matrices: tf.Tensor, band: dict[str, Any], padding: int = 0) -> tf.Tensor:

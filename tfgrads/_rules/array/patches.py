@@ -1,16 +1,24 @@
 """Extracting patches. The gradient adds each patch back where it came from."""
 
 import dataclasses
+import functools
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.broadcasting import Gradient
-from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import Size, are_known, dimensions, product, reshape
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
-from tfgrads._core.xla import is_compiling
-from tfgrads._rules.array.gather import add_along_axis, swap_middle_axes
+from tfgrads import _internals
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.tensors.dimensions import (
+    Size,
+    are_known,
+    dimensions,
+    product,
+    reshape,
+    swap_middle_axes,
+)
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._rules.array.indexing import add_along_axis
 
 _ops = tf.raw_ops
 # On a CPU, a sparse product adds rows several times as fast as a segment sum if they have one
@@ -30,39 +38,51 @@ class Sweep:
     rate: int
     margin: Size
 
+    @classmethod
+    def of(cls, length: Size, taps: int, stride: int, rate: int, padding: str) -> "Sweep":
+        """`padding` is an op's, or CENTRED, which is SAME that also centres too short a sweep."""
+        span = (taps - 1) * rate + 1
+        larger = max if are_known(length) else tf.maximum
+        if padding == "VALID":
+            return cls(length, larger((length - span + stride) // stride, 0), taps, stride, rate, 0)
+        patches = (length + stride - 1) // stride
+        excess = (patches - 1) * stride + span - length
+        margin = larger(excess, 0) // 2
+        if padding == "CENTRED":
+            margin -= larger(-excess, 0) // 2
+        return cls(length, patches, taps, stride, rate, margin)
 
-@rule("ExtractImagePatches", "ExtractVolumePatches")
-def extract_patches(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+
+@formula("ExtractImagePatches")
+def patches(
+    x: tf.Tensor, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str
+) -> Partial:
     """Right for unknown shapes and past 2²⁴ pixels; half sums in float32; faster."""
-    shape = dimensions(op.inputs[0])
+    shape = dimensions(x)
     if not isinstance(shape, list):
-        shape = tf.unstack(shape, len(op.get_attr("ksizes")))
+        shape = tf.unstack(shape, len(ksizes))
     batch, *lengths, channels = shape
-    sweeps = [_sweep(op, axis, length) for axis, length in enumerate(lengths, start=1)]
-    if all(s.stride == s.taps and s.rate == 1 for s in sweeps):
-        return [reshape(_lay_tiles(densify(g), batch, sweeps, channels), shape)]
-    terms, sizes = widen(densify(g)), [batch, product(lengths), channels]
-    if _is_faster_to_multiply(terms):
-        sums = _add_by_product(terms, _origins(sweeps, outside=sizes[1]), *sizes)
-    else:
-        sums = add_along_axis(terms, _origins(sweeps, outside=-1), sizes, axis=1)
-    return [narrow(reshape(sums, shape), g.dtype)]
+    axes = list(zip(shape, ksizes, strides, rates, strict=True))
+    sweeps = [Sweep.of(*axis, padding) for axis in axes[1:-1]]
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        if all(s.stride == s.taps and s.rate == 1 for s in sweeps):
+            return reshape(_lay_tiles(g, batch, sweeps, channels), shape)
+        terms, sizes = widen(g), [batch, product(lengths), channels]
+        if _is_faster_to_multiply(terms):
+            sums = _add_by_product(terms, _origins(sweeps, outside=sizes[1]), *sizes)
+        else:
+            sums = add_along_axis(terms, _origins(sweeps, outside=-1), sizes, axis=1)
+        return narrow(reshape(sums, shape), g.dtype)
+
+    return in_x
 
 
-def _sweep(op: tf.Operation, axis: int, length: Size) -> Sweep:
-    is_image = op.type == "ExtractImagePatches"
-    taps, stride = op.get_attr("ksizes")[axis], op.get_attr("strides")[axis]
-    rate = op.get_attr("rates")[axis] if is_image else 1
-    span = (taps - 1) * rate + 1
-    larger = max if are_known(length) else tf.maximum
-    if tf.compat.as_str(op.get_attr("padding")) == "VALID":
-        return Sweep(length, larger((length - span + stride) // stride, 0), taps, stride, rate, 0)
-    patches = (length + stride - 1) // stride
-    excess = (patches - 1) * stride + span - length
-    margin = larger(excess, 0) // 2
-    if not is_image:  # The volume kernel also centres windows that fall short of the axis.
-        margin -= larger(-excess, 0) // 2
-    return Sweep(length, patches, taps, stride, rate, margin)
+@formula("ExtractVolumePatches")
+def volume_patches(x: tf.Tensor, *, ksizes: list[int], strides: list[int], padding: str) -> Partial:
+    """Right for unknown shapes and past 2²⁴ voxels; half sums in float32; faster."""
+    padding = "CENTRED" if padding == "SAME" else padding
+    return patches(x, ksizes=ksizes, strides=strides, rates=[1] * 5, padding=padding)
 
 
 def _lay_tiles(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
@@ -84,15 +104,20 @@ def _lay_tiles(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -
 
 def _origins(sweeps: list[Sweep], outside: Size) -> tf.Tensor:
     """The number of the pixel that each tap of each patch read, in the order of the output."""
-    pixel, inside = 0, True
+    # NumPy does for known sizes in microseconds what takes a dozen eager ops. A graph would have
+    # to store the result.
+    xp = np if tf.executing_eagerly() else tf
+    count_to = functools.partial(np.arange if xp is np else tf.range, dtype="int32")
+    pixel, inside = 0, None
     for axis, s in enumerate(sweeps):
-        position = tf.range(s.patches)[:, None] * s.stride + tf.range(s.taps) * s.rate - s.margin
+        position = count_to(s.patches)[:, None] * s.stride + count_to(s.taps) * s.rate - s.margin
         spread: list[Size] = [1] * (2 * len(sweeps))
         spread[axis], spread[len(sweeps) + axis] = s.patches, s.taps
-        position = reshape(position, spread)
+        position = xp.reshape(position, spread)
         pixel = pixel * s.length + position
-        inside &= (position >= 0) & (position < s.length)
-    return tf.where(inside, pixel, outside)
+        within = xp.logical_and(position >= 0, position < s.length)
+        inside = within if inside is None else xp.logical_and(inside, within)
+    return tf.cast(xp.where(inside, pixel, outside), tf.int32)
 
 
 def _is_faster_to_multiply(terms: tf.Tensor) -> bool:
@@ -121,6 +146,7 @@ def _add_by_product(
     targets = tf.reshape(origins, [-1, 1]) * parts + tf.range(parts)
     block = tf.stack([tf.reshape(targets, [-1]), tf.range(columns)], axis=1)
     entries = block + tf.range(batch)[:, None, None] * tf.stack([rows, columns])
+    _internals.vectorize_sparse_products()
     sums = _ops.SparseTensorDenseMatMul(
         a_indices=reshape(entries, [batch * columns, 2]),
         a_values=tf.ones([batch * columns], terms.dtype),

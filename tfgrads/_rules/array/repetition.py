@@ -2,30 +2,34 @@
 
 import tensorflow as tf
 
-from tfgrads._core.broadcasting import Gradient, accumulate, unbroadcast
-from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import Size, dimensions, integers, is_one, reshape, shaped_like
-from tfgrads._core.sparse import densify
+from tfgrads._core.rules.declare import Partial, Partials, formula
+from tfgrads._core.tensors.broadcasting import accumulate, unbroadcast
+from tfgrads._core.tensors.dimensions import (
+    Size,
+    dimensions,
+    integers,
+    is_one,
+    reshape,
+    shaped_like,
+)
 
 
-@rule("BroadcastTo")
-def broadcast_to(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("BroadcastTo")
+def broadcast_to(x: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
-    x, g = op.inputs[0], densify(g)
-    return [shaped_like(unbroadcast(g, x, [g]), x), None]
+    return lambda g: shaped_like(unbroadcast(g, x, [g]), x)
 
 
-@rule("Fill")
-def fill(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("Fill")
+def fill() -> Partials:
     """The sum accumulates in float32 for half precision."""
-    return [None, total(densify(g))]
+    return None, total
 
 
-@rule("Tile")
-def tile(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("Tile")
+def tile(x: tf.Tensor, multiples: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
-    x, g = op.inputs[0], densify(g)
-    shape, multiples = dimensions(x), integers(op.inputs[1])
+    shape, multiples = dimensions(x), integers(multiples)
     # Each axis splits into two: which copy, and where in that copy.
     if isinstance(shape, list) and isinstance(multiples, list):
         split: list[Size] = []
@@ -35,11 +39,12 @@ def tile(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
                 copies.append(len(split))
                 split.append(multiple)
             split.append(size)
-        return [accumulate(reshape(g, split), copies) if copies else g, None]
+        return lambda g: accumulate(reshape(g, split), copies) if copies else g
     pairs = tf.stack([tf.convert_to_tensor(v, tf.int32) for v in (multiples, shape)], axis=1)
-    split = tf.reshape(pairs, [-1])
-    return [shaped_like(accumulate(tf.reshape(g, split), tf.range(0, tf.size(split), 2)), x), None]
+    sizes, even = tf.reshape(pairs, [-1]), tf.range(0, tf.size(pairs), 2)
+    return lambda g: shaped_like(accumulate(tf.reshape(g, sizes), even), x)
 
 
 def total(g: tf.Tensor) -> tf.Tensor:
-    return accumulate(tf.reshape(g, [-1]), [0])
+    rank = g.shape.rank
+    return accumulate(tf.reshape(g, [-1]), [0]) if not rank else accumulate(g, list(range(rank)))

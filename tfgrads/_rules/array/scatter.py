@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.broadcasting import Gradient
-from tfgrads._core.declare import is_wanted, rule
-from tfgrads._core.dimensions import (
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import is_wanted, rule
+from tfgrads._core.tensors.broadcasting import Gradient
+from tfgrads._core.tensors.dimensions import (
     Dimensions,
     Size,
     are_known,
@@ -14,11 +14,12 @@ from tfgrads._core.dimensions import (
     is_one,
     product,
     reshape,
+    stretched,
 )
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
-from tfgrads._core.xla import computed_once, is_compiling
-from tfgrads._rules.array.gather import index_policy, keep_rows
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.sparse import densify
+from tfgrads._core.tensors.xla import computed_once, is_compiling
+from tfgrads._rules.array.indexing import are_plainly_distinct, index_policy, keep_rows
 
 _ops = tf.raw_ops
 # Hashing one index costs about as much as numbering this many slots.
@@ -56,7 +57,7 @@ def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     indexed, width = between(shape, 0, depth), product(between(shape, depth, None))
     in_updates = _at_indices(op, g, indices) if is_wanted(op, 2) else None
     untouched = None
-    if in_updates is not None and not is_one(count):
+    if in_updates is not None and not is_one(count) and not are_plainly_distinct(indices, depth):
         survived, untouched = _last_writes(op, reshape(indices, [count, depth]), count, indexed)
         rows = keep_rows(survived, reshape(in_updates, [count, width]))
         in_updates = reshape(rows, dimensions(updates))
@@ -73,7 +74,7 @@ def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Zeros absorb; ties are counted in float32 for half precision."""
     tensor, indices, updates = op.inputs
     tensor, updates = computed_once(tensor), computed_once(updates)
-    out, g = op.outputs[0], widen(densify(g))
+    out, g = op.outputs[0], stretched(widen(densify(g)), tensor)
     kept = tf.cast(tf.equal(tensor, out), g.dtype)
     chosen = tf.cast(tf.equal(updates, _at_indices(op, out, indices)), g.dtype)
     ties = _ops.TensorScatterAdd(tensor=kept, indices=indices, updates=chosen, **index_policy(op))

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tfgrads._core.broadcasting import Gradient
-from tfgrads._core.declare import rule
-from tfgrads._core.dimensions import (
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.tensors.dimensions import (
+    between,
     dimensions,
     integers,
     joined,
@@ -13,67 +13,79 @@ from tfgrads._core.dimensions import (
     rank,
     reshape,
     shaped_like,
+    swap_middle_axes,
 )
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
-from tfgrads._rules.array.gather import add_along_axis
+from tfgrads._rules.array.indexing import add_along_axis
 
 _ops = tf.raw_ops
 
 
-@rule("Snapshot", "DeepCopy", "GuaranteeConst")
-def copy(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("Snapshot", "DeepCopy", "GuaranteeConst", sparse=True)
+def copy() -> Partial:
     """Stock has no rule."""
-    return [g]
+    return lambda g: g
 
 
-@rule("Transpose", "ConjugateTranspose")
-def transpose(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("Transpose", "ConjugateTranspose")
+def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     """Works with negative axes in the permutation."""
-    order = integers(op.inputs[1])
+    order = integers(permutation)
     if isinstance(order, list):
         inverse = sorted(range(len(order)), key=lambda i: order[i] % len(order))
     else:
         inverse = tf.math.invert_permutation(order % tf.size(order))
-    return [getattr(_ops, op.type)(x=densify(g), perm=inverse), None]
+    return lambda g: getattr(_ops, op_type)(x=g, perm=inverse)
 
 
-@rule("TopKV2")
-def top_k(op: tf.Operation, g: Gradient, _: tf.Tensor) -> list[Gradient | None]:
+@formula("TopKV2")
+def top_k(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Works with int16 and int64 indices, and for empty tensors."""
-    x, last = op.inputs[0], rank(op.inputs[0]) - 1
-    return [add_along_axis(densify(g), op.outputs[1], dimensions(x), last, batch_dims=last), None]
+    last = rank(x) - 1
+    return lambda g, _: add_along_axis(g, outs[1], dimensions(x), last, batch_dims=last)
 
 
-@rule("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
-def unique(op: tf.Operation, g: Gradient, *_: tf.Tensor) -> list[Gradient | None]:
+@formula("ApproxTopK")
+def approximate_top_k(x: tf.Tensor, *, outs: list[tf.Tensor], reduction_dimension: int) -> Partial:
+    """Works with unknown shapes."""
+    shape, axis = dimensions(x), reduction_dimension % rank(x)
+    outer, inner = product(between(shape, 0, axis)), product(between(shape, axis + 1, None))
+    length, count = shape[axis], dimensions(outs[1])[axis]
+    in_rows = lambda y: swap_middle_axes(y, [outer, count, inner, 1])
+
+    def partial(g: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        rows = [outer, inner, length, 1]
+        sums = add_along_axis(
+            in_rows(g), reshape(in_rows(outs[1]), [outer, inner, count]), rows, 2, 2
+        )
+        return reshape(swap_middle_axes(sums, rows), shape)
+
+    return partial
+
+
+@formula("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2", widened=True)
+def unique(x: tf.Tensor, *axes: tf.Tensor, outs: list[tf.Tensor]) -> Partial:
     """Stock has no rule. Equal elements share the gradient evenly."""
-    x, *axes = op.inputs
-    groups, g = op.outputs[1], widen(densify(g))
-    axis = _only_axis(axes[0]) % rank(x) if axes else 0
+    groups, axis = outs[1], _only_axis(axes[0]) % rank(x) if axes else 0
     sizes = tf.math.unsorted_segment_sum(tf.ones_like(groups), groups, tf.size(groups))
     along_axis = joined([-1], ones(rank(x) - axis - 1))
-    equals = tf.reshape(tf.cast(tf.gather(sizes, groups), g.dtype), along_axis)
-    gradient = narrow(tf.gather(g, groups, axis=axis) / equals, x.dtype)
-    return [shaped_like(gradient, x), *(None for _ in axes)]
+    equals = tf.reshape(tf.cast(tf.gather(sizes, groups), x.dtype), along_axis)
+    return lambda g, *_: shaped_like(tf.gather(g, groups, axis=axis) / equals, x)
 
 
-@rule("ListDiff")
-def list_difference(op: tf.Operation, g: Gradient, _: tf.Tensor) -> list[Gradient | None]:
+@formula("ListDiff")
+def list_difference(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Stock has no rule."""
-    return [add_along_axis(densify(g), op.outputs[1], dimensions(op.inputs[0]), 0), None]
+    return lambda g, _: add_along_axis(g, outs[1], dimensions(x), 0)
 
 
-@rule("StatelessShuffle")
-def shuffle(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("StatelessShuffle")
+def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tensor) -> Partial:
     """Stock has no rule."""
-    x, key, counter, algorithm = op.inputs
     shape = dimensions(x)
     count = product(shape[:1])
     order = _ops.StatelessShuffle(value=tf.range(count), key=key, counter=counter, alg=algorithm)
     inverse = tf.math.invert_permutation(order)
-    gradient = tf.gather(reshape(densify(g), [count, product(shape[1:])]), inverse)
-    return [reshape(gradient, shape), None, None, None]
+    return lambda g: reshape(tf.gather(reshape(g, [count, product(shape[1:])]), inverse), shape)
 
 
 def _only_axis(axes: tf.Tensor) -> int | tf.Tensor:

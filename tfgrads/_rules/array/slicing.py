@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.broadcasting import Gradient, unbroadcast
-from tfgrads._core.declare import is_wanted, rule
-from tfgrads._core.dimensions import (
+from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
+from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
+from tfgrads._core.tensors.dimensions import (
     are_known,
     dimensions,
     integers,
@@ -17,8 +17,8 @@ from tfgrads._core.dimensions import (
     reshape,
     shaped_like,
 )
-from tfgrads._core.sparse import as_index, densify
-from tfgrads._core.xla import is_compiling
+from tfgrads._core.tensors.sparse import as_index, densify
+from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._internals import EagerTensor
 
 _ops = tf.raw_ops
@@ -26,26 +26,29 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 _HIGHEST_RANK_TO_PAD = 6
 
 
-@rule("Slice")
-def slice_(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
+@formula("Slice")
+def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Works above rank 6, and at second order under XLA."""
-    x, g, begin = op.inputs[0], densify(g), integers(op.inputs[1])
-    shape, sizes = dimensions(x), dimensions(op.outputs[0])
+    begin, shape, sizes = integers(begin), dimensions(x), dimensions(out)
     if not isinstance(shape, list) or (not are_known(begin) and is_compiling()):
-        return [shaped_like(_place(g, begin, sizes, shape), x), None, None]
+        return lambda g: shaped_like(_place(g, begin, sizes, shape), x)
     if are_known(begin, sizes, shape):
         paddings = [[b, n - b - size] for b, size, n in zip(begin, sizes, shape, strict=True)]
     else:
         paddings = tf.stack([begin, tf.subtract(shape, begin) - sizes], axis=1)
     if len(shape) <= _HIGHEST_RANK_TO_PAD:
-        padded = _ops.Pad(input=g, paddings=paddings) if shape else g
-        return [shaped_like(padded, x), None, None]
-    for axis in range(len(shape)):
-        g = reshape(g, [product(shape[:axis]), sizes[axis], product(sizes[axis + 1 :])])
-        g = tf.pad(g, [[0, 0], paddings[axis], [0, 0]])
-    return [reshape(g, shape), None, None]
+        return lambda g: shaped_like(_ops.Pad(input=g, paddings=paddings) if shape else g, x)
+
+    def axis_by_axis(g: tf.Tensor) -> tf.Tensor:
+        for axis in range(len(shape)):
+            g = reshape(g, [product(shape[:axis]), sizes[axis], product(sizes[axis + 1 :])])
+            g = tf.pad(g, [[0, 0], paddings[axis], [0, 0]])
+        return reshape(g, shape)
+
+    return axis_by_axis
 
 
+# These two pass five attributes along unread, which a formula would have to spell out.
 @rule("StridedSlice")
 def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works with int16 indices."""

@@ -5,8 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.absorbing import filled_like, keep_where, times, times_saturating, unless_nan
-from tfgrads._core.declare import Partial, elementwise, is_wanted, rule
+from tfgrads._core.rules.absorbing import fused, times, times_saturating
+from tfgrads._core.rules.declare import Partial, Partials, elementwise
+from tfgrads._core.rules.provenance import ONE, known
+from tfgrads._core.tensors.selection import filled_like, keep_where
+from tfgrads._numerics.special.quadratic import one_minus_square
 
 _ops = tf.raw_ops
 
@@ -17,21 +20,19 @@ _SELU_FLOOR = -1.7580993408473768
 @elementwise("Relu", widened=False)
 def relu(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return _gated(_ops.ReluGrad, out)
+    return _gated(_ops.ReluGrad, out, lambda: out > 0)
 
 
 @elementwise("Relu6", widened=False)
 def relu6(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return _gated(_ops.Relu6Grad, out)
+    return _gated(_ops.Relu6Grad, out, lambda: (out > 0) & (out < 6))
 
 
-@rule("ReluGrad", "Relu6Grad")
-def rectified_gradient(op: tf.Operation, g: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+@elementwise("ReluGrad", "Relu6Grad", widened=False)
+def rectified_gradient(_: tf.Tensor, features: tf.Tensor, *, op_type: str) -> Partials:
     """Zeros absorb."""
-    features = op.inputs[1]
-    formula = relu if op.type == "ReluGrad" else relu6
-    return formula(features)(tf.convert_to_tensor(g)), tf.zeros_like(features)
+    return (relu if op_type == "ReluGrad" else relu6)(features), lambda g: tf.zeros_like(features)
 
 
 @elementwise("LeakyRelu", widened=False)
@@ -43,63 +44,85 @@ def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
 
 
 @elementwise("Elu")
-def elu(x: tf.Tensor | None, out: tf.Tensor | None) -> Partial:
+def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(_exponential_unit_slope(x, out, floor=-1.0, scale=1.0), g)
+    zero = tf.constant(0, (out if x is None else x).dtype)  # First, so that it takes a tie.
+    # Tapes keep the input of Elu and Selu in recent releases, and the output in older ones.
+    slope = tf.minimum(zero, out) + 1 if x is None else tf.exp(tf.minimum(zero, x))
+    return lambda g: times(slope, g)
 
 
 @elementwise("Selu")
-def selu(x: tf.Tensor | None, out: tf.Tensor | None) -> Partial:
+def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(_exponential_unit_slope(x, out, _SELU_FLOOR, _SELU_SCALE), g)
+    negative = (out if x is None else x) < 0
+    curved = out - _SELU_FLOOR if x is None else tf.exp(-tf.nn.relu(-x)) * -_SELU_FLOOR
+    return lambda g: times(keep_where(negative, curved, _SELU_SCALE), g)
 
 
 @elementwise("Sigmoid")
 def sigmoid(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times_saturating(out * (1 - out), g)
+    if out.dtype.is_complex:
+        return lambda g: times(out * (1 - out), g)
+    return _saturating(lambda g: _ops.SigmoidGrad(y=out, dy=g), out)
+
+
+@elementwise("SigmoidGrad")
+def sigmoid_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
+    """Zeros absorb."""
+    return (lambda g: times(1 - 2 * y, times(upstream, g))), sigmoid(y)
+
+
+@elementwise("Tanh")
+def tanh(out: tf.Tensor) -> Partial:
+    """Zeros absorb."""
+    if out.dtype.is_complex:
+        return lambda g: times(one_minus_square(out), g)
+    return _saturating(lambda g: _ops.TanhGrad(y=out, dy=g), out)
+
+
+@elementwise("TanhGrad")
+def tanh_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
+    """Zeros absorb."""
+    return (lambda g: times(y * -2, times(upstream, g))), tanh(y)
 
 
 @elementwise("Softplus")
 def softplus(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: unless_nan(
-        lambda: _ops.SoftplusGrad(gradients=g, features=x),
-        lambda: times_saturating(_logistic(x), g),
-    )
+    return _saturating(lambda g: _ops.SoftplusGrad(gradients=g, features=x), x)
 
 
-@rule("SoftplusGrad")
-def softplus_gradient(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
+@elementwise("SoftplusGrad")
+def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
     """No overflow in the tails at higher orders; zeros absorb."""
-    upstream, x = op.inputs
-    g = tf.convert_to_tensor(g)
-    return [
-        softplus(x)(g) if is_wanted(op, 0) else None,
-        times(times(_logistic(x) * _logistic(-x), upstream), g) if is_wanted(op, 1) else None,
-    ]
+    # Past the second order nearly every such op is a bare slope, whose ones serve again.
+    is_general = tf.executing_eagerly() or known(upstream) != ONE
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        ones = filled_like(x, 1) if is_general else tf.stop_gradient(upstream)
+        rising = _ops.SoftplusGrad(gradients=ones if is_general else upstream, features=x)
+        slope = _ops.Mul(x=rising, y=_ops.SoftplusGrad(gradients=ones, features=-x))
+        return times_saturating(slope, times(upstream, g) if is_general else g)
+
+    return softplus(x), in_x
 
 
-def _gated(kernel: Callable[..., tf.Tensor], features: tf.Tensor) -> Partial:
+def _gated(
+    kernel: Callable[..., tf.Tensor], x: tf.Tensor, is_open: Callable[[], tf.Tensor]
+) -> Partial:
     """These kernels multiply by a slope of 0 or 1, and so turn a gated infinity into NaN."""
-    fused = lambda g: kernel(gradients=g, features=features)
-    slope = lambda: fused(filled_like(features, 1))
-    return lambda g: unless_nan(lambda: fused(g), lambda: _ops.MulNoNan(x=g, y=slope()))
+
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        absorbing = lambda: _ops.MulNoNan(x=g, y=tf.cast(is_open(), g.dtype))
+        return fused(lambda g: kernel(gradients=g, features=x), x, g, absorbing, is_gate=True)
+
+    return partial
 
 
-def _logistic(x: tf.Tensor) -> tf.Tensor:
-    """`tf.sigmoid`, through an op whose tape keeps x: its derivatives then survive saturation."""
-    return _ops.SoftplusGrad(gradients=filled_like(x, 1), features=x)
-
-
-def _exponential_unit_slope(
-    x: tf.Tensor | None, out: tf.Tensor | None, floor: float, scale: float
-) -> tf.Tensor:
-    """Tapes keep the input of Elu and Selu in recent versions, and the output in older ones."""
-    if x is not None:
-        negative = x < 0
-        curved = tf.exp(keep_where(negative, x)) * -floor
-    else:
-        assert out is not None
-        negative, curved = out < 0, out - floor
-    return tf.where(negative, curved, tf.constant(scale, curved.dtype))
+def _saturating(kernel: Partial, like: tf.Tensor) -> Partial:
+    """Stock's fused kernel, which also gives the slope by itself where that needs a mask."""
+    return lambda g: fused(
+        kernel, like, g, lambda: times_saturating(kernel(filled_like(like, 1)), g)
+    )

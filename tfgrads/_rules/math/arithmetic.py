@@ -2,17 +2,21 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import (
-    is_finite,
+from tfgrads import _internals
+from tfgrads._core.rules.absorbing import (
     is_ordinary_constant,
     masked_product,
-    one_where,
     over,
     times,
     times_saturating,
-    zero_where,
+    times_steep,
+    unless_nan,
 )
-from tfgrads._core.declare import Partial, Partials, elementwise, minus, shared
+from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus, shared
+from tfgrads._core.tensors.predicates import is_finite
+from tfgrads._core.tensors.selection import replace_where
+
+_ops = tf.raw_ops  # Eagerly, Python's operators take twice as long.
 
 
 @elementwise("Add", "AddV2", holomorphic=False, widened=False, sparse=True)
@@ -36,6 +40,7 @@ def multiply(x: tf.Tensor, y: tf.Tensor) -> Partials:
 @elementwise("MulNoNan", widened=False)
 def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Conjugates complex values; zeros absorb from either side."""
+    # Not `times`: at the next order g is not 0 where it meets data that the loss had masked.
     return (lambda g: masked_product(y, g)), (lambda g: masked_product(x, g))
 
 
@@ -43,13 +48,18 @@ def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
 def divide(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb; no overflow in forward mode for a tiny divisor."""
     in_x = shared(lambda g: over(g, y))
-    return in_x, minus(lambda g: times(x / y, in_x(g)))
+    return in_x, minus(lambda g: times(_ops.RealDiv(x=x, y=y), in_x(g), g))
 
 
 @elementwise("DivNoNan")
 def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb; no overflow in forward mode for a tiny divisor."""
-    return _divide_except(tf.equal(y, 0), x, y)
+    if y.dtype.is_complex:  # The kernel squares a complex y.
+        return _divide_except(tf.equal(y, 0), x, y)
+    by_y = lambda x: _ops.DivNoNan(x=x, y=y)
+    masked = lambda g: times_saturating(by_y(tf.constant(1, y.dtype)), g)
+    in_x = shared(lambda g: unless_nan(lambda: by_y(g), lambda: masked(g)))
+    return in_x, minus(lambda g: times(by_y(x), in_x(g), g))
 
 
 @elementwise("Xdivy")
@@ -89,12 +99,12 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
         if not is_ordinary_constant(y):  # x⁰ is constant even where 1/x is not finite.
-            base = one_where(_is_undefined_quotient(y, x), x)
+            base = replace_where(_is_undefined_quotient(y, x), x, 1)
         return times(times(y, tf.pow(base, y - 1)), g)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
-        logarithm = tf.math.log(one_where(no_logarithm, x))
+        logarithm = tf.math.log(replace_where(no_logarithm, x, 1))
         # 0 · out keeps the NaN of a negative base with a fractional exponent.
         slope = tf.where(tf.not_equal(out, out), out, times(logarithm, out))
         return times(slope, g)
@@ -105,7 +115,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 @elementwise("Square", widened=False)
 def square(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(x, g) * 2
+    return lambda g: _ops.Mul(x=times(x, g), y=2)
 
 
 @elementwise("SquaredDifference", holomorphic=False, widened=False)
@@ -116,7 +126,7 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
     def in_x(g: tf.Tensor) -> tf.Tensor:
         if g.dtype.is_complex:
             g = tf.cast(tf.math.real(g), g.dtype)
-        return times(x - y, g) * 2
+        return _ops.Mul(x=times(_ops.Sub(x=x, y=y), g), y=2)
 
     return in_x, minus(in_x)
 
@@ -124,26 +134,32 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
 @elementwise("Reciprocal", "Inv")
 def reciprocal(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: -times_saturating(out, times_saturating(out, g))
+    return lambda g: _ops.Neg(x=times_steep(out, times_steep(out, g), g))
 
 
 @elementwise("Sqrt")
 def sqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: times_saturating(0.5 / out, g)
+
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        with _internals.unchecked():  # The slope is infinite at 0, which stock's kernel hides.
+            doubled = times_steep(_ops.Reciprocal(x=out), g)
+        return _ops.Mul(x=doubled, y=0.5)
+
+    return partial
 
 
 @elementwise("Rsqrt")
 def rsqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: times_saturating(out * out, times_saturating(out * -0.5, g))
+    return lambda g: times_steep(_ops.Square(x=out), times_steep(_ops.Mul(x=out, y=-0.5), g), g)
 
 
 def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
-    y = one_where(flat, y)
-    in_x = shared(lambda g: over(zero_where(flat, g), y))
-    return in_x, minus(lambda g: times(zero_where(flat, x) / y, in_x(g)))
+    y = replace_where(flat, y, 1)
+    in_x = shared(lambda g: over(replace_where(flat, g), y))
+    return in_x, minus(lambda g: times(replace_where(flat, x) / y, in_x(g), g))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:
@@ -154,7 +170,7 @@ def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Par
 def _ratio(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """`tf.math.xdivy`, in ops whose stock gradients are right at x = 0."""
     undefined = _is_undefined_quotient(x, y)
-    return zero_where(undefined, x) / one_where(undefined, y)
+    return replace_where(undefined, x) / replace_where(undefined, y, 1)
 
 
 def _is_undefined_quotient(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.declare import Partial, elementwise
-from tfgrads._numerics import bessel, bessel_scaled
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partial, elementwise
+from tfgrads._numerics.special import bessel, bessel_scaled
 
 
 @elementwise("BesselI0")

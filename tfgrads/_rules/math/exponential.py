@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times_saturating
-from tfgrads._core.declare import Partial, elementwise
+from tfgrads._core.rules.absorbing import times_saturating
+from tfgrads._core.rules.declare import Partial, elementwise
 
 _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 

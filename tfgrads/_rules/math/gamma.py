@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.declare import Partial, Partials, elementwise, minus
-from tfgrads._numerics.gamma import igamma_derivative
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus
+from tfgrads._numerics.special.gamma import igamma_derivative
 
 
 @elementwise("Igamma")

@@ -2,39 +2,38 @@
 
 import tensorflow as tf
 
-from tfgrads._core.broadcasting import unbroadcast
-from tfgrads._core.declare import is_wanted, rule
-from tfgrads._core.sparse import densify
+from tfgrads._core.rules.declare import Partial, Partials, formula
+from tfgrads._core.tensors.broadcasting import unbroadcast
 
 
-@rule("BatchMatMulV2", "BatchMatMulV3")
-def batch_matmul(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
+@formula("BatchMatMulV2", "BatchMatMulV3")
+def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Partials:
     """Sums over broadcast batches in float32 for half precision; V3 may mix dtypes."""
-    g, (x, y) = densify(g), op.inputs
-    adjoint_x, adjoint_y = op.get_attr("adj_x"), op.get_attr("adj_y")
 
-    def product(a: tf.Tensor, adj_a: bool, b: tf.Tensor, adj_b: bool, **hint: bool) -> tf.Tensor:
-        a, b = (m if m.dtype == g.dtype else tf.cast(m, g.dtype) for m in (a, b))
-        return tf.raw_ops.BatchMatMulV2(x=a, y=b, adj_x=adj_a, adj_y=adj_b, **hint)
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        factors = (_as(y, g), adj_y, g, True) if adj_x else (g, False, _as(y, g), not adj_y)
+        return _product(*factors, grad_x=True)
 
-    def in_x() -> tf.Tensor:
-        if adjoint_x:
-            return product(y, adjoint_y, g, True, grad_x=True)
-        return product(g, False, y, not adjoint_y, grad_x=True)
+    def in_y(g: tf.Tensor) -> tf.Tensor:
+        factors = (g, True, _as(x, g), adj_x) if adj_y else (_as(x, g), not adj_x, g, False)
+        return _product(*factors, grad_y=True)
 
-    def in_y() -> tf.Tensor:
-        if adjoint_y:
-            return product(g, True, x, adjoint_x, grad_y=True)
-        return product(x, not adjoint_x, g, False, grad_y=True)
-
-    return [
-        _summed_to(operand, partial())
-        if is_wanted(op, i) and not operand.dtype.is_integer
-        else None
-        for i, (operand, partial) in enumerate([(x, in_x), (y, in_y)])
-    ]
+    return _summed_to(x, in_x), _summed_to(y, in_y)
 
 
-def _summed_to(operand: tf.Tensor, batches: tf.Tensor) -> tf.Tensor:
-    total = unbroadcast(batches, operand, [batches])
-    return total if total.dtype == operand.dtype else tf.cast(total, operand.dtype)
+def _product(a: tf.Tensor, adj_a: bool, b: tf.Tensor, adj_b: bool, **hint: bool) -> tf.Tensor:
+    return tf.raw_ops.BatchMatMulV2(x=a, y=b, adj_x=adj_a, adj_y=adj_b, **hint)
+
+
+def _summed_to(operand: tf.Tensor, partial: Partial) -> Partial | None:
+    """Not left to `core_ranks`, because the sum must come before the cast to a narrower dtype."""
+
+    def summed(g: tf.Tensor) -> tf.Tensor:
+        batches = partial(g)
+        return _as(unbroadcast(batches, operand, [batches], core_rank=2), operand)
+
+    return None if operand.dtype.is_integer else summed
+
+
+def _as(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return x if x.dtype == like.dtype else tf.cast(x, like.dtype)

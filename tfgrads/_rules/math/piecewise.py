@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where, times, zero_where
-from tfgrads._core.declare import Partial, Partials, elementwise
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partial, Partials, elementwise
+from tfgrads._core.tensors.selection import keep_where, replace_where
 
 
 @elementwise("Maximum", widened=False)
@@ -44,14 +45,14 @@ def next_after() -> Partials:
 
 
 def _first_where(first: tf.Tensor) -> Partials:
-    return (lambda g: keep_where(first, g)), (lambda g: zero_where(first, g))
+    return (lambda g: keep_where(first, g)), (lambda g: replace_where(first, g))
 
 
 def _clip_real(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> list[Partial]:
     at_low = tf.minimum(t, high) < low
     at_high = (t > high) & ~at_low
     return [
-        lambda g: zero_where(at_low | at_high, g),
+        lambda g: replace_where(at_low | at_high, g),
         lambda g: keep_where(at_low, g),
         lambda g: keep_where(at_high, g),
     ]

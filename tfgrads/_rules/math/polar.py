@@ -2,9 +2,10 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import over, times, zero_where
-from tfgrads._core.declare import Partial, Partials, elementwise
-from tfgrads._numerics.quadratic import direction
+from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus
+from tfgrads._core.tensors.selection import replace_where
+from tfgrads._numerics.special.quadratic import direction
 
 
 @elementwise("Complex", holomorphic=False)
@@ -16,12 +17,11 @@ def from_parts() -> Partials:
 @elementwise("Atan2")
 def atan2(y: tf.Tensor, x: tf.Tensor) -> tuple[Partial, Partial]:
     """No overflow for tiny, huge or half-precision arguments; 0 at the origin."""
-    u, v, scale, origin = direction(x, y)
-
-    def slope(numerator: tf.Tensor) -> tf.Tensor:
-        return zero_where(origin, numerator / (u * u + v * v) / scale)
-
-    return (lambda g: times(slope(u), g)), (lambda g: times(slope(-v), g))
+    size = tf.stop_gradient(tf.maximum(tf.abs(x), tf.abs(y)))
+    shrink = tf.math.divide_no_nan(tf.constant(1, x.dtype), size)  # 0 at the origin and infinity.
+    u, v = (tf.raw_ops.MulNoNan(x=z, y=shrink) for z in (x, y))
+    weight = tf.math.divide_no_nan(shrink, tf.square(u) + tf.square(v))
+    return (lambda g: times(u * weight, g)), minus(lambda g: times(v * weight, g))
 
 
 @elementwise("Angle", holomorphic=False)
@@ -34,7 +34,7 @@ def angle(z: tf.Tensor) -> Partial:
 @elementwise("ComplexAbs", holomorphic=False)
 def magnitude(z: tf.Tensor) -> Partial:
     """Right for tiny and huge values; zeros absorb."""
-    cos, sin, _ = _polar(z)
+    cos, sin, _ = direction(tf.math.real(z), tf.math.imag(z))
     return lambda g: tf.complex(times(cos, g), times(sin, g))
 
 
@@ -43,17 +43,11 @@ def sign(z: tf.Tensor) -> Partial:
     """Differentiates z / |z| for complex values, where stock gives 0."""
     if not z.dtype.is_complex:
         return tf.zeros_like
-    cos, sin, radius = _polar(z)
+    cos, sin, radius = direction(tf.math.real(z), tf.math.imag(z))
+    radius = replace_where(tf.equal(radius, 0), radius, 1)
 
     def partial(g: tf.Tensor) -> tf.Tensor:
         turn = over(times(cos, tf.math.imag(g)) - times(sin, tf.math.real(g)), radius)
         return tf.complex(-times(sin, turn), times(cos, turn))
 
     return partial
-
-
-def _polar(z: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The cosine and sine of z's angle, and its radius; (0, 0, 1) at the origin."""
-    u, v, scale, origin = direction(tf.math.real(z), tf.math.imag(z))
-    length = tf.sqrt(u * u + v * v)
-    return zero_where(origin, u / length), zero_where(origin, v / length), length * scale

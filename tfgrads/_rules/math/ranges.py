@@ -2,31 +2,26 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.declare import rule
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
-
-Gradients = tuple[tf.Tensor | None, ...]
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partials, formula
 
 
-@rule("Range")
-def stepped(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("Range", widened=True)
+def stepped(*, Tidx: tf.DType) -> Partials:
     """Stock has no gradient; `start` and `delta` get one."""
-    if not g.dtype.is_floating:
-        return None, None, None
-    wide = widen(densify(g))
-    in_start, in_delta = tf.reduce_sum(wide), tf.reduce_sum(times(_places(wide), wide))
-    return narrow(in_start, g.dtype), None, narrow(in_delta, g.dtype)
+    if not Tidx.is_floating:
+        return ()
+    return tf.reduce_sum, None, lambda g: tf.reduce_sum(times(_places(g), g))
 
 
-@rule("LinSpace")
-def interpolated(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("LinSpace", widened=True)
+def interpolated() -> Partials:
     """Stock has no gradient; `start` and `stop` get one."""
-    wide = widen(densify(g))
-    places, last = _places(wide), tf.cast(tf.maximum(tf.size(wide) - 1, 1), wide.dtype)
-    slopes = (last - places) / last, places / last
-    return *(narrow(tf.reduce_sum(times(slope, wide)), g.dtype) for slope in slopes), None
+    last = lambda g: tf.cast(tf.maximum(tf.size(g) - 1, 1), g.dtype)
+    return (
+        lambda g: tf.reduce_sum(times((last(g) - _places(g)) / last(g), g)),
+        lambda g: tf.reduce_sum(times(_places(g) / last(g), g)),
+    )
 
 
 def _places(g: tf.Tensor) -> tf.Tensor:

@@ -1,62 +1,74 @@
 """Reductions over axes."""
 
-import math
-
 import tensorflow as tf
 
-from tfgrads._core.absorbing import keep_where, times
-from tfgrads._core.declare import rule
-from tfgrads._core.precision import narrow, widen
-from tfgrads._core.sparse import densify
-from tfgrads._core.xla import computed_once, is_compiling
-from tfgrads._numerics.groups import Axes
-from tfgrads._numerics.norms import norm_gradient
-from tfgrads._numerics.products import product_of_others
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.xla import computed_once, is_compiling
+from tfgrads._numerics.reductions.groups import Axes
+from tfgrads._numerics.reductions.norms import norm_gradient
+from tfgrads._numerics.reductions.products import product_of_others
 
-Gradients = tuple[tf.Tensor, None]
+_ops = tf.raw_ops
 
 
-@rule("Sum")
-def total(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("Sum")
+def total(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Runs for any pattern of axes at any rank."""
-    return Axes.of(op).fill(g), None
+    return Axes(x, axes, keep_dims).fill
 
 
-@rule("Mean")
-def mean(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("Mean")
+def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Divides in float32 for half precision, where a count overflows or rounds; any rank."""
-    axes, wide = Axes.of(op), widen(densify(g))
-    return narrow(axes.fill(tf.raw_ops.RealDiv(x=wide, y=axes.size(wide))), g.dtype), None
+    groups = Axes(x, axes, keep_dims)
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        wide = widen(g)
+        return narrow(groups.fill(_ops.RealDiv(x=wide, y=groups.size(wide.dtype))), g.dtype)
+
+    return in_x
 
 
-@rule("Max", "Min")
-def extreme(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("Max", "Min")
+def extreme(
+    x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool, op_type: str
+) -> Partial:
     """A row with NaN absorbs a zero gradient; ties are counted in float32; zeros absorb."""
-    axes, wide = Axes.of(op), widen(densify(g))
-    x, out = computed_once(op.inputs[0]), op.outputs[0]
+    groups, x = Axes(x, axes, keep_dims), computed_once(x)
     if is_compiling():  # The op may have seen a differently rounded x.
-        out = axes.max(x) if op.type == "Max" else -axes.max(-x)
-    chosen = tf.cast(tf.equal(x, axes.spread(out)), wide.dtype)
-    count = axes.sum(chosen)
-    shares = tf.raw_ops.MulNoNan(x=axes.spread(wide / tf.maximum(count, 1)), y=chosen)
-    # Nothing equals a result of NaN, and the slopes of its whole row are NaN.
-    undefined = times(keep_where(tf.equal(count, 0), tf.constant(math.nan, wide.dtype)), wide)
-    return narrow(shares + axes.spread(undefined), g.dtype), None
+        out = groups.max(x) if op_type == "Max" else -groups.max(-x)
+    is_chosen = _ops.Equal(x=x, y=groups.spread(out))
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        wide = widen(g)
+        chosen = _ops.Cast(x=is_chosen, DstT=wide.dtype)
+        # Nothing equals a result of NaN, so the slopes of its whole row are 0/0.
+        slope = _ops.RealDiv(x=chosen, y=groups.spread(groups.sum(chosen)))
+        return narrow(times(slope, groups.spread(wide)), g.dtype)
+
+    return in_x
 
 
-@rule("Prod")
-def product(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("Prod", holomorphic=True, widened=True)
+def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Right at zeros at every order, and where a partial product underflows; zeros absorb."""
-    axes, wide = Axes.of(op).localized(), widen(densify(g))
-    slope = product_of_others(tf.math.conj(widen(op.inputs[0])), axes)
-    return narrow(times(axes.spread(wide), slope), g.dtype), None
+    groups = Axes.local(x, axes, keep_dims)
+    return lambda g: times(product_of_others(x, groups), groups.spread(g))
 
 
-@rule("EuclideanNorm")
-def euclidean_norm(op: tf.Operation, g: tf.Tensor) -> Gradients:
+@formula("EuclideanNorm")
+def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool) -> Partial:
     """Right for tiny, huge and complex values; 0 at the origin; zeros absorb."""
-    axes, wide = Axes.of(op).localized(), tf.math.real(widen(densify(g)))
-    x, norm = widen(op.inputs[0]), op.outputs[0]
-    if x.dtype != g.dtype:  # The op summed its squares in half precision.
-        norm = tf.math.reduce_euclidean_norm(x, op.inputs[1], op.get_attr("keep_dims"))
-    return narrow(norm_gradient(x, tf.math.real(norm), wide, axes), g.dtype), None
+    groups, wide = Axes.local(x, axes, keep_dims), widen(x)
+    if wide is not x:  # The op summed its squares in half precision.
+        out = tf.math.reduce_euclidean_norm(wide, axes, keep_dims)
+
+    def in_x(g: tf.Tensor) -> tf.Tensor:
+        norm, g = tf.math.real(out), tf.math.real(widen(g))
+        g = stretched(g, norm) if keep_dims or g.shape.rank == 0 else reshape(g, dimensions(norm))
+        return narrow(norm_gradient(wide, norm, g, groups), x.dtype)
+
+    return in_x

@@ -4,10 +4,16 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import over, times, times_saturating
-from tfgrads._core.declare import Partial, elementwise
-from tfgrads._core.precision import largest
-from tfgrads._numerics.quadratic import one_minus_square, reciprocal_of_one_plus_square, shrunk
+from tfgrads._core.rules.absorbing import over, times, times_saturating
+from tfgrads._core.rules.declare import Partial, elementwise
+from tfgrads._core.tensors.precision import largest
+from tfgrads._numerics.special.quadratic import (
+    asin_slope,
+    atan_slope,
+    atanh_slope,
+    one_minus_square,
+    shrunk,
+)
 
 
 @elementwise("Sin")
@@ -28,12 +34,14 @@ def tan(x: tf.Tensor) -> Partial:
     if x.dtype.is_complex:  # The slope has underflowed long before the cosine overflows.
         reach = 0.75 * math.log(largest(x.dtype))
         x = tf.complex(tf.math.real(x), tf.clip_by_value(tf.math.imag(x), -reach, reach))
-    return lambda g: times(tf.square(1 / tf.cos(x)), g)
+    return lambda g: times_saturating(tf.square(tf.math.reciprocal(tf.cos(x))), g)
 
 
 @elementwise("Asin")
 def asin(x: tf.Tensor) -> Partial:
     """No cancellation near ±1; takes complex values; zeros absorb."""
+    if not x.dtype.is_complex:
+        return lambda g: times_saturating(asin_slope(x), g)
     u, r = shrunk(x)
     return lambda g: times(tf.math.rsqrt(one_minus_square(u, r * r)) * r, g)
 
@@ -49,25 +57,19 @@ def atan(x: tf.Tensor) -> Partial:
     """No overflow for large arguments, at any order; zeros absorb."""
     if x.dtype.is_complex:
         return atanh(x * 1j)
-    return lambda g: times(reciprocal_of_one_plus_square(x), g)
+    return lambda g: times_saturating(atan_slope(x), g)
 
 
 @elementwise("Sinh")
 def sinh(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(tf.cosh(x), g)
+    return lambda g: times_saturating(tf.cosh(x), g)
 
 
 @elementwise("Cosh")
 def cosh(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times(tf.sinh(x), g)
-
-
-@elementwise("Tanh")
-def tanh(out: tf.Tensor) -> Partial:
-    """No cancellation near saturation; zeros absorb."""
-    return lambda g: times_saturating(one_minus_square(out), g)
 
 
 @elementwise("Asinh")
@@ -85,5 +87,7 @@ def acosh(out: tf.Tensor) -> Partial:
 @elementwise("Atanh")
 def atanh(x: tf.Tensor) -> Partial:
     """No cancellation near ±1; zeros absorb."""
+    if not x.dtype.is_complex:
+        return lambda g: times_saturating(atanh_slope(x), g)
     u, r = shrunk(x)
     return lambda g: times(r / one_minus_square(u, r * r) * r, g)

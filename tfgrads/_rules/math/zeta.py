@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tfgrads._core.absorbing import times
-from tfgrads._core.declare import Partials, elementwise
-from tfgrads._numerics.zeta import zeta_derivative
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partials, elementwise
+from tfgrads._numerics.special.zeta import zeta_derivative
 
 
 @elementwise("Zeta")

@@ -1,0 +1,67 @@
+"""Forward mode, higher orders and SavedModels, on y′ = (y − t)² + 1."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfgrads
+from tests.support import modes
+from tfgrads import odeint
+
+Y0, END = 0.3, 2.0
+POINT = tf.constant(Y0, tf.float64), tf.constant(END, tf.float64)
+GAP = 1 - Y0 * END
+# The solution is t + y0 / (1 − y0 t). These are its derivatives, by the arguments they are in.
+DERIVATIVES = {
+    (0,): 1 / GAP**2,
+    (1,): 1 + Y0**2 / GAP**2,
+    (0, 0): 2 * END / GAP**3,
+    (0, 1): 2 * Y0 / GAP**3,
+    (1, 1): 2 * Y0**3 / GAP**3,
+}
+
+
+def solver(adjoint="direct", one=1):
+    f = lambda t, y: (y - t) ** 2 + one
+    return lambda y0, end: odeint(f, y0, [0 * end, end], adjoint=adjoint)[-1]
+
+
+@pytest.mark.parametrize(
+    ("steps", "wrt", "adjoint"),
+    [
+        ("reverse", (0,), "direct"),
+        pytest.param("forward", (1,), "direct", marks=pytest.mark.slow),
+        ("reverse reverse", (1, 1), "direct"),
+        pytest.param("forward xla", (1,), "direct", marks=pytest.mark.slow),
+        ("symbolic session", (0,), "direct"),
+        pytest.param("reverse graph reverse", (0, 1), "direct", marks=pytest.mark.slow),
+        pytest.param("reverse forward", (0, 0), "backsolve", marks=pytest.mark.slow),
+        pytest.param("jacobian graph", (0,), "direct", marks=pytest.mark.slow),
+    ],
+)
+def test_derivatives(steps, wrt, adjoint):
+    found = modes.mix(solver(adjoint), steps, wrt)(*POINT)
+    np.testing.assert_allclose(found, DERIVATIVES[wrt], rtol=1e-5)
+
+
+def test_a_saved_model_keeps_the_gradient_in_a_variable(tmp_path):
+    module = tf.Module()
+    module.one = tf.Variable(1, dtype=tf.float64)
+    module.solve = tf.function(solver(one=module.one))
+    module.solve.get_concrete_function(*POINT)
+    tf.saved_model.save(module, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    with tfgrads.enabled(False), tf.GradientTape() as tape:
+        y = loaded.solve(*POINT)
+    # A nudge to y at t reaches the end multiplied by ((1 − y0 t) / GAP)².
+    expected = (1 - GAP**3) / (3 * Y0 * GAP**2)
+    np.testing.assert_allclose(tape.gradient(y, loaded.one), expected, rtol=1e-6)
+
+
+def test_a_custom_gradient_in_f_may_open_a_tape():
+    @tf.custom_gradient
+    def square(x):
+        return x * x, lambda g: g * modes.reverse(tf.square)(x)
+
+    solve = lambda y0: odeint(lambda t, y: square(y - t) + 1, y0, [0, END], adjoint="backsolve")[-1]
+    np.testing.assert_allclose(modes.reverse(solve)(POINT[0]), DERIVATIVES[0,], rtol=1e-6)

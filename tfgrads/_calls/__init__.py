@@ -1,0 +1,1 @@
+"""A user's function and its arguments: checks, structures, closures, recording."""

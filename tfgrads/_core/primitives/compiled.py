@@ -1,0 +1,191 @@
+"""Running an elementwise kernel as one XLA computation, without a compilation for every shape."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._internals import (
+    eager_caller,
+    eager_tensor,
+    host_array,
+    is_being_vectorized,
+    static_shape,
+    unchecked,
+    vectorize_as,
+)
+
+# Short vectors are padded to one of these lengths. Longer ones are cut into at most `_MOST_CALLS`
+# pieces, of the last length times a power of `_GROWTH`. XLA compiles once for each length.
+BUCKETS = (64, 1024, 8192)
+_MOST_CALLS = 32
+_GROWTH = 16
+
+Kernel = Callable[..., Any]
+_Call = Callable[[list[tf.Tensor]], list[tf.Tensor]]
+
+_uses_xla = True
+
+
+def set_compiling(uses_xla: bool) -> None:
+    """With False, kernels run as plain ops."""
+    global _uses_xla
+    _uses_xla = uses_xla
+
+
+def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> Kernel:
+    """Wrap `kernel(*vectors)`, which returns a vector or a tuple of them, element by element.
+
+    The wrapper takes tensors that broadcast, and returns tensors of their common shape. The
+    kernel is traced once per combination of dtypes, for vectors of one unknown length, and may
+    see ones as padding. Call the wrapper where no tape records: in a primitive's `value`.
+
+    Args:
+        xla: False only traces the kernel, which is for one with an op that XLA lacks.
+        broadcasts: whether the kernel takes a single number beside long vectors, as a vector of
+            length 1. What depends on that number alone is then computed once.
+    """
+
+    def concrete(function: Kernel, uses_xla: bool, dtypes: Sequence[tf.DType]) -> Any:
+        traced = tf.function(lambda *x: function(*x), jit_compile=uses_xla, autograph=False)
+        result = traced.get_concrete_function(*(tf.TensorSpec([None], d) for d in dtypes))
+        vectorize_as(result, run)
+        return result
+
+    @functools.cache
+    def traced(uses_xla: bool, *dtypes: tf.DType) -> tuple[Any, _Call]:
+        function = concrete(kernel, uses_xla, dtypes)
+        return function, eager_caller(function)
+
+    @functools.cache
+    def self_padding(*dtypes: tf.DType) -> Any:
+        """pfor replaces this whole call, so that a batch is padded once, not every example."""
+        call = _graph_caller(traced(True, *dtypes)[0])
+        return concrete(lambda *x: _on_tensors(call, x, pads=True), False, dtypes)
+
+    @unchecked()
+    def run(*tensors: tf.Tensor) -> Any:
+        uses_xla, dtypes = xla and _uses_xla, [x.dtype for x in tensors]
+        function, call = traced(uses_xla, *dtypes)
+        if tf.executing_eagerly():
+            arrays = _short_arrays(tensors)
+            results = (
+                _on_tensors(call, tensors, uses_xla, broadcasts)
+                if arrays is None
+                else _on_arrays(call, arrays)
+            )
+        elif not uses_xla or is_compiling():
+            results = _on_tensors(_graph_caller(function), tensors, False, broadcasts)
+        elif is_being_vectorized():
+            results = _on_tensors(_graph_caller(self_padding(*dtypes)), tensors, pads=False)
+        else:
+            results = _on_tensors(_graph_caller(function), tensors, True, broadcasts)
+        is_single = tf.is_tensor(function.structured_outputs)
+        return results[0] if is_single else type(function.structured_outputs)(results)
+
+    return run
+
+
+def _graph_caller(function: Any) -> _Call:
+    return lambda vectors: tf.nest.flatten(function(*vectors))
+
+
+def _piece_length(size: int) -> int:
+    length = next((n for n in BUCKETS if n >= size), BUCKETS[-1])
+    while size > length * _MOST_CALLS:
+        length *= _GROWTH
+    return length
+
+
+def _short_arrays(tensors: Sequence[tf.Tensor]) -> list[np.ndarray] | None:
+    """The tensors' values, if they are in host memory and broadcast to fit a bucket."""
+    arrays = [host_array(x) for x in tensors]
+    if any(x is None for x in arrays) or np.broadcast(*arrays).size > BUCKETS[-1]:
+        return None
+    return arrays
+
+
+def _on_arrays(call: _Call, arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
+    """NumPy broadcasts, pads and cuts in less time than one eager op takes."""
+    common = np.broadcast(*arrays)
+
+    def padded(x: np.ndarray) -> tf.Tensor:
+        vector = np.ones(_piece_length(common.size), x.dtype)
+        vector[: common.size].reshape(common.shape)[...] = x
+        return eager_tensor(vector)
+
+    results = call([padded(x) for x in arrays])
+    return [eager_tensor(y.numpy()[: common.size].reshape(common.shape)) for y in results]
+
+
+def _on_tensors(
+    call: _Call, tensors: Sequence[tf.Tensor], pads: bool, broadcasts: bool = False
+) -> list[tf.Tensor]:
+    known = functools.reduce(tf.broadcast_static_shape, (x.shape for x in tensors))
+    if all(x.shape.is_fully_defined() for x in tensors):
+        shape, size = tuple(known), known.num_elements()
+    else:
+        shapes = (tf.shape(x, tf.int64) for x in tensors)
+        shape = functools.reduce(tf.broadcast_dynamic_shape, shapes)
+        size = tf.reduce_prod(shape)
+    if broadcasts and (tf.is_tensor(size) or size > BUCKETS[1]):
+        call, tensors = _with_numbers_given(call, tensors)
+    vectors = [_flatten(x, shape) for x in tensors]
+    if not pads:
+        results = call(vectors)
+    elif tf.is_tensor(size):
+        results = _padded(call, vectors, size, _next_length(size))
+    else:
+        results = _in_pieces(call, vectors, size)
+    return [_unflatten(y, shape, known) for y in results]
+
+
+def _with_numbers_given(call: _Call, tensors: Sequence[tf.Tensor]) -> tuple[_Call, list[tf.Tensor]]:
+    """The call as a function of the tensors that may have several elements, and those."""
+    numbers = {i: tf.reshape(x, [1]) for i, x in enumerate(tensors) if x.shape.num_elements() == 1}
+
+    def with_numbers(vectors: list[tf.Tensor]) -> list[tf.Tensor]:
+        remaining = iter(vectors)
+        return call([numbers[i] if i in numbers else next(remaining) for i in range(len(tensors))])
+
+    return with_numbers, [x for i, x in enumerate(tensors) if i not in numbers]
+
+
+def _flatten(x: tf.Tensor, shape: Any) -> tf.Tensor:
+    if tf.is_tensor(shape) or static_shape(x) != shape:
+        x = tf.broadcast_to(x, shape)
+    return x if x.shape.rank == 1 else tf.reshape(x, [-1])
+
+
+def _unflatten(y: tf.Tensor, shape: Any, known: tf.TensorShape) -> tf.Tensor:
+    if tf.is_tensor(shape) or static_shape(y) != shape:
+        y = tf.reshape(y, shape)
+    y.set_shape(known)
+    return y
+
+
+def _in_pieces(call: _Call, vectors: list[tf.Tensor], size: int) -> list[tf.Tensor]:
+    length = _piece_length(size)
+    if size <= length:
+        return _padded(call, vectors, size, length)
+    sizes = [min(length, size - start) for start in range(0, size, length)]
+    pieces = zip(sizes, *(tf.split(x, sizes) for x in vectors), strict=True)
+    results = [_padded(call, piece, n, length) for n, *piece in pieces]
+    return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]
+
+
+def _next_length(size: tf.Tensor) -> tf.Tensor:
+    """For an unknown size a graph makes one call. Past the buckets, the size at most doubles."""
+    lengths = np.array([*BUCKETS, *(BUCKETS[-1] << k for k in range(1, 28))], np.int64)
+    return tf.reduce_min(tf.where(tf.less(lengths, size), lengths[-1], lengths))
+
+
+def _padded(call: _Call, vectors: list[tf.Tensor], size: Any, length: Any) -> list[tf.Tensor]:
+    if not tf.is_tensor(size) and size == length:
+        return call(vectors)
+    start = tf.zeros([1], tf.int64) if tf.is_tensor(size) else [0]
+    results = call([tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in vectors])
+    return [tf.slice(y, start, [size]) for y in results]

@@ -1,0 +1,1 @@
+"""Declaring a rule, the registry, and the absorbing product."""

@@ -1,0 +1,1 @@
+"""Shapes, broadcasting, precision, selection, sparse gradients and control flow."""

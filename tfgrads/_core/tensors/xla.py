@@ -1,0 +1,26 @@
+"""What rules must do differently when XLA compiles them.
+
+Even then they use only ops that also run without XLA: `tape.jacobian` and `tf.vectorized_map` take
+the ops out of a compiled function.
+"""
+
+import tensorflow as tf
+
+from tfgrads import _internals
+
+
+def is_compiling() -> bool:
+    return _internals.enclosing_xla_context() is not None
+
+
+def computed_once(x: tf.Tensor) -> tf.Tensor:
+    """The value of x, for exact comparisons.
+
+    XLA computes a tensor anew in each kernel that reads it, and may round it differently there.
+    It does store the result of a scatter, so this writes two spare elements before x.
+    """
+    if not is_compiling():
+        return x
+    flat, spare = tf.reshape(tf.stop_gradient(x), [-1]), tf.zeros([2], x.dtype)
+    written = tf.tensor_scatter_nd_add(tf.concat([spare, flat], 0), [[0], [1]], spare + 1)
+    return tf.reshape(written[2:], tf.shape(x))

@@ -1,0 +1,300 @@
+"""The derivatives of the determinant and of its logarithm, at any rank and any scale.
+
+Both come from one inverse in double precision, by the first way that suits the whole batch:
+
+1. A factorization that never raises, if every member turns out to be well conditioned.
+2. The inversion kernel, on the equilibrated matrix. It raises at a zero pivot.
+3. `eliminate`, if a member is near enough to singular for that to happen.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.primitives.batched import attach_batched
+from tfgrads._core.tensors.control import either
+from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.matrices.algebra import (
+    MATRIX_AXES,
+    adjoint,
+    as_column,
+    as_row,
+    diagonal,
+    divided,
+    dot,
+    epsilon,
+    inner,
+    like,
+    outer,
+    per_matrix,
+    plus_diagonal,
+    scale_of,
+    size,
+    transpose,
+)
+from tfgrads._numerics.matrices.elimination import eliminate
+from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan, sparing
+
+# The condition numbers, roughly, up to which the kernels serve. Their inverse and their determinant
+# come from different eliminations, so that the product loses that many digits.
+_FOR_AN_INVERSE, _FOR_COFACTORS = 2.0**39, 2.0**24
+
+
+class Equilibrated(NamedTuple):
+    """A = diag(rows) · matrix · diag(columns), in double precision, or I where A is not finite."""
+
+    matrix: tf.Tensor
+    rows: tf.Tensor
+    columns: tf.Tensor
+    is_sound: tf.Tensor
+
+    @classmethod
+    def of(cls, a: tf.Tensor) -> "Equilibrated":
+        sound = is_sound(a)
+        a = in_double(or_identity(sound, a))
+        rows = scale_of(a, -1)
+        a = divided(a, rows)
+        columns = scale_of(a, -2)
+        return cls(divided(a, columns), rows, columns, sound)
+
+    def cofactors(self, log_factor: tf.Tensor, of_matrix: tf.Tensor) -> tf.Tensor:
+        """A's cofactors, given the matrix's as exp(log_factor) · of_matrix."""
+        logs = tf.math.log(self.rows)
+        total = tf.reduce_sum(logs + transpose(tf.math.log(self.columns)), -2, keepdims=True)
+        factor = tf.exp(per_matrix(log_factor) + (total - logs))
+        return divided(of_matrix, self.columns) * like(or_nan(self.is_sound, factor), of_matrix)
+
+
+def inverse_adjoint(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
+    """A⁻ᴴ, or (A⁺)ᴴ for a member marked as singular. If A is complex, det(A)'s sign too."""
+
+    def compute(a: tf.Tensor, singular: tf.Tensor) -> Tensors:
+        def quickly() -> Tensors:
+            return [inverse, _sign(a)] if a.dtype.is_complex else [inverse]
+
+        def carefully() -> Tensors:
+            found = _careful_inverse(a, as_column(singular > like(0, singular)))
+            return [like(x, a) for x in found[: 1 + a.dtype.is_complex]]
+
+        _, inverse, is_accurate = _quick_inverse(a)
+        results = either(is_accurate, quickly, carefully)
+        results[0].set_shape(a.shape)
+        return results
+
+    def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
+        y, g = known[2], upstream[0]
+        gradient = sparing(lambda y: -dot(outer(y, g), y), [y], [g])
+        if a.dtype.is_complex:
+            turn = per_matrix(sign_pullback(known[3], upstream[1]))
+            gradient += sparing(lambda y: turn * y, [y], [turn])
+        return [gradient, None]
+
+    marks = tf.cast(is_singular, a.dtype.real_dtype)
+    return attach_batched(compute, [a, marks], pullback, reads_outputs=True)
+
+
+def sign_pullback(sign: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """The gradient in log det(A), of which the sign is exp(i Im ·)."""
+    turn = tf.math.imag(tf.math.conj(sign) * g)
+    return tf.complex(tf.zeros_like(turn), turn)
+
+
+def cofactors(a: tf.Tensor, determinant: tf.Tensor) -> tf.Tensor:
+    """det(A) A⁻ᵀ, and its limit at a singular A. The determinant given lends only its sign.
+
+    The product is accurate however ill-conditioned A is, if both factors come from one
+    rank-revealing decomposition (Stewart, 1998, "On the adjugate matrix").
+    """
+
+    def compute(a: tf.Tensor, determinant: tf.Tensor) -> Tensors:
+        def quickly() -> tf.Tensor:
+            anew = lambda: _sign(a)
+            lent = lambda: tf.sign(determinant)
+            is_lent = tf.reduce_all(tf.not_equal(determinant, like(0, determinant)))
+            sign = anew() if a.dtype.is_complex else either(is_lent, lent, anew)
+            log_size = tf.reduce_sum(tf.math.log(tf.abs(diagonal(r))), -1)
+            # In two halves, for the determinant may be out of range where its cofactors are not.
+            half = like(per_matrix(tf.exp(log_size * like(0.5, log_size))), a)
+            return tf.math.conj(inverse) * half * (per_matrix(sign) * half)
+
+        r, inverse, is_accurate = _quick_inverse(a)
+        result = either(is_accurate, quickly, lambda: _careful_cofactors(a))
+        result.set_shape(a.shape)
+        return [result]
+
+    def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
+        along = lambda a: tf.math.conj(_cofactors_along(a, tf.math.conj(upstream[0])))
+        return [sparing(along, known[:1], upstream), None]
+
+    return attach_batched(compute, [a, tf.stop_gradient(determinant)], pullback)[0]
+
+
+def _quick_inverse(a: tf.Tensor) -> Tensors:
+    """A triangle T with |det T| = |det A|, A⁻ᴴ, and whether every member kept enough digits."""
+    with _internals.unchecked():  # A singular member's results need not be finite.
+        solve = _by_reflections if a.dtype.real_dtype == tf.float64 else _by_normal_equations
+        triangle, inverse, is_accurate = solve(in_double(a))
+        return triangle, like(inverse, a), tf.reduce_all(is_accurate)
+
+
+def _by_reflections(a: tf.Tensor) -> Tensors:
+    """A⁻ᴴ = Q R⁻ᴴ. The relative error is about ε ‖A‖ ‖A⁻¹‖ / √n, so at most 6e-11."""
+    q, r = tf.linalg.qr(a)
+    inverse = tf.linalg.triangular_solve(r, adjoint(q), lower=False)
+    # The floor turns away scales at which the squares inside QR underflow.
+    first, second = (x + like(2.0**-512, x) for x in map(_squared_norm, (r, inverse)))
+    return r, adjoint(inverse), first * second <= like(size(a), first) * like(2.0**36, first)
+
+
+def _by_normal_equations(a: tf.Tensor) -> Tensors:
+    """A⁻ᴴ ≈ L⁻ᴴ L⁻¹ A, where L Lᴴ = A Aᴴ + τ, which suffices for data of half the precision.
+
+    τ outweighs the rounding, so that L exists. It biases the result by Σ τ / (s² + τ), and that is
+    what ‖L⁻¹ A‖² falls short of n by.
+    """
+    total = _squared_norm(a)
+    shift = total * like(16 * epsilon(a.dtype), total) + like(2.0**-512, total)
+    root = tf.linalg.cholesky(plus_diagonal(outer(a, a), like(as_column(shift), a)))
+    half = tf.linalg.triangular_solve(root, a)
+    bias = like(size(a), total) - _squared_norm(half)
+    return root, tf.linalg.triangular_solve(root, half, adjoint=True), bias < like(2e-5, bias)
+
+
+def _sign(a: tf.Tensor) -> tf.Tensor:
+    return like(tf.linalg.slogdet(in_double(a))[0], a)
+
+
+def _squared_norm(a: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.math.real(tf.math.conj(a) * a), MATRIX_AXES)
+
+
+def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
+    """A⁻ᴴ and the sign, in double precision."""
+    scaled = Equilibrated.of(a)
+    sign, _, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
+
+    def regular() -> Tensors:
+        inverse = adjoint(tf.linalg.inv(scaled.matrix))
+        return divided(divided(inverse, scaled.rows), scaled.columns), sign
+
+    inverse, sign = either(is_regular, regular, lambda: _pseudoinverse(scaled, is_singular))
+    return or_nan(scaled.is_sound, inverse), sign
+
+
+def _careful_cofactors(a: tf.Tensor) -> tf.Tensor:
+    scaled = Equilibrated.of(a)
+    sign, log_size, is_regular = _probe(scaled.matrix, _FOR_COFACTORS)
+    regular = lambda: (log_size, per_matrix(sign) * tf.linalg.inv(scaled.matrix))
+    log_factor, adjugate = either(is_regular, regular, lambda: _adjugate(scaled.matrix))
+    adjugate.set_shape(a.shape)
+    return like(scaled.cofactors(log_factor, transpose(adjugate)), a)
+
+
+def _probe(a: tf.Tensor, condition: float) -> Tensors:
+    """The sign and logarithm of det(A), and whether every member is better conditioned than this.
+
+    A determinant is stable if a small change to each entry, in no special pattern, hardly moves it.
+    """
+    index = tf.cast(tf.range(size(a)) + 1, tf.float64)
+    nudge = as_column(tf.sin(index * index) * like(0.25 / condition, index)) * tf.cos(index)
+    with _internals.unchecked():  # A singular member's logarithm is −∞.
+        sign, log_size = tf.linalg.slogdet(a)
+        _, nudged = tf.linalg.slogdet(a * like(nudge + like(1, nudge), a))
+        log_size = tf.math.real(log_size)
+        is_stable = tf.abs(tf.math.real(nudged) - log_size) < like(0.125, log_size)
+        return sign, keep_where(is_stable, log_size), tf.reduce_all(is_stable)
+
+
+def _diagonalized(a: tf.Tensor) -> Tensors:
+    """P, d, Q and ±1, with P A Q = diag(d) and det(A) = ± Π d."""
+    left, pivots, right = eliminate(tf.stop_gradient(a))
+    both = tf.stack([left, right])
+    p, q = tf.unstack(tf.linalg.inv(both), 2)
+    sign = tf.reduce_prod(tf.linalg.slogdet(both)[0], 0)
+    return [tf.stop_gradient(x) for x in (p, pivots, q, sign)]
+
+
+def _polar(x: tf.Tensor) -> Tensors:
+    """The length, or 1 in place of 0, and the phase, which is 0 for 0."""
+    length = tf.abs(x)
+    length = tf.where(length > like(0, length), length, like(1, length))
+    return length, divided(x, length)
+
+
+def _adjugate(a: tf.Tensor) -> Tensors:
+    """As a logarithm and a matrix: the product of all pivots but the last is set apart."""
+    p, pivots, q, sign = _diagonalized(a)
+    lengths, phases = _polar(pivots[..., :-1])
+    ratios = divided(pivots[..., -1:], lengths) * tf.math.conj(phases)
+    weights = tf.concat([ratios, tf.ones_like(pivots[..., -1:])], -1)
+    weights *= as_column(sign * tf.reduce_prod(phases, -1))
+    return tf.reduce_sum(tf.math.log(lengths), -1), dot(q * as_row(weights), p)
+
+
+def _pseudoinverse(scaled: Equilibrated, is_singular: tf.Tensor) -> Tensors:
+    """The adjoint of a generalized inverse, projected off the null spaces. And the sign."""
+    p, pivots, q, sign = _diagonalized(scaled.matrix)
+    p, q = divided(p, transpose(scaled.rows)), divided(q, transpose(scaled.columns))
+    lengths, phases = _polar(pivots)
+    noise = like(size(p), lengths) * like(epsilon(p.dtype), lengths)
+    is_null = tf.equal(phases, like(0, phases)) | (is_singular & (lengths < noise))
+    weights = tf.where(is_null, like(0, p), divided(tf.math.conj(phases), lengths))
+
+    def projected(vectors: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        # The null vectors come last; put first, they span the leading columns of the basis.
+        basis = tf.linalg.qr(tf.reverse(vectors, [-1]))[0] * as_row(like(is_null[..., ::-1], x))
+        return x - dot(basis, inner(basis, x))
+
+    inverse = outer(projected(adjoint(p), adjoint(p)), projected(q, q * as_row(weights)))
+    return inverse, sign * tf.reduce_prod(phases, -1)
+
+
+def _cofactors_along(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
+    """The derivative of the cofactors along E: det(A) (tr(A⁻¹E) A⁻¹ − A⁻¹ E A⁻¹)ᵀ.
+
+    Near a singular A its terms cancel. But it is a cubic in z at A + z R, for any R of rank 3, so
+    four values of z give it exactly. R lifts the three smallest pivots above the fourth, and then
+    nothing cancels in the determinant's first four derivatives.
+    """
+    scaled = Equilibrated.of(a)
+    p, pivots, q, sign = _diagonalized(scaled.matrix)
+    is_small = tf.range(size(a)) >= size(a) - 3
+    floor = like(epsilon(pivots.dtype), scaled.rows)
+    lengths = tf.maximum(tf.abs(pivots), floor)
+    pivots = tf.where(is_small | (lengths > floor), pivots, like(floor, pivots))
+    fourth = tf.reduce_min(tf.where(is_small, like(2, lengths), lengths), -1, keepdims=True)
+    lift = tf.maximum(fourth, tf.reduce_max(lengths * like(is_small, lengths), -1, keepdims=True))
+    nodes = tf.constant([2, -2, 4, -4], tf.float64)
+    weights = tf.constant([2 / 3, 2 / 3, -1 / 6, -1 / 6], tf.float64)
+    lifted = as_row(pivots) + like(as_column(nodes) * as_row(lift * like(is_small, lift)), pivots)
+    lengths, phases = _polar(lifted)
+    logs = tf.reduce_sum(tf.math.log(lengths), -1)
+    log_factor = tf.reduce_max(logs, -1)
+    shares = like(weights * tf.exp(logs - as_column(log_factor)), p) * tf.reduce_prod(phases, -1)
+    reciprocals = divided(tf.math.conj(phases), lengths)
+
+    def at_nodes(x: tf.Tensor) -> tf.Tensor:
+        return as_column(reciprocals) * tf.expand_dims(dot(p, dot(x, q)), -3)
+
+    step = at_nodes(scaled.matrix - tf.stop_gradient(scaled.matrix))
+    determinant, inverse = _near_identity(plus_diagonal(step, like(1, step)))
+    moved = dot(inverse, at_nodes(divided(divided(in_double(e), scaled.rows), scaled.columns)))
+    terms = dot(plus_diagonal(-moved, as_column(tf.linalg.trace(moved))), inverse)
+    terms *= per_matrix(as_column(sign) * shares * determinant) * as_row(reciprocals)
+    adjugate = dot(q, dot(tf.reduce_sum(terms, -3), p))
+    return like(scaled.cofactors(log_factor, transpose(adjugate)), a)
+
+
+def _near_identity(a: tf.Tensor) -> Tensors:
+    """det(A) and A⁻¹ with the textbook derivatives, which need no care at A = I."""
+
+    def pullback(known: Tensors, upstream: Tensors) -> Tensors:
+        (_, determinant, inverse), (g, g_inverse) = known, upstream
+        scaling = per_matrix(g * tf.math.conj(determinant)) * adjoint(inverse)
+        return [scaling - inner(inverse, outer(g_inverse, inverse))]
+
+    compute = lambda a: [tf.linalg.det(a), tf.linalg.inv(a)]
+    return attach_batched(compute, [a], pullback, reads_outputs=True)

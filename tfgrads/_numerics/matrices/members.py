@@ -1,0 +1,65 @@
+"""Absorbing zeros matrix by matrix.
+
+The kernels multiply zero by NaN, so a broken member of a batch spoils a shared parameter's gradient
+even if nothing uses it. Such a member gets harmless factors. Masking the result instead would not
+last to the next order.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.matrices.algebra import MATRIX_AXES, like, plus_diagonal
+
+
+def is_used(*upstream: tf.Tensor) -> tf.Tensor:
+    """For each member, as [..., 1, 1], whether any of its upstream gradients is not zero."""
+    nonzero = (
+        tf.not_equal(g, like(0, g)) if g.dtype.is_complex else is_nonzero(g) for g in upstream
+    )
+    flags = (tf.reduce_any(entries, MATRIX_AXES, keepdims=True) for entries in nonzero)
+    return functools.reduce(tf.logical_or, flags)
+
+
+def is_sound(a: tf.Tensor) -> tf.Tensor:
+    """For each member, as [..., 1, 1], whether it is finite."""
+    return tf.reduce_all(is_finite(a), MATRIX_AXES, keepdims=True)
+
+
+def or_zero(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
+    if a.dtype.is_complex:
+        return keep_where(keep, a)
+    return tf.raw_ops.MulNoNan(x=a, y=like(keep, a))  # A third of the cost of a broadcast `where`.
+
+
+def or_identity(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
+    return plus_diagonal(or_zero(keep, a), like(~keep[..., 0], a))
+
+
+def or_nan(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
+    """NaN is made, not stored, for `enable_check_numerics`; and it reaches a's gradient too."""
+    flag = tf.cast(keep, a.dtype.real_dtype)
+    return a * like(tf.sqrt(flag + flag - like(1, flag)), a)
+
+
+def sparing(
+    pullback: Callable[..., tf.Tensor],
+    factors: Sequence[tf.Tensor],
+    upstream: Sequence[tf.Tensor],
+    stand_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = or_zero,
+) -> tf.Tensor:
+    """`pullback(*factors)`, which is zero for a member whose upstream gradients are.
+
+    All are batches of matrices. `stand_in` replaces each factor of an unused member that has one
+    that is not finite.
+    """
+
+    def spared() -> tf.Tensor:
+        keep = is_used(*upstream) | functools.reduce(tf.logical_and, map(is_sound, factors))
+        return pullback(*(stand_in(keep, factor) for factor in factors))
+
+    return unless_nan(lambda: pullback(*factors), spared)

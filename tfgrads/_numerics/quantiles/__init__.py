@@ -1,0 +1,1 @@
+"""Inverses of distribution functions, with every derivative."""

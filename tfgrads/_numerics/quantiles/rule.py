@@ -1,0 +1,116 @@
+"""The implicit-function rule for a quantile: F(θ, x) = p gives dx = (dp − ∂F/∂θ dθ) / f(x).
+
+It is written for x, its coordinate t and log f(x) together, each of whose slopes is a formula in
+the three. So every order follows, and nothing overflows or cancels where x or f(x) underflows.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.primitives.elementwise import elementwise_primitive
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.quantiles.search import EDGE
+
+Tensors = Sequence[tf.Tensor]
+_X, _T, _LOG_DENSITY = range(3)
+
+
+class Family(Protocol):
+    """A distribution at a point, in float64. Its methods are differentiable to any order."""
+
+    def __init__(self, shapes: Tensors, t: tf.Tensor, precision: tf.DType) -> None: ...
+
+    def stretch(self, x: tf.Tensor) -> tf.Tensor:
+        """dx/dt."""
+
+    def log_stretch(self) -> tf.Tensor: ...
+
+    def shift(self, index: int) -> tf.Tensor:
+        """The slope of t in a shape, at a fixed probability."""
+
+    def score(self, index: int) -> tf.Tensor:
+        """The slope of log f in a shape, at a fixed t."""
+
+    def drift(self) -> tf.Tensor:
+        """The slope of log f in t."""
+
+
+class Ends(NamedTuple):
+    """Where a probability is 0 or 1, and where the arguments have no quantile at all."""
+
+    low: tf.Tensor
+    high: tf.Tensor
+    invalid: tf.Tensor
+
+    @classmethod
+    def of(cls, shapes: Tensors, p: tf.Tensor, is_upper: tf.Tensor | bool = False) -> "Ends":
+        is_valid = (p >= 0) & (p <= 1)
+        for shape in shapes:
+            is_valid &= (shape > 0) & (shape < math.inf)
+        none, whole = p < 2.0**-1022, tf.equal(p, 1)
+        return cls(tf.where(is_upper, whole, none), tf.where(is_upper, none, whole), ~is_valid)
+
+    def inside(self, x: tf.Tensor, stand_in: float) -> tf.Tensor:
+        return replace_where(self.low | self.high | self.invalid, x, stand_in)
+
+    def placed(self, x: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor | float) -> tf.Tensor:
+        low, high = (tf.convert_to_tensor(end, x.dtype) for end in (low, high))
+        ended = tf.where(self.low, low, tf.where(self.high, high, x))
+        return replace_where(self.invalid, ended, math.nan)
+
+    def coordinate(self, t: tf.Tensor) -> tf.Tensor:
+        return self.placed(t, -2 * EDGE, 2 * EDGE)
+
+
+def log_density_at_end(shape: tf.Tensor, at_one: tf.Tensor) -> tf.Tensor:
+    """For a density that goes as a power `shape − 1` of the distance to the end."""
+    return replace_where(shape > 1, keep_where(shape >= 1, at_one, math.inf), -math.inf)
+
+
+def quantile(
+    family: type[Family],
+    kernel: Callable[..., Tensors],
+    shapes: Tensors,
+    p: tf.Tensor,
+    is_upper: bool = False,
+) -> tf.Tensor:
+    """`kernel(*shapes, p)` gives x, t and log f(x) in float64, for float32 or float64 arguments."""
+    dtype, count = p.dtype, len(shapes)
+    with _internals.stop_recording():
+        found = kernel(*shapes, p)
+
+    def tied(which: int, *inputs: tf.Tensor) -> tf.Tensor:
+        """One of the three values that end the inputs, as a function of those before them."""
+        value = lambda *inputs: tf.identity(inputs[count + 1 + which])
+        return elementwise_primitive(value, functools.partial(partials, which))(*inputs)
+
+    def partials(which: int, *inputs: tf.Tensor) -> list[Callable[..., tf.Tensor] | None]:
+        known = functools.cache(lambda which: tied(which, *inputs))
+        here = functools.cache(lambda: family(inputs[:count], known(_T), dtype))
+
+        def in_shape(index: int) -> tf.Tensor:
+            shift = here().shift(index)
+            if which == _X:
+                return here().stretch(known(_X)) * shift
+            return shift if which == _T else here().score(index) + here().drift() * shift
+
+        def in_p() -> tf.Tensor:
+            log_slope = -known(_LOG_DENSITY) - (0 if which == _X else here().log_stretch())
+            slope = -tf.exp(log_slope) if is_upper else tf.exp(log_slope)
+            return times(here().drift(), slope) if which == _LOG_DENSITY else slope
+
+        slopes: list[Callable[[], tf.Tensor]]
+        slopes = [*(functools.partial(in_shape, i) for i in range(count)), in_p]
+        return [*(functools.partial(_applied, slope) for slope in slopes), None, None, None]
+
+    return tf.cast(tied(_X, *(tf.cast(x, tf.float64) for x in (*shapes, p)), *found), dtype)
+
+
+def _applied(slope: Callable[[], tf.Tensor], g: tf.Tensor) -> tf.Tensor:
+    return times(slope(), g)

@@ -1,0 +1,113 @@
+"""The derivatives of a product, at zeros and past the range of its dtype.
+
+The slope in an element is the group's product over that element, with an error of size · eps
+(Higham, "Accuracy and Stability of Numerical Algorithms", chapter 3). Where that product is out of
+range it is taken in float64, and failing that by logarithms, which costs a factor of |log product|.
+"""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfgrads._core.primitives.attach import Tensors, attach
+from tfgrads._core.rules.absorbing import masked_product, times
+from tfgrads._core.tensors.control import either
+from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.predicates import is_finite
+from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._internals import unchecked
+from tfgrads._numerics.reductions.chains import Chain, recurrence
+from tfgrads._numerics.reductions.groups import Groups
+from tfgrads._numerics.reductions.ranges import products_stay_within
+
+
+def product_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """For each element, the product of the rest of its group."""
+    is_tame = products_stay_within(x, bits=1000 if x.dtype.real_dtype == tf.float64 else 120)
+
+    def value(x: tf.Tensor) -> Tensors:
+        if is_tame:
+            return [tf.raw_ops.RealDiv(x=groups.spread(groups.prod(x)), y=x)]
+        with unchecked():  # An overflow on the way is expected, and mended.
+            return [_quotient_or(lambda: _carefully(x, groups), x, groups)]
+
+    def pullback(inputs: Tensors, upstream: Tensors) -> Tensors:
+        chain, arrange, restore = groups.lined_up(inputs[0])
+        x = arrange(tf.math.conj(inputs[0]))
+        # A product is the last of the running products.
+        last = chain.reversed().units(x)
+        gradient = restore(curvature(x, last, arrange(tf.convert_to_tensor(upstream[0])), chain))
+        gradient.set_shape(inputs[0].shape)
+        return [gradient]
+
+    return attach(value, [x], pullback)[0]
+
+
+def curvature(x: tf.Tensor, g: tf.Tensor, direction: tf.Tensor, chain: Chain) -> tf.Tensor:
+    """The Hessian of Σ g · cumprod(x), times a direction.
+
+    The gradient is `before · after`: the product of the elements before each one, and the sum
+    of the weighted products that follow it. This applies the product rule to those two.
+    """
+    dtype = x.dtype
+    x, g, direction = map(in_double, (x, g, direction))
+
+    def with_slope(chain: Chain, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        a = chain.previous(x)
+        h = recurrence(a, b, chain.step)
+        return h, recurrence(a, chain.previous(masked_product(h, direction)), chain.step)
+
+    before, d_before = with_slope(chain, chain.units(x))
+    after, d_after = with_slope(chain.reversed(), g)
+    return tf.cast(masked_product(d_before, after) + masked_product(before, d_after), dtype)
+
+
+def _quotient_or(otherwise: Callable[[], tf.Tensor], x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """Divide each group's product by each element, if no product is 0 or out of range."""
+    products = groups.prod(x)
+    return either(
+        tf.reduce_all(_is_regular(products)), lambda: groups.spread(products) / x, otherwise
+    )
+
+
+def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """The product of the other regular elements, then of those not finite, then of the zeros."""
+    is_zero, is_wild = tf.equal(x, 0), ~is_finite(x)
+    has_zero, has_wild = tf.reduce_any(is_zero), tf.reduce_any(is_wild)
+    regular = in_double(
+        either(has_zero | has_wild, lambda: replace_where(is_zero | is_wild, x, 1), lambda: x)
+    )
+    others = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
+    finite = tf.cast(others, x.dtype)
+    nonzero = either(has_wild, lambda: _times_wild(finite, x, is_wild, groups), lambda: finite)
+    return either(has_zero, lambda: _times_zeros(nonzero, x, is_zero, groups), lambda: nonzero)
+
+
+def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    # The whole product can be out of range where a quotient is not, but then its root is in range.
+    root = tf.cast(tf.exp(groups.sum(tf.math.log(tf.abs(x))) / 2), x.dtype)
+    return groups.spread(root * groups.prod(tf.sign(x))) / x * groups.spread(root)
+
+
+def _times_wild(others: tf.Tensor, x: tf.Tensor, is_wild: tf.Tensor, groups: Groups) -> tf.Tensor:
+    wild = replace_where(~is_wild, x, 1)
+    count = _sum_of_others(tf.cast(is_wild, tf.float64), groups)
+    # An infinity cannot be divided out of the product. Multiplying by it cancels its sign as well.
+    return tf.where(count > 0, others * groups.spread(groups.prod(wild)) * wild, others)
+
+
+def _times_zeros(others: tf.Tensor, x: tf.Tensor, is_zero: tf.Tensor, groups: Groups) -> tf.Tensor:
+    # The product of the other zeros: 1 for none, and that zero itself, not a constant 0, for one.
+    # `tf.vectorized_map` drops our rule and differentiates these ops, and needs the dependence.
+    # Summing 1 + x over zeros gives both their count and, less 1, a lone zero.
+    count = _sum_of_others(keep_where(is_zero, 1 + x), groups)
+    zeros = tf.cast(tf.equal(count, 0), x.dtype) + keep_where(tf.equal(count, 1), count - 1)
+    return times(zeros, others)
+
+
+def _sum_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    return groups.spread(groups.sum(x)) - x
+
+
+def _is_regular(x: tf.Tensor) -> tf.Tensor:
+    return is_finite(x) & tf.not_equal(x, 0)

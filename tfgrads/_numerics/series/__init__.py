@@ -1,0 +1,1 @@
+"""Series, quadrature and polynomials, which the special functions are made of."""

@@ -1,0 +1,1 @@
+"""Square linear systems, in ops that XLA compiles."""

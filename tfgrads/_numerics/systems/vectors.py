@@ -1,0 +1,44 @@
+"""Small operations on the vectors that solvers iterate on."""
+
+import numpy as np
+import tensorflow as tf
+
+
+def limits(x: tf.Tensor) -> tuple[float, float, float]:
+    """The rounding unit, the smallest normal number and the largest number of x's dtype."""
+    info = np.finfo(x.dtype.as_numpy_dtype)
+    return float(info.eps), float(info.tiny), float(info.max)
+
+
+def largest(x: tf.Tensor) -> tf.Tensor:
+    """The largest magnitude in x, which may be empty. A NaN may go unnoticed."""
+    peak = tf.reduce_max(tf.abs(x))
+    return peak if x.shape.num_elements() else tf.maximum(peak, tf.zeros_like(peak))
+
+
+def all_finite(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(tf.math.is_finite(x))
+
+
+def finite_part(x: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.math.is_finite(x), x, tf.zeros([], x.dtype))
+
+
+def dot(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Along the last axis, so for a matrix and a vector too. XLA fuses it, unlike a matmul."""
+    return tf.reduce_sum(x * y, -1)
+
+
+def length(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(dot(x, x))
+
+
+def uneven(like: tf.Tensor) -> tf.Tensor:
+    """A fixed vector in (0, 1] without a pattern that a problem's symmetry could cancel."""
+    steps = tf.cast(tf.range(tf.size(like)), tf.float64) * 0.6180339887498949
+    return tf.cast(1 - (steps - tf.floor(steps)), like.dtype)
+
+
+def rounding_unit(dtype: tf.DType) -> float:
+    units = {tf.bfloat16: 2**-7, tf.float16: 2**-10, tf.float32: 2**-23, tf.float64: 2**-52}
+    return units[dtype.real_dtype]

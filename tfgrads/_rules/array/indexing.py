@@ -1,0 +1,88 @@
+"""Adding values back at the indices that they were gathered from. Half sums run in float32."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.tensors.dimensions import (
+    Dimensions,
+    Size,
+    are_known,
+    between,
+    dimensions,
+    is_one,
+    joined,
+    ones,
+    product,
+    reshape,
+    swap_middle_axes,
+)
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.sparse import as_index
+from tfgrads._internals import op_definition
+
+_ops = tf.raw_ops
+Policy = dict[str, Any]
+_MOST_INSPECTED = 1024
+
+
+def add_along_axis(
+    g: tf.Tensor, indices: tf.Tensor, shape: Dimensions, axis: Size, batch_dims: Size = 0
+) -> tf.Tensor:
+    """The transpose of `tf.gather` from a tensor of this shape. Neither axis may be negative."""
+    batch, outer, length, inner, count = (
+        product(between(shape, 0, batch_dims)),
+        product(between(shape, batch_dims, axis)),
+        product(between(shape, axis, axis + 1)),
+        product(between(shape, axis + 1, None)),
+        product(between(dimensions(indices), batch_dims, None)),
+    )
+    rows = reshape(as_index(indices), [batch, count])
+    if not is_one(batch):
+        rows += reshape(tf.range(batch, dtype=rows.dtype), [batch, 1]) * tf.cast(length, rows.dtype)
+    terms = swap_middle_axes(widen(g), [batch, outer, count, inner])
+    sums = _ops.UnsortedSegmentSum(data=terms, segment_ids=rows, num_segments=batch * length)
+    if not is_one(outer):
+        sums = swap_middle_axes(sums, [batch, length, outer, inner])
+    return narrow(reshape(sums, shape), g.dtype)
+
+
+def add_at(g: tf.Tensor, indices: tf.Tensor, shape: Dimensions, policy: Policy) -> tf.Tensor:
+    """The transpose of `tf.gather_nd` from a tensor of this shape."""
+    sizes = dimensions(indices)
+    count, depth = product(sizes[:-1]), sizes[-1]
+    indices, target = reshape(as_index(indices), [count, depth]), shape
+    if not are_known(depth) or depth == 0:  # The kernel needs an axis to index: lend it one.
+        lent = 1 - tf.minimum(depth, 1)
+        indices = tf.pad(indices, [[0, 0], [lent, 0]])
+        target = joined(ones(lent), shape)
+    terms = reshape(widen(g), joined([count], between(shape, depth, None)))
+    target = tf.cast(tf.convert_to_tensor(target), indices.dtype)
+    sums = _ops.ScatterNd(indices=indices, updates=terms, shape=target, **policy)
+    return narrow(reshape(sums, shape), g.dtype)
+
+
+def are_plainly_distinct(indices: tf.Tensor, depth: Size) -> bool:
+    """Whether there are few indices of this depth, which are known now and hold no duplicate."""
+    values = tf.get_static_value(indices)
+    if values is None or not are_known(depth) or not 0 < values.size <= _MOST_INSPECTED:
+        return False
+    rows = values.reshape(-1, depth).tolist()
+    return len(set(map(tuple, rows))) == len(rows)
+
+
+def keep_rows(keep: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """x, with zeros where `keep` is false. It has x's shape, or an element for each row."""
+    return _ops.Select(condition=keep, x=x, y=tf.zeros_like(x))
+
+
+def index_policy(op: tf.Operation) -> Policy:
+    """The op's `bad_indices_policy` as a keyword, if it has one that is not the default."""
+    policy = _has_index_policy(op.type) and tf.compat.as_str(op.get_attr("bad_indices_policy"))
+    return {"bad_indices_policy": policy} if policy else {}
+
+
+@functools.cache
+def _has_index_policy(name: str) -> bool:
+    return any(attr.name == "bad_indices_policy" for attr in op_definition(name).attr)

@@ -1,0 +1,1 @@
+"""Rules for resizing, cropping and warping images, and for their colours."""

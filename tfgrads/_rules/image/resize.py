@@ -1,0 +1,126 @@
+"""Resizes to a whole number of pixels. The gradient of each backward kernel is the resize."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.primitives.linear import linear_pair
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.rules.withheld import withheld_formula
+from tfgrads._core.tensors.dimensions import Size
+from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._rules.image.sampling import Taps, as_float, cast, extent, sizes, spread_taps
+
+_ops = tf.raw_ops
+Alignment = dict[str, bool]
+
+
+def _alignment(align_corners: bool, half_pixel_centers: bool) -> Alignment:
+    return {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+
+
+def _interpolate(x: tf.Tensor, _: Any, resized: Any, op_type: str, how: Alignment) -> tf.Tensor:
+    return getattr(_ops, op_type)(images=x, size=resized, **how)
+
+
+def _spread(g: tf.Tensor, images: tf.Tensor, _: Any, op_type: str, how: Alignment) -> tf.Tensor:
+    """The kernels read only the images' shape and dtype, and XLA's is wrong in float64."""
+    if images.dtype != tf.float32 and not (images.dtype == tf.float64 and tf.executing_eagerly()):
+        images = tf.fill(sizes(images), tf.constant(0, tf.float32))
+    return getattr(_ops, f"{op_type}Grad")(grads=g, original_image=images, **how)
+
+
+_interpolated, _interpolation_adjoint = linear_pair(_interpolate, _spread)
+
+
+def interpolation_adjoint(
+    g: tf.Tensor, images: tf.Tensor, op_type: str, how: Alignment
+) -> tf.Tensor:
+    """The gradient of ResizeBilinear or ResizeBicubic, right to any order."""
+    g = cast(g, tf.float32)
+    return cast(_interpolation_adjoint(g, images, extent(g), op_type, how), images.dtype)
+
+
+@formula("ResizeBilinear", "ResizeBicubic")
+def interpolate(
+    images: tf.Tensor, *, op_type: str, align_corners: bool, half_pixel_centers: bool
+) -> Partial:
+    """Higher orders and forward mode; float64 under XLA; bicubic in half precision."""
+    how = _alignment(align_corners, half_pixel_centers)
+    return lambda g: (
+        interpolation_adjoint(g, images, op_type, how) if images.dtype.is_floating else None
+    )
+
+
+@withheld_formula("ResizeBilinearGrad", "ResizeBicubicGrad")
+def interpolation_backward(
+    grads: tf.Tensor,
+    images: tf.Tensor,
+    *,
+    op_type: str,
+    align_corners: bool,
+    half_pixel_centers: bool,
+) -> Partial:
+    """Stock has no rule, or drops the gradient."""
+    forward, how = op_type.removesuffix("Grad"), _alignment(align_corners, half_pixel_centers)
+    return lambda g: _interpolated(cast(g, tf.float32), images, extent(grads), forward, how)
+
+
+def _pick(x: tf.Tensor, _: Any, resized: Any, how: Alignment) -> tf.Tensor:
+    return _ops.ResizeNearestNeighbor(images=x, size=resized, **how)
+
+
+def _add_up(g: tf.Tensor, original: Any, resized: Any, how: Alignment) -> tf.Tensor:
+    if not is_compiling():
+        return narrow(_ops.ResizeNearestNeighborGrad(grads=widen(g), size=original, **how), g.dtype)
+
+    def taps(size: Size, new_size: Size) -> Taps:
+        """XLA lacks the backward kernel. Resizing the pixels' numbers shows which are picked."""
+        numbers = tf.reshape(as_float(tf.range(size)), [1, size, 1, 1])
+        return Taps(tf.cast(_pick(numbers, None, [new_size, 1], how)[0, :, 0, 0], tf.int32))
+
+    rows, columns = (taps(original[axis], resized[axis]) for axis in range(2))
+    return narrow(spread_taps(widen(g), rows, columns, original[0], original[1]), g.dtype)
+
+
+_picked, _added_up = linear_pair(_pick, _add_up)
+
+
+@formula("ResizeNearestNeighbor")
+def nearest(images: tf.Tensor, *, align_corners: bool, half_pixel_centers: bool) -> Partial:
+    """Higher orders, forward mode and XLA; half sums in float32."""
+    how = _alignment(align_corners, half_pixel_centers)
+    return lambda g: _added_up(g, extent(images), extent(g), how)
+
+
+@formula("ResizeNearestNeighborGrad")
+def nearest_backward(grads: tf.Tensor, *, align_corners: bool, half_pixel_centers: bool) -> Partial:
+    """Stock has no rule."""
+    how = _alignment(align_corners, half_pixel_centers)
+    return lambda g: _picked(g, extent(g), extent(grads), how)
+
+
+@formula("ResizeArea")
+def area(images: tf.Tensor, *, align_corners: bool) -> Partial:
+    """Stock has no rule."""
+
+    def partial(g: tf.Tensor) -> tf.Tensor | None:
+        if not images.dtype.is_floating:
+            return None
+        original, resized = sizes(images)[1:3], sizes(g)[1:3]
+        taps = (_overlaps(n, m, align_corners) for n, m in zip(original, resized, strict=True))
+        return cast(spread_taps(g, *taps, *original), images.dtype)
+
+    return partial
+
+
+def _overlaps(size: Size, new_size: Size, align_corners: bool) -> Taps:
+    """The share of each output's interval that each pixel covers. The last pixel repeats."""
+    inset = as_float(tf.greater(new_size, 1)) if align_corners else 0
+    length = (as_float(size) - inset) / (as_float(new_size) - inset)
+    edges = as_float(tf.range(new_size + 1))[:, None] * length
+    start, stop = edges[:-1], edges[1:]
+    pixels = tf.floor(start) + as_float(tf.range(tf.cast(tf.math.ceil(length), tf.int32) + 1))
+    overlap = tf.nn.relu(tf.minimum(stop, pixels + 1) - tf.maximum(start, pixels))
+    return Taps(tf.minimum(tf.cast(pixels, tf.int32), size - 1), overlap / length)

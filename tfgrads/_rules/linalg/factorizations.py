@@ -1,0 +1,122 @@
+"""Cholesky, QR and LU."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.tensors.dimensions import Size, are_known
+from tfgrads._numerics.matrices.algebra import (
+    adjoint,
+    diagonal,
+    dot,
+    from_bases,
+    hermitian_part,
+    identity_like,
+    inner,
+    into_bases,
+    like,
+    lower,
+    lower_half,
+    outer,
+    plus_diagonal,
+    size,
+    skew_part,
+    smaller,
+    upper,
+    with_diagonal,
+)
+from tfgrads._numerics.matrices.determinants import inverse_adjoint
+from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan, sparing
+
+
+@formula("Cholesky")
+def cholesky(out: tf.Tensor) -> Partial:
+    """An unused member of a batch that is not positive definite gets zero, not NaN."""
+
+    def pullback(factor: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+        # Murray (2016), "Differentiation of the Cholesky decomposition".
+        inverse = tf.linalg.triangular_solve(factor, identity_like(factor))
+        return hermitian_part(into_bases(inverse, lower_half(inner(factor, g)), inverse))
+
+    def spared(g: tf.Tensor) -> tf.Tensor:
+        """`sparing`, but with a factor that all the rows of a Jacobian share."""
+        sound = is_sound(out)
+        return or_nan(sound | ~is_used(g), pullback(or_identity(sound, out), g))
+
+    return lambda g: unless_nan(lambda: pullback(out, g), lambda: spared(g))
+
+
+@formula("Qr")
+def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
+    """Works in every shape, known or not, and beside unused columns that are dependent."""
+    m, n = size(a, -2), size(a, -1)
+    k = smaller(m, n)
+
+    def partial(g_q: tf.Tensor, g_r: tf.Tensor) -> tf.Tensor:
+        def pullback(q: tf.Tensor, r: tf.Tensor) -> tf.Tensor:
+            q_bar, r_bar = g_q, g_r
+            if full_matrices and not (are_known(m, n) and m <= n):
+                q_bar = _into_leading_columns(q, g_q, k)
+                q, r, r_bar = q[..., :k], r[..., :k, :], g_r[..., :k, :]
+            if are_known(m, n) and m >= n:
+                return _thin_qr(q, r, q_bar, r_bar)
+            # The columns past the k-th are Q times their part of R.
+            q_bar += dot(q, outer(r[..., k:], r_bar[..., k:]))
+            leading = _thin_qr(q, r[..., :k], q_bar, r_bar[..., :k])
+            return tf.concat([leading, dot(q, r_bar[..., k:])], -1)
+
+        return sparing(pullback, outs, [g_q, g_r], or_identity)
+
+    return partial
+
+
+@formula("Lu")
+def lu(outs: Sequence[tf.Tensor]) -> Partial:
+    """Stock has no rule. The pivots are held fixed."""
+    packed, order = outs
+
+    def partial(g: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        # dL = L · strictly_lower(X) and dU = upper(X) · U, where X = L⁻¹ P dA U⁻¹.
+        left, right = with_diagonal(lower(packed), tf.ones_like(diagonal(packed))), upper(packed)
+        from_left = inner(left, g - upper(g))
+        middle = from_left - upper(from_left) + upper(outer(upper(g), right))
+        permuted = tf.linalg.triangular_solve(left, _over_adjoint(middle, right), adjoint=True)
+        return inner(tf.one_hot(order, size(packed), dtype=g.dtype), permuted)
+
+    return partial
+
+
+def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.Tensor:
+    """For a square R. Seeger et al. (2017), "Auto-differentiating linear algebra"."""
+    half = lower_half(outer(r, g_r) - inner(g_q, q))
+    numerator = g_q + dot(q, half + adjoint(half))
+
+    def absorbing() -> tf.Tensor:
+        """A zero pivot does not matter if the columns from it on have nothing to divide."""
+        needed = tf.cumsum(tf.reduce_sum(tf.abs(numerator), -2), -1, reverse=True)
+        idle = tf.equal(needed + tf.abs(diagonal(r)), like(0, needed))
+        return _over_adjoint(numerator, plus_diagonal(r, like(idle, r)))
+
+    return unless_nan(lambda: _over_adjoint(numerator, r), absorbing)
+
+
+def _into_leading_columns(q: tf.Tensor, g: tf.Tensor, k: Size) -> tf.Tensor:
+    """A full Q's gradient, as one in its first k columns, which determine the others.
+
+    Q is a product of k reflections, so it fixes the columns of some N = [·; I]. Then Nᴴ dQ N = 0
+    says how the other columns turn among themselves (Papanicolopulos, 2024).
+    """
+    first, rest = q[..., :k], q[..., k:]
+    moved = plus_diagonal(q[..., :k, :k], like(-1, q))
+    may_be_singular = tf.ones_like(tf.reduce_sum(diagonal(moved), -1), tf.bool)
+    top = -outer(inverse_adjoint(moved, may_be_singular)[0], q[..., k:, :k])
+    spin = skew_part(inner(rest, g[..., k:]))
+    g_first = g[..., :k] - dot(first, from_bases(top, spin, top)) - from_bases(rest, spin, top)
+    return g_first - dot(rest, inner(g[..., k:], first) + outer(spin, top))
+
+
+def _over_adjoint(x: tf.Tensor, r: tf.Tensor) -> tf.Tensor:
+    """X R⁻ᴴ for an upper triangle R."""
+    return adjoint(tf.linalg.triangular_solve(r, adjoint(x), lower=False))

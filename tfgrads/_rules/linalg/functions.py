@@ -1,0 +1,36 @@
+"""The matrix square root and logarithm."""
+
+import tensorflow as tf
+
+from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._numerics.matrices.algebra import transpose
+from tfgrads._numerics.matrices.frechet import derivative, logarithm_along
+from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan
+from tfgrads._numerics.matrices.sylvester import is_regular, solve_adjoint_sylvester
+
+
+@formula("MatrixSquareRoot")
+def square_root(out: tf.Tensor) -> Partial:
+    """Right for complex matrices, and takes O(n³) time, not O(n⁶)."""
+
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        spared = lambda: or_identity(is_used(g) | is_regular(out), out)
+        plain = lambda: solve_adjoint_sylvester(out, g)
+        return unless_nan(plain, lambda: solve_adjoint_sylvester(spared(), g))
+
+    return partial
+
+
+@formula("MatrixLogarithm", holomorphic=True)
+def logarithm(a: tf.Tensor, out: tf.Tensor) -> Partial:
+    """Stock has no rule."""
+
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        regular = is_sound(out)
+        gradient = derivative(logarithm_along, transpose(or_identity(regular, a)), [g])
+        return unless_nan(
+            lambda: or_nan(regular, gradient), lambda: or_nan(regular | ~is_used(g), gradient)
+        )
+
+    return partial

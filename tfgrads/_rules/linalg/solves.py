@@ -1,0 +1,121 @@
+"""Inverses and square systems. For A X = B, B's gradient is Y = A⁻ᴴ G, and A's is −Y Xᴴ."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
+from tfgrads._core.tensors.broadcasting import unbroadcast
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import dot, inner, like, outer, size
+from tfgrads._numerics.matrices.implicit import System
+from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, sparing
+
+Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+@formula("MatrixInverse")
+def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
+    """An unused member of a batch that is not finite gets zero, not NaN."""
+
+    def pullback(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+        # d(A⁻¹) = −A⁻¹ dA A⁻¹.
+        return -dot(outer(x, g), x) if adjoint else -inner(x, outer(g, x))
+
+    return lambda g: sparing(lambda x: pullback(x, g), [out], [g])
+
+
+@formula("MatrixSolve")
+def solve(a: tf.Tensor, out: tf.Tensor, *, adjoint: bool) -> Partials:
+    """An unused member of a batch whose solution is not finite gets zero, not NaN."""
+    solve_adjoint = lambda a, g: tf.linalg.solve(a, g, adjoint=not adjoint)
+    return _partials(a, out, solve_adjoint, outer, or_identity, adjoint)
+
+
+@formula("MatrixTriangularSolve", core_ranks=2)
+def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
+    """An unused member of a batch that is singular gets zero, not NaN."""
+    solve_adjoint = lambda a, g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
+    product = lambda x, y: (algebra.lower if lower else algebra.upper)(outer(x, y))
+    return _partials(a, out, solve_adjoint, product, or_identity, adjoint)
+
+
+@formula("BandedTriangularSolve", core_ranks=2)
+def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
+    """Right for a single band, and never forms an n by n matrix."""
+    bands = tf.range(size(a, -2))
+    offsets = -bands if lower else tf.reverse(bands, [0])
+    solve_adjoint = lambda a, g: tf.linalg.banded_triangular_solve(a, g, lower, not adjoint)
+    product = lambda x, y: _bands(x, y, offsets)
+    stand_in = lambda keep, a: tf.where(keep, a, algebra.as_column(like(tf.equal(offsets, 0), a)))
+    return _partials(a, out, solve_adjoint, product, stand_in, adjoint)
+
+
+@formula("TridiagonalSolve")
+def tridiagonal_solve(
+    a: tf.Tensor, out: tf.Tensor, *, partial_pivoting: bool, perturb_singular: bool
+) -> Partials:
+    """Right for complex systems; an unused member of a batch that is singular gets zero."""
+
+    def solve(a: Tensors, b: Tensors) -> Tensors:
+        options = {"partial_pivoting": partial_pivoting, "perturb_singular": perturb_singular}
+        return [tf.raw_ops.TridiagonalSolve(diagonals=a[0], rhs=b[0], **options)]
+
+    def solve_adjoint(a: Tensors, g: Tensors) -> Tensors:
+        above, main, below = tf.unstack(tf.math.conj(a[0]), 3, -2)
+        zero = tf.zeros_like(main[..., :1])
+        above, below = tf.concat([below[..., 1:], zero], -1), tf.concat([zero, above[..., :-1]], -1)
+        return solve([tf.stack([above, main, below], -2)], g)
+
+    def product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        zero, y = tf.zeros_like(y[..., :1, :]), tf.math.conj(y)
+        shifted = tf.concat([y[..., 1:, :], zero], -2), y, tf.concat([zero, y[..., :-1, :]], -2)
+        return tf.stack([tf.reduce_sum(x * z, -1) for z in shifted], -2)
+
+    stand_in = lambda keep, a: tf.where(keep, a, tf.constant([[0], [1], [0]], a.dtype))
+    # The solve carries its own rule, for stock's would get the next order wrong.
+    system = System(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
+    in_b = lambda a, g: system.solution([a], lambda: [a], [g])[0]
+    return _partials(a, out, in_b, product, stand_in, adjoint=False)
+
+
+def _partials(
+    a: tf.Tensor,
+    x: tf.Tensor,
+    solve_adjoint: Binary,
+    product: Binary,
+    stand_in: Binary,
+    adjoint: bool,
+) -> Partials:
+    """`product(x, y)` is X Yᴴ and `stand_in` is `or_identity`, in the form in which A is stored."""
+
+    @shared
+    def in_b(g: tf.Tensor) -> tf.Tensor:
+        def spared() -> tf.Tensor:
+            keep = _in_any_use(is_used(g), a) | ~_in_any_use(~is_sound(x), a)
+            return solve_adjoint(stand_in(keep, a), g)
+
+        return unless_nan(lambda: solve_adjoint(a, g), spared)
+
+    def in_a(g: tf.Tensor) -> tf.Tensor:
+        y = in_b(g)
+        return sparing(lambda x: product(x, y) if adjoint else product(y, x), [x], [g])
+
+    return minus(in_a), in_b
+
+
+def _in_any_use(holds: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
+    """For each member of A, whether this holds for one of the systems that it was broadcast to."""
+    members = tf.reduce_sum(a[..., :0, :0], algebra.MATRIX_AXES, keepdims=True)
+    return tf.cast(unbroadcast(tf.cast(holds, tf.float32), members, [holds], 2), tf.bool)
+
+
+def _bands(x: tf.Tensor, y: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    """(X Yᴴ)[i, i + offset] for each offset and i, and 0 outside the matrix."""
+    n = size(y, -2)
+    places = algebra.as_column(offsets) + tf.range(n)
+    padded = tf.concat([tf.math.conj(y), tf.zeros_like(y[..., :1, :])], -2)
+    shifted = tf.gather(padded, tf.where((places >= 0) & (places < n), places, n), axis=-2)
+    return tf.reduce_sum(tf.expand_dims(x, -3) * shifted, -1)

@@ -1,0 +1,16 @@
+"""Average pooling. Stock's rules are right wherever they run."""
+
+import tensorflow as tf
+
+from tfgrads._core.rules.declare import Partial, formula
+
+
+@formula("AvgPool3D")
+def average_pool(
+    x: tf.Tensor, *, ksize: list[int], strides: list[int], padding: str, data_format: str
+) -> Partial:
+    """Works eagerly after `tf.nn.avg_pool`, which names no data format."""
+    same = {"ksize": ksize, "strides": strides, "padding": padding, "data_format": data_format}
+    return lambda g: tf.raw_ops.AvgPool3DGrad(
+        orig_input_shape=tf.shape(x, tf.int32), grad=g, **same
+    )

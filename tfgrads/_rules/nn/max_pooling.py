@@ -1,0 +1,160 @@
+"""Max pooling. Near any x it picks fixed elements, so each derivative picks or spreads them.
+
+A tie goes to the first element in row-major order, at every order of derivative.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.primitives.attach import Tensors, attach, localize
+from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
+from tfgrads._core.tensors.dimensions import (
+    Size,
+    are_known,
+    integers,
+    is_one,
+    product,
+    shaped_like,
+    sizes_of,
+)
+from tfgrads._core.tensors.placement import is_on_cpu
+from tfgrads._core.tensors.sparse import densify
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._rules.nn import tiles
+from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before, picked, spread
+
+_ops = tf.raw_ops
+# Up to this many elements, an eager sort takes less time than launching the ops of a search.
+_MOST_SORTED = 16_384
+
+
+class _Pool:
+    """The windows of a pooling op or of one of its backward ops."""
+
+    def __init__(self, op: tf.Operation, x: tf.Tensor, y: tf.Tensor) -> None:
+        self.x, self.y, self.is_3d = x, y, "3D" in op.type
+        self.layout = {name: attribute(op, name) for name in ("padding", "data_format")}
+        if op.type.endswith("V2"):
+            self.widths, self.strides = map(integers, op.inputs[-2:])
+        else:
+            self.widths, self.strides = attribute(op, "ksize"), attribute(op, "strides")
+        if self.layout["padding"] == "EXPLICIT":
+            self.layout["explicit_paddings"] = attribute(op, "explicit_paddings")
+
+    @property
+    def axes(self) -> list[Axis]:
+        rank = 5 if self.is_3d else 4
+        sizes, counts = sizes_of(self.x, rank), sizes_of(self.y, rank)
+        shapes = [(sizes[i], counts[i], self.widths[i], self.strides[i]) for i in range(rank)]
+        return [Axis(*shape, self._before(i, Axis(*shape))) for i, shape in enumerate(shapes)]
+
+    def pick(self, v: tf.Tensor) -> tf.Tensor:
+        """The elements of v where x has its maxima."""
+        return shaped_like(picked(v, self._positions()), self.y)
+
+    def spread(self, g: tf.Tensor) -> tf.Tensor:
+        """Each element of g added where its maximum came from."""
+        on_cpu = is_on_cpu(self.x)
+        is_plain = self.layout["data_format"][-1] == "C" and are_known(self.widths, self.strides)
+        if on_cpu and is_plain and tiles.are_faster(self.x, self.widths, self.strides):
+            compute = lambda x, g: [tiles.spread(x, self.y, g, self.axes[1:-1])]
+        elif self._has_kernel(on_cpu):
+            return self._by_kernel(self.x, self.y, g)
+        elif self.is_3d and _is_quick_to_sort(self.x):
+            compute = lambda x, g: [self._by_ranks(x, g)]
+        else:
+            compute = lambda _, g: [spread(g, self._positions(), [a.size for a in self.axes])]
+
+        self.x, self.y = localize(self.x), localize(self.y)
+
+        def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor]:
+            return [tf.zeros_like(known[0]), self.pick(densify(upstream[0]))]
+
+        return shaped_like(attach(compute, [self.x, g], pullback)[0], self.x)
+
+    def _has_kernel(self, on_cpu: bool) -> bool:
+        """On a CPU, the 3-D kernel credits near-maxima, and the 2-D one pools no channels."""
+        if not on_cpu or is_compiling():
+            return True
+        channels = 3 if self.layout["data_format"] == "NHWC" else 1
+        return not self.is_3d and (not are_known(self.widths) or self.widths[channels] == 1)
+
+    def _by_kernel(self, x: tf.Tensor, y: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+        kernel = _ops.MaxPool3DGrad if self.is_3d else _ops.MaxPoolGrad
+        if not are_known(self.widths, self.strides):
+            kernel = _ops.MaxPoolGradV2
+        same = {"ksize": self.widths, "strides": self.strides, **self.layout}
+        return kernel(orig_input=x, orig_output=y, grad=g, **same)
+
+    def _by_ranks(self, x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+        """Stock's 3-D kernel on the ranks of x's elements, which hold no tie or near-maximum."""
+        descending = np.argsort(-_internals.host_array(x), axis=None, kind="stable")
+        ranks = tf.constant(-np.argsort(descending).reshape(x.shape), x.dtype)
+        maxima = _ops.MaxPool3D(input=ranks, ksize=self.widths, strides=self.strides, **self.layout)
+        return self._by_kernel(ranks, maxima, g)
+
+    def _positions(self) -> tf.Tensor:
+        windows = {
+            i: axis.coordinates()
+            for i, axis in enumerate(self.axes)
+            if i and not (is_one(axis.width) and is_one(axis.stride))
+        }
+        return first_maxima(self.x, [axis.size for axis in self.axes], windows)
+
+    def _before(self, index: int, axis: Axis) -> Size:
+        if "explicit_paddings" in self.layout:
+            return self.layout["explicit_paddings"][2 * index]
+        if is_one(axis.width):
+            return 0
+        return padding_before(axis.size, axis.width, axis.stride, self.layout["padding"])
+
+
+@rule("MaxPool", "MaxPoolV2", "MaxPool3D")
+def max_pool(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
+    """Faster where windows do not overlap; pools channels; in 3-D, credits only the maximum."""
+    x, *settings = op.inputs
+    return [_Pool(op, x, op.outputs[0]).spread(densify(g)), *(None for _ in settings)]
+
+
+@rule("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
+def max_pool_backward(op: tf.Operation, v: tf.Tensor) -> list[tf.Tensor | None]:
+    """Right with unknown shapes, explicit padding and infinite input."""
+    return _in_third_input(op, _Pool(op, *op.inputs[:2]).pick(densify(v)))
+
+
+@rule("MaxPoolGradGradV2")
+def max_pool_second_backward(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
+    """Stock has no rule."""
+    return _in_third_input(op, _Pool(op, *op.inputs[:2]).spread(densify(g)))
+
+
+@formula("MaxPoolGradWithArgmax")
+def argmax_pool_backward(
+    x: tf.Tensor, _: tf.Tensor, argmax: tf.Tensor, *, include_batch_in_index: bool
+) -> Partials:
+    """Stock has no rule."""
+
+    def pick(v: tf.Tensor) -> tf.Tensor:
+        if include_batch_in_index:
+            return picked(v, argmax)
+        batch, *others = sizes_of(x, 4)
+        starts = tf.cast(tf.range(batch), argmax.dtype) * tf.cast(product(others), argmax.dtype)
+        return picked(v, argmax + starts[:, None, None, None])
+
+    return lambda _: tf.zeros_like(x), pick
+
+
+def _is_quick_to_sort(x: tf.Tensor) -> bool:
+    values = _internals.host_array(x) if tf.executing_eagerly() else None
+    if values is None or not 0 < values.size <= _MOST_SORTED:
+        return False
+    return x.dtype == tf.float32 and not np.isnan(values).any()
+
+
+def _in_third_input(op: tf.Operation, gradient: tf.Tensor) -> list[Any]:
+    """A backward op is piecewise constant in the pool's input and output: zeros, as in stock."""
+    flat = [tf.zeros_like(x) if is_wanted(op, i) else None for i, x in enumerate(op.inputs[:2])]
+    return [*flat, gradient, *(None for _ in op.inputs[3:])]

@@ -1,0 +1,1 @@
+"""Rules for Fourier transforms and decoders."""

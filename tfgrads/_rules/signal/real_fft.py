@@ -1,0 +1,81 @@
+"""Real Fourier transforms, which crop their input to the transform's lengths.
+
+With N points in all, and c = 2 for each bin that also stands for its mirror image and 1 for the
+others, the adjoint of rfft is g ↦ irfft(g · N / c), and that of irfft is g ↦ rfft(g) · c / N.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from tfgrads._core.primitives.linear import linear_pair
+from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.tensors.dimensions import (
+    Dimensions,
+    are_known,
+    dimensions,
+    integers,
+    shaped_like,
+)
+
+_ops = tf.raw_ops
+_FORWARD = {1: _ops.RFFT, 2: _ops.RFFT2D, 3: _ops.RFFT3D}
+_INVERSE = {1: _ops.IRFFT, 2: _ops.IRFFT2D, 3: _ops.IRFFT3D}
+
+
+@formula("RFFT", "RFFT2D", "RFFT3D")
+def real_fft(signal: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
+    """Right for a cropped input and in three dimensions; one inverse transform, and no matrices."""
+    return lambda g: _fitted(_rfft_adjoint(g, integers(lengths), _rank(op_type)), signal)
+
+
+@formula("IRFFT", "IRFFT2D", "IRFFT3D")
+def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
+    """Right for a cropped input and in three dimensions."""
+
+    def partial(g: tf.Tensor) -> tf.Tensor:
+        known = integers(lengths)
+        return _fitted(_rfft(g, known, _rank(op_type)) * _shares(known, spectrum.dtype), spectrum)
+
+    return partial
+
+
+def _rank(op_type: str) -> int:
+    return int(op_type[-2]) if op_type.endswith("D") else 1
+
+
+def _transform(signal: tf.Tensor, lengths: Dimensions, rank: int) -> tf.Tensor:
+    dtype = tf.complex128 if signal.dtype == tf.float64 else tf.complex64
+    return _FORWARD[rank](input=signal, fft_length=lengths, Tcomplex=dtype)
+
+
+def _adjoint(g: tf.Tensor, lengths: Dimensions, rank: int) -> tf.Tensor:
+    g *= _shares(lengths, g.dtype, inverted=True)
+    return _INVERSE[rank](input=g, fft_length=lengths, Treal=g.dtype.real_dtype)
+
+
+_rfft, _rfft_adjoint = linear_pair(_transform, _adjoint)
+
+
+def _shares(lengths: Dimensions, dtype: tf.DType, inverted: bool = False) -> tf.Tensor:
+    """c / N, or N / c, along the last axis."""
+    if isinstance(lengths, list):
+        bins = np.arange(lengths[-1] // 2 + 1)
+        copies = np.where((bins == 0) | (2 * bins == lengths[-1]), 1.0, 2.0)
+        count = max(np.prod(lengths), 1)
+        return tf.constant(count / copies if inverted else copies / count, dtype)
+    bins = tf.range(lengths[-1] // 2 + 1)
+    is_mirrored = tf.not_equal(bins, 0) & tf.not_equal(2 * bins, lengths[-1])
+    copies = 1 + tf.cast(is_mirrored, dtype.real_dtype)
+    count = tf.maximum(tf.reduce_prod(tf.cast(lengths, dtype.real_dtype)), 1)
+    return tf.cast(count / copies if inverted else copies / count, dtype)
+
+
+def _fitted(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """Zeros for what the op cropped. Only an empty input can be shorter than its transform."""
+    have, want = dimensions(gradient), dimensions(x)
+    if are_known(have, want) and have == want:
+        return gradient
+    have, want = tf.convert_to_tensor(have, tf.int32), tf.convert_to_tensor(want, tf.int32)
+    start, kept = tf.zeros_like(want), tf.minimum(have, want)
+    gradient = tf.pad(tf.slice(gradient, start, kept), tf.stack([start, want - kept], 1))
+    return shaped_like(gradient, x)

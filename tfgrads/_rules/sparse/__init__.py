@@ -1,0 +1,1 @@
+"""Rules for sparse tensors. Time and memory follow the stored values."""

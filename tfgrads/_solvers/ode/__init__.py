@@ -1,0 +1,5 @@
+"""Ordinary differential equations."""
+
+from tfgrads._solvers.ode.solve import odeint
+
+__all__ = ["odeint"]

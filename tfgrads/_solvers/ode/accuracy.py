@@ -1,0 +1,93 @@
+"""Holding a step's derivatives to the tolerances.
+
+Steps that suit the state can be far too long for its derivatives: y′ = a sin 5t is flat at a = 0.
+The derivative of a step's error estimate estimates the error of the step's derivative.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfgrads._numerics.systems.vectors import finite_part, largest, limits, rounding_unit
+from tfgrads._solvers.arguments import Control
+
+_SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0
+# Differentiating an error of the fifth power of (rate · h) multiplies it by about 5. So without
+# this allowance, most steps that suit an ordinary equation would be split for little gain.
+_ALLOWANCE = 10.0
+# In a tensor this long, an entry's error counts against the largest entry, and not its own size.
+_LONG = 100
+
+
+def growth(ratio: tf.Tensor) -> tf.Tensor:
+    """The factor on the size of a step whose error was `ratio` times its tolerance."""
+    factor = _SAFETY * tf.pow(ratio, tf.constant(-0.2, ratio.dtype))
+    return tf.cast(tf.minimum(tf.maximum(factor, _MOST_SHRINKAGE), _MOST_GROWTH), tf.float64)
+
+
+def error_ratio(
+    before: Sequence[tf.Tensor],
+    after: Sequence[tf.Tensor],
+    errors: Sequence[tf.Tensor | None],
+    scale: tf.Tensor,
+    control: Control,
+) -> tf.Tensor:
+    """The largest error over its tolerance, among derivatives before and after a step.
+
+    `scale` is the size of the tangent or upstream gradient. A derivative that is not finite is
+    passed on as it is: no shorter step would mend it.
+    """
+    triples = [x for x in zip(before, after, errors, strict=True) if x[2] is not None]
+    if not triples:
+        return tf.zeros_like(scale)
+    magnitude = lambda x: tf.cast(tf.abs(x), scale.dtype)
+    sizes = [finite_part(tf.maximum(magnitude(a), magnitude(b))) for a, b, _ in triples]
+    peaks = list(map(largest, sizes))
+    eps, tiny, _ = limits(scale)
+    # A derivative that cancels to 0 keeps the rounding errors of the others.
+    floor = control.atol * scale + eps * tf.reduce_max(peaks) + tiny
+    ratios = []
+    for size, peak, (*_, error) in zip(sizes, peaks, triples, strict=True):
+        share = tf.minimum(tf.cast(tf.size(size), scale.dtype) / _LONG, 1.0)
+        rtol = max(control.rtol, rounding_unit(error.dtype))  # type: ignore[union-attr]
+        tolerance = floor + rtol * tf.maximum(size, share * peak)
+        ratios.append(largest(finite_part(magnitude(error)) / tolerance))
+    return tf.reduce_max(ratios)
+
+
+class Judge(NamedTuple):
+    """Accepts or refuses steps by the error of their derivatives.
+
+    Where f has a kink, as relu has, the derivative's own slope jumps and its error falls only as
+    fast as the step size. That shows when a shorter retry gains little, and the tolerance is then
+    relaxed, to √rtol at most, and for some tens of steps.
+    """
+
+    slack: tf.Tensor
+    refused_ratio: tf.Tensor  # Of the last try, or 0 if that was accepted.
+    refused_size: tf.Tensor
+
+    @classmethod
+    def strict(cls) -> "Judge":
+        return cls(*(tf.constant(x, tf.float64) for x in (1, 0, 1)))
+
+    def verdict(
+        self, ratio: tf.Tensor, size: tf.Tensor, control: Control
+    ) -> tuple[tf.Tensor, tf.Tensor, "Judge"]:
+        """Whether a step of this size is accepted, the factor on its size, and the next judge."""
+        ratio, most = tf.cast(ratio, tf.float64), 1 / math.sqrt(control.rtol or control.atol)
+        expected = self.refused_ratio * tf.square(size / self.refused_size)
+        is_rough = (ratio > tf.maximum(expected, _ALLOWANCE * self.slack)) & (
+            ratio <= tf.minimum(self.refused_ratio, most)
+        )
+        slack = tf.where(is_rough, ratio / 3, self.slack)
+        accepted = ratio <= _ALLOWANCE * slack
+        factor = growth(ratio / slack)
+        if_accepted = tf.maximum(0.9 * slack, 1.0), tf.zeros_like(ratio), tf.maximum(factor, 1.0)
+        slack, ratio, factor = (
+            tf.where(accepted, a, b)
+            for a, b in zip(if_accepted, (slack, ratio, factor), strict=True)
+        )
+        return accepted, factor, Judge(slack, ratio, size)

@@ -1,0 +1,180 @@
+"""`implicit`, `find_root` and `fixed_point`: their arguments, and the choice of a method."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._calls.callbacks import calls_user_code, with_autograph
+from tfgrads._calls.closure import trace, trace_eager_code
+from tfgrads._numerics.systems.vectors import all_finite, largest, rounding_unit
+from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of
+from tfgrads._solvers.failures import Cause, Outcome, Reporter
+from tfgrads._solvers.roots import anderson, jacobian, newton, rule, unknowns
+from tfgrads._solvers.roots import bracket as bracketing
+from tfgrads._solvers.roots.residual import Residual
+
+# The most unknowns whose Jacobian is built. A contraction's suits the iterative solver sooner.
+_MOST_DENSE, _MOST_DENSE_AT_FIXED_POINT = 512, 64
+# rtol and atol for a solution found elsewhere. Optimizers stop well short of full precision.
+_GIVEN = {
+    tf.float64: (3e-4, 1e-6),
+    tf.float32: (1e-3, 1e-5),
+    tf.float16: (1e-2, 1e-3),
+    tf.bfloat16: (5e-2, 1e-2),
+}
+
+Function = Callable[..., Any]
+
+
+@calls_user_code
+def implicit(
+    residual: Function,
+    solution: Any,
+    *,
+    args: Sequence[Any] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    matrix_free: bool | None = None,
+) -> Any:
+    """`solution`, with the derivatives that `residual(solution, *args) = 0` implies.
+
+    Gradients reach `args`, and the tensors and variables that `residual` closes over. None flows
+    through whatever computed `solution`.
+
+    Args:
+        residual: returns as many numbers as `solution` has. For an optimum, it is the gradient.
+        solution: a float or complex tensor or array, or a nested structure of them.
+        args: further arguments for `residual`, of any kind.
+        rtol, atol: a Newton step may move no entry by over `atol + rtol * max(abs(solution))`.
+        matrix_free: whether to solve with the Jacobian iteratively. By default, if it is large.
+
+    Raises:
+        tf.errors.InvalidArgumentError: if the residual is not small or the Jacobian is singular.
+            Under XLA the result and its derivatives are NaN instead.
+    """
+    residual = with_autograph(residual, "residual")
+    check_args(args)
+    state = State(solution, "solution", beside=args)
+    control = control_of(rtol, atol, _GIVEN[state.coarsest], 1)
+    choice = _choice(matrix_free, _MOST_DENSE)
+    equation = functools.partial(unknowns.residual_of, state, args, "residual(solution)")
+
+    def find(f: Residual, x: tf.Tensor) -> tuple[tf.Tensor, Outcome]:
+        return x, choice(x, functools.partial(_verdict, f, x, control))
+
+    causes = Cause.NOT_FINITE, Cause.NOT_A_ROOT, Cause.SINGULAR, Cause.UNSOLVED
+    return _solve("implicit", residual, equation, state, choice, find, causes)
+
+
+@calls_user_code
+def find_root(
+    f: Function,
+    x0: Any,
+    *,
+    args: Sequence[Any] = (),
+    bracket: tuple[Any, Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_steps: int = 200,
+    matrix_free: bool | None = None,
+) -> Any:
+    """Solve `f(x, *args) = 0` from `x0` by a damped Newton method, with `implicit`'s derivatives.
+
+    Args:
+        f: a deterministic function that returns as many numbers as `x0` has.
+        x0: a float or complex tensor, or a nested structure of them.
+        args: further arguments for `f`, of any kind.
+        bracket: `(low, high)`, if `f` is elementwise and changes sign between them. That always
+            converges. The bounds, `x0` and `f`'s result broadcast.
+        rtol, atol: each entry's estimated error is below `atol + rtol * abs(x)`.
+        max_steps: the most iterations.
+        matrix_free: whether to solve with the Jacobian iteratively. By default, if it is large.
+
+    Raises:
+        tf.errors.InvalidArgumentError: for no convergence, no sign change or a singular Jacobian.
+            Under XLA the result and its derivatives are NaN instead.
+    """
+    f = with_autograph(f)
+    check_args(args)
+    state, choice = State(x0, "x0", beside=(args, bracket)), _choice(matrix_free, _MOST_DENSE)
+    control = control_of(rtol, atol, TOLERANCES[state.coarsest], max_steps)
+    if bracket is None:
+        equation = functools.partial(unknowns.residual_of, state, args, "f(x)")
+        find = lambda f, x: choice(x, functools.partial(newton.solve, f, x, control))
+        return _solve("find_root", f, equation, state, choice, find, newton.CAUSES)
+    state, low, high = unknowns.bracketed(state, bracket, lambda x: f(x, *args))
+    equation = functools.partial(unknowns.value_of, state, args)
+    find = lambda f, x: bracketing.solve(f, x, low, high, control)
+    return _solve("find_root", f, equation, state, jacobian.elementwise, find, bracketing.CAUSES)
+
+
+@calls_user_code
+def fixed_point(
+    f: Function,
+    x0: Any,
+    *,
+    args: Sequence[Any] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_steps: int = 1000,
+    matrix_free: bool | None = None,
+) -> Any:
+    """Solve `x = f(x, *args)` from `x0` by Anderson's acceleration, with `implicit`'s derivatives.
+
+    `f` returns the structure, shapes and dtypes of `x0`. The other arguments and the failures are
+    those of `find_root`.
+    """
+    f = with_autograph(f)
+    check_args(args)
+    state = State(x0, "x0", beside=args)
+    control = control_of(rtol, atol, TOLERANCES[state.coarsest], max_steps)
+    choice = _choice(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
+    equation = lambda f, x: unknowns.value_of(state, args, f, x) - x
+    find = functools.partial(anderson.solve, control=control)
+    return _solve("fixed_point", f, equation, state, choice, find, anderson.CAUSES)
+
+
+def _solve(
+    name: str,
+    f: Function,
+    equation: Callable[[Function, tf.Tensor], tf.Tensor],
+    state: State,
+    choice: jacobian.Choice,
+    find: Callable[[Residual, tf.Tensor], tuple[tf.Tensor, Outcome]],
+    causes: Sequence[Cause],
+) -> Any:
+    """`equation(f, vector)` is the residual, and `find` goes from the state to its root."""
+    with tf.name_scope(name):
+        start = tf.stop_gradient(state.vector)
+        if tf.executing_eagerly():
+            equation(f, start)
+            wrapped = lambda convert: [functools.partial(equation, convert(f))]
+            closure, parameters = trace_eager_code(wrapped, start, need=name)
+        else:
+            closure, parameters = trace([functools.partial(equation, f)], start)
+
+        def found(residual: Residual) -> tf.Tensor:
+            x, outcome = find(residual, start)
+            x.set_shape(start.shape)
+            return Reporter(name, "The residual is").enforce(outcome, causes, [x])[0]
+
+        problem = rule.Problem(name, closure, rounding_unit(state.coarsest), choice)
+        return state.unpacked(rule.root(problem, parameters, found))
+
+
+def _verdict(f: Residual, x: tf.Tensor, control: Control, kind: type[jacobian.Jacobian]) -> Outcome:
+    residual = f.value(x)
+    step, cause = kind(f, x).checked_solve(residual, False)
+    is_far = largest(step) > control.tolerance(largest(x))
+    cause = Cause.NOT_A_ROOT.unless(~(is_far & all_finite(step)), cause)
+    cause = Cause.NOT_FINITE.unless(all_finite(residual) & all_finite(x), cause)
+    return Outcome(cause, largest(residual))
+
+
+def _choice(matrix_free: Any, most_dense: int) -> jacobian.Choice:
+    if not (matrix_free is None or isinstance(matrix_free, bool)):
+        raise TypeError(f"matrix_free must be True, False or None, got {matrix_free!r:.60}")
+    return jacobian.dense_up_to({None: most_dense, True: 0, False: math.inf}[matrix_free])

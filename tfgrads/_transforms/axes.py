@@ -1,0 +1,91 @@
+"""Telling the axes that index examples from those that a matrix runs over."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._calls.arguments import checked_integer
+from tfgrads._calls.structures import as_point, is_differentiable, paths
+from tfgrads._core.tensors.dimensions import (
+    Dimensions,
+    Size,
+    dimensions,
+    joined,
+    product,
+    reshape,
+)
+
+
+def as_real_point(x: Any, *, or_complex: bool = False) -> Any:
+    x = as_point(x, "x")
+    for name, leaf in zip(paths(x, "x"), tf.nest.flatten(x), strict=True):
+        if not is_differentiable(leaf) or (leaf.dtype.is_complex and not or_complex):
+            found = leaf.dtype.name if tf.is_tensor(leaf) else repr(leaf)
+            kind = "float or complex" if or_complex else "real float"
+            raise TypeError(f"{name} must have a {kind} dtype, but is {found}")
+    return x
+
+
+class Axes:
+    """The first `batch_dims` axes of every leaf are the batch, and the others are its own."""
+
+    def __init__(self, x: Any, batch_dims: int, *, same_batch: bool = True) -> None:
+        self.batch_dims = checked_integer(batch_dims, "batch_dims")
+        self.batch, self._same_batch = tf.TensorShape([None] * self.batch_dims), same_batch
+        self._check(x, "x")
+
+    def check_outputs(self, y: Any) -> None:
+        self._check(y, "f(x)")
+
+    def size(self, x: Any) -> Size:
+        """The number of elements in one example."""
+        return product(_sizes(x)[self.batch_dims :])
+
+    def is_empty(self, x: Any) -> bool:
+        return x.shape.rank is not None and 0 in x.shape[self.batch_dims :].as_list()
+
+    def units(self, leaves: Sequence[Any], index: int, k: Any) -> list[Any]:
+        """The k-th unit vector of one leaf, in every example, and None for the other leaves."""
+        x = leaves[index]
+        sizes = _sizes(x)
+        unit = tf.cast(tf.one_hot(k, self.size(x), dtype=x.dtype.real_dtype), x.dtype)
+        unit = reshape(unit, sizes[self.batch_dims :])
+        unit = tf.broadcast_to(unit, sizes) if self.batch_dims else unit
+        unit.set_shape(x.shape)
+        return [unit if i == index else None for i in range(len(leaves))]
+
+    def by_example(self, x: tf.Tensor) -> tf.Tensor:
+        """x as a matrix with a row for each example."""
+        return reshape(x, [product(_sizes(x)[: self.batch_dims]), self.size(x)])
+
+    def block(self, stacked: tf.Tensor | None, y: Any, x: Any, *, by_rows: bool) -> tf.Tensor:
+        """dy/dx from its stacked rows, or from its stacked columns. None stands for zeros."""
+        sizes = joined(_sizes(y), _sizes(x)[self.batch_dims :])
+        if stacked is None:
+            return tf.zeros(sizes, (x if by_rows else y).dtype)
+        if self.batch_dims or not by_rows:
+            examples = product(_sizes(y)[: self.batch_dims])
+            outer, inner = (y, x) if by_rows else (x, y)
+            table = reshape(stacked, [self.size(outer), examples, self.size(inner)])
+            stacked = tf.transpose(table, [1, 0, 2] if by_rows else [1, 2, 0])
+        matrix = reshape(stacked, sizes)
+        # Forward mode fails on `tf.ensure_shape` in a graph.
+        matrix.set_shape(y.shape.concatenate(x.shape[self.batch_dims :]))
+        return matrix
+
+    def _check(self, structure: Any, argument: str) -> None:
+        for name, leaf in zip(paths(structure, argument), tf.nest.flatten(structure), strict=True):
+            if not is_differentiable(leaf) or leaf.shape.rank is None:
+                continue
+            problem = f"batch_dims is {self.batch_dims}, but {name} has shape {leaf.shape}"
+            if leaf.shape.rank < self.batch_dims:
+                raise ValueError(problem)
+            if self._same_batch:
+                if not self.batch.is_compatible_with(leaf.shape[: self.batch_dims]):
+                    raise ValueError(f"{problem}, and the batch has shape {self.batch}")
+                self.batch = self.batch.merge_with(leaf.shape[: self.batch_dims])
+
+
+def _sizes(x: Any) -> Dimensions:
+    return x.shape.as_list() if x.shape.is_fully_defined() else dimensions(tf.convert_to_tensor(x))

@@ -1,0 +1,1 @@
+"""Taylor mode: pushing all the derivatives along a direction forward at once."""

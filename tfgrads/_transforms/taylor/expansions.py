@@ -1,0 +1,218 @@
+"""How each kind of step turns the derivatives of its inputs into those of its outputs."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._calls.recording import Transposed
+from tfgrads._calls.structures import dense, fresh, is_differentiable
+from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules.provenance import Known, Origin, assume, known
+from tfgrads._core.tensors.broadcasting import static_plan
+from tfgrads._internals import PASSING_RECORDS, is_function_record
+from tfgrads._switch import is_enabled
+from tfgrads._transforms import kinds
+from tfgrads._transforms.steps import Step, runs_functions
+from tfgrads._transforms.taylor.terms import Term, as_term, leibniz, scaled, total
+from tfgrads._transforms.taylor.trace import Opaque, TapedRule
+
+if TYPE_CHECKING:
+    from tfgrads._transforms.taylor.series import Series
+
+Terms = Sequence[Term | None]
+_SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    """The k-th derivatives of a step's outputs, `at(k)`, which reads those of `needs`."""
+
+    needs: Sequence[tf.Tensor]
+    at: Callable[[int], Terms]
+
+
+def expand(series: "Series", step: Step | TapedRule) -> Expansion:
+    if isinstance(step, TapedRule):
+        return _taped(series, step)
+    has_lists = any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs))
+    if has_lists or runs_functions(step.type) or "PyFunc" in step.type:
+        raise Opaque(step.type)
+    if step.type not in _internals.gradient_entries():
+        raise LookupError(f"gradient registry has no entry for: {step.type}")
+    if kinds.is_overridden(step.type):
+        if series.linear_only:
+            raise Opaque(step.type)
+    elif step.type in ("Identity", "IdentityN", "ReadVariableOp"):
+        return Expansion(step.inputs, lambda k: [series.term(x, k) for x in step.inputs])
+    elif operand := series.weighted_operand(step):
+        return _multiple(series, operand)
+    elif places := kinds.linear_places(step):
+        return Expansion([step.inputs[i] for i in places], lambda k: _linear(series, step, k))
+    elif places := kinds.factor_places(step):
+        return Expansion([step.inputs[i] for i in places], lambda k: [_product(series, step, k)])
+    elif step.type == "RealDiv":
+        return Expansion(step.inputs, lambda k: [_quotient(series, step, k)])
+    elif kinds.is_elementwise(step) and all(x.dtype.is_floating for x in step.inputs):
+        return _elementwise(series, step)
+    return _through_gradient(series, step, lambda g: _apply_rule(series, step, step.inputs, g))
+
+
+def _taped(series: "Series", step: TapedRule) -> Expansion:
+    if step.type in PASSING_RECORDS and len(step.inputs) == 1:
+        return _multiple(series, Term(1, step.inputs[0]))
+    is_users = step.type != "Tfgrads"
+    if is_function_record(step.backward) or (is_users and series.linear_only):
+        raise Opaque(step.type)
+    if (forward := step.forward) is None or not all(map(is_differentiable, step.inputs)):
+        return _through_gradient(series, step, lambda g: step.backward(*g))
+    push = lambda tangents: forward(*map(dense, tangents, step.inputs))
+    return _through_tangent(series, step, step.inputs, push)
+
+
+def _multiple(series: "Series", of: Term) -> Expansion:
+    return Expansion([of.tensor], lambda k: [scaled(series.term(of.tensor, k), of.weight)])
+
+
+def _linear(series: "Series", step: Step, k: int) -> Terms:
+    places = kinds.linear_places(step)
+    terms = {i: term for i in places if (term := series.term(step.inputs[i], k))}
+    if not terms:
+        return [None] * len(step.outputs)
+    if step.type == "AddN" or (step.type == "BiasAdd" and 1 not in terms):
+        return [total(terms.values())]
+    if step.type in _SIGNS and len(terms) == 1:
+        [(place, (weight, x))] = terms.items()
+        return [Term(weight * _SIGNS[step.type][place], _broadcast(x, step, place))]
+    weights = {term.weight for term in terms.values()}
+    if len(weights) == 1:
+        [weight], found = weights, {i: term.tensor for i, term in terms.items()}
+    else:
+        weight, found = 1, {i: series.derivative(step.inputs[i], k) for i in terms}
+    inputs = [dense(found.get(i), x) if i in places else x for i, x in enumerate(step.inputs)]
+    return [Term(weight, y) for y in step.run(inputs)]
+
+
+def _product(series: "Series", step: Step, k: int) -> Term | None:
+    left, right = kinds.factor_places(step)
+    a, b = series.of(step.inputs[left]), series.of(step.inputs[right])
+    if step.type == "Mul" or (step.type == "MulNoNan" and is_enabled()):
+        return leibniz(_times, *((a, b) if series.varies(step.inputs[right]) else (b, a)), k)
+
+    def multiply(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return step.run([{left: x, right: y}.get(i, z) for i, z in enumerate(step.inputs)])[0]
+
+    return leibniz(multiply, a, b, k, commutes=False)
+
+
+def _quotient(series: "Series", step: Step, k: int) -> Term | None:
+    """Leibniz's rule for a = y b, solved for y⁽ᵏ⁾."""
+    (a, b), [y] = step.inputs, step.outputs
+    lower = lambda j: series.term(y, j) if j < k else None
+    rest, top = leibniz(_times, lower, series.of(b), k), series.term(a, k)
+    if rest and top:
+        top = Term(top.weight, _broadcast(top.tensor, step, 0))
+    top = total([top, scaled(rest, -1)])
+    return top and Term(top.weight, (over if is_enabled() else tf.realdiv)(top.tensor, b))
+
+
+def _elementwise(series: "Series", step: Step) -> Expansion:
+    """y′ = Σ slope · x′, where the slopes are what the rule makes of a gradient of ones."""
+    [y], place = step.outputs, kinds.FUSED_GRADIENTS.get(step.type)
+    if place is not None and series.weight_of(step.inputs[place]) != 1:
+        g, ones = step.inputs[place], series.ones_like(y)
+        [slope] = step.run([ones if i == place else x for i, x in enumerate(step.inputs)])
+        return Expansion([g, slope], lambda k: [leibniz(_times, series.of(slope), series.of(g), k)])
+    same = series.seen.setdefault(_identity(series, step, place), y)
+    if same is not y:
+        return _multiple(series, Term(1, same))
+    stretches = lambda x: place is None and series.varies(x)
+    inputs = [_broadcast(x, step, i) if stretches(x) else x for i, x in enumerate(step.inputs)]
+    slopes = _apply_rule(series, step, inputs, [series.ones_like(y)])
+    pairs = [(s, x) for s, x in zip(slopes, inputs, strict=False) if s is not None]
+
+    def share(slope: tf.Tensor, x: tf.Tensor, k: int) -> Term | None:
+        if weight := series.weight_of(slope):
+            return scaled(series.term(x, k), weight)
+        return leibniz(_times, series.of(slope), series.of(x, 1), k - 1)
+
+    return Expansion([x for _, x in pairs], lambda k: [total(share(*pair, k) for pair in pairs)])
+
+
+def _identity(series: "Series", step: Step, ones_place: int | None) -> Hashable:
+    """Two elementwise steps that agree in this compute the same."""
+    terms = [series.term(x, 0) for i, x in enumerate(step.inputs) if i != ones_place]
+    operands = [(weight, id(x)) for weight, x in filter(None, terms)]
+    return step.type, repr(step.attributes), *operands
+
+
+def _through_gradient(
+    series: "Series", step: Step | TapedRule, backward: Callable[[list[Any]], Any]
+) -> Expansion:
+    def gradients(upstream: list[Any]) -> list[Any]:
+        pairs = zip(upstream, step.outputs, strict=True)
+        found = _listed(backward([tf.zeros_like(y) if y.dtype.is_integer else g for g, y in pairs]))
+        return [g if series.varies(x) else None for g, x in zip(found, step.inputs, strict=False)]
+
+    push = Transposed(gradients, step.outputs, f"the gradient of {step.type}")
+    inputs = [None if g is None else x for x, g in zip(step.inputs, push.outputs, strict=False)]
+    return _through_tangent(series, step, inputs, push)
+
+
+def _through_tangent(
+    series: "Series",
+    step: Step | TapedRule,
+    inputs: Sequence[Any],
+    push: Callable[[list[Any]], Sequence[Any]],
+) -> Expansion:
+    tangents: list[Any] = []
+
+    def shifted(x: Any) -> Any:
+        u = x if x is None else fresh(series.derivative(x, 1))
+        if u is not None:
+            series.give(u, series.of(x, 1))
+        return u
+
+    def at(k: int) -> Terms:
+        if not tangents:
+            given = list(map(shifted, inputs))
+            found = [None] * len(step.outputs) if all(u is None for u in given) else push(given)
+            tangents.extend(dense(t, None) for t in found)
+        return [as_term(t) if k == 1 or t is None else series.term(t, k - 1) for t in tangents]
+
+    return Expansion([x for x in inputs if x is not None], at)
+
+
+def _apply_rule(series: "Series", step: Step, inputs: Any, upstream: list[Any]) -> list[Any]:
+    skipped = [i for i, x in enumerate(inputs) if not series.varies(x)]
+    op = step.type, list(inputs), step.flat_attributes, list(step.outputs)
+    found = _listed(_internals.apply_rule(op, skipped, upstream))
+    return [None if i in skipped else g for i, g in enumerate(found)]
+
+
+def _listed(gradients: Any) -> Sequence[Any]:
+    return gradients if isinstance(gradients, list | tuple) else [gradients]
+
+
+def _times(slope: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """With the rules on, zeros absorb here as they would in a backward pass."""
+    if not is_enabled():
+        return tf.multiply(slope, x)
+    if tf.executing_eagerly() or not (known(x).is_finite and _is_never_infinite(known(slope))):
+        return times(slope, x)
+    return assume(tf.multiply(slope, x), Known(Origin.SMOOTH))
+
+
+def _is_never_infinite(fact: Known) -> bool:
+    return fact.is_finite or math.isfinite(fact.high - fact.low)
+
+
+def _broadcast(x: tf.Tensor, step: Step, place: int) -> tf.Tensor:
+    """An operand of an elementwise step, or its derivative, in the shape of the output."""
+    shapes = [_internals.static_shape(z) for z in step.inputs]
+    if static_plan(shapes.pop(place), shapes) == (0, []):
+        return x
+    return tf.broadcast_to(x, tf.shape(step.outputs[0]))
