@@ -10,7 +10,6 @@ from tests.support.row import REAL, Row, uniform
 
 _ops = tf.raw_ops
 SINGLE = ("float32",)
-HALF_AND_SINGLE = ("float16", "float32")
 NO_XLA = {"xla": "XLA has no kernel for the op"}
 IMAGES = uniform(2, 3, 4, 2)
 SMALL = uniform(1, 3, 4, 1)

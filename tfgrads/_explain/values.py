@@ -7,12 +7,11 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.rules.declare import ELEMENTWISE_OPS
+from tfgrads._core.tensors import precision
 from tfgrads._explain.trace import Step
 
 # An element of a step's output; None where the step does not work element by element.
 Index = tuple[int, ...] | None
-
-_EPSILON = {tf.float64: 2.0**-52, tf.float32: 2.0**-23, tf.float16: 2.0**-10, tf.bfloat16: 2.0**-7}
 
 
 def is_float(x: Any) -> bool:
@@ -21,7 +20,7 @@ def is_float(x: Any) -> bool:
 
 def epsilon(*tensors: Any) -> float:
     """The spacing at 1 of the coarsest float dtype among these."""
-    return max((_EPSILON[x.dtype.real_dtype] for x in tensors if is_float(x)), default=2.0**-52)
+    return max((precision.epsilon(x.dtype) for x in tensors if is_float(x)), default=2.0**-52)
 
 
 def values(x: Any) -> np.ndarray:

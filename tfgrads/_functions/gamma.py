@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.broadcasting import may_broadcast
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._numerics.special import gamma_log
 
@@ -30,14 +31,6 @@ def log_igammac(a: Any, x: Any, name: str | None = None) -> tf.Tensor:
 
 def _log_tail(function: Callable[..., tf.Tensor], a: Any, x: Any) -> tf.Tensor:
     a, x = float_tensors(a=a, x=x)
-    if not _may_broadcast(a.shape, x.shape):
+    if not may_broadcast(a.shape, x.shape):
         raise ValueError(f"a and x must broadcast, but have shapes {a.shape} and {x.shape}")
     return tf.cast(function(in_double(a), in_double(x)), x.dtype)
-
-
-def _may_broadcast(*shapes: tf.TensorShape) -> bool:
-    try:
-        tf.broadcast_static_shape(*shapes)
-    except ValueError:
-        return False
-    return True

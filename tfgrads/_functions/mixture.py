@@ -9,6 +9,7 @@ from tfgrads._calls.arguments import float_tensors, without_autograph
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partials
+from tfgrads._core.tensors.broadcasting import may_broadcast
 from tfgrads._core.tensors.precision import largest, narrow, widen
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
@@ -24,20 +25,12 @@ def logsumexp(
     """
     with tf.name_scope(name or "logsumexp"):
         [x, w] = float_tensors(x=x, weights=1.0 if weights is None else weights)
-        if not _broadcast(x, w):
+        if not may_broadcast(x.shape, w.shape):
             raise ValueError(f"x has shape {x.shape}, and weights {w.shape}: they must broadcast")
         dtype, x, w = x.dtype, widen(x), widen(w)
         shift = _largest_term(tf.stop_gradient(x), tf.stop_gradient(w), axis)
         total = tf.reduce_sum(_term(w, x - shift), axis, keepdims)
         return narrow(_log(total) + (shift if keepdims else tf.reduce_sum(shift, axis)), dtype)
-
-
-def _broadcast(x: tf.Tensor, w: tf.Tensor) -> bool:
-    try:
-        tf.broadcast_static_shape(x.shape, w.shape)
-    except ValueError:
-        return False
-    return True
 
 
 def _largest_term(x: tf.Tensor, w: tf.Tensor, axis: Any) -> tf.Tensor:

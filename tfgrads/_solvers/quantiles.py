@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors, without_autograph
+from tfgrads._core.tensors.broadcasting import may_broadcast
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._numerics.quantiles import beta, gamma
 
@@ -40,9 +41,7 @@ def betaincinv(a: Any, b: Any, p: Any, name: str | None = None) -> tf.Tensor:
 
 def _applied(function: Callable[..., tf.Tensor], **arguments: Any) -> tf.Tensor:
     tensors = float_tensors(**arguments)
-    try:
-        functools.reduce(tf.broadcast_static_shape, (x.shape for x in tensors))
-    except ValueError:
+    if not may_broadcast(*(x.shape for x in tensors)):
         names, shapes = ", ".join(arguments), ", ".join(str(x.shape) for x in tensors)
-        raise ValueError(f"{names} must broadcast, but have shapes {shapes}") from None
+        raise ValueError(f"{names} must broadcast, but have shapes {shapes}")
     return narrow(function(*map(widen, tensors)), tensors[0].dtype)

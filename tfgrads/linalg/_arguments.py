@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors
+from tfgrads._core.tensors.broadcasting import may_broadcast_to
 from tfgrads._core.tensors.dimensions import between, dimensions, joined, product, reshape
 from tfgrads._numerics.matrices.algebra import size
 
@@ -43,19 +44,11 @@ def checked_rcond(rcond: Any, a: tf.Tensor) -> tf.Tensor:
     known = tf.get_static_value(rcond)
     if known is not None and not (known >= 0).all():
         raise ValueError(f"rcond must not be negative or NaN, but is {known!r:.60}")
-    if not broadcasts_to(rcond.shape, a.shape[:-2]):
+    if not may_broadcast_to(rcond.shape, a.shape[:-2]):
         raise ValueError(
             f"rcond must broadcast to the batch shape {a.shape[:-2]}, but has shape {rcond.shape}"
         )
     return tf.stop_gradient(rcond)
-
-
-def broadcasts_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
-    """False only if it is known not to."""
-    if shape.rank is None or target.rank is None:
-        return True
-    sizes = zip(shape[::-1], target[::-1], strict=False)
-    return shape.rank <= target.rank and all(m in (1, None, n) or n is None for m, n in sizes)
 
 
 def folded(a: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:

@@ -10,13 +10,13 @@ from tfgrads._calls.arguments import without_autograph
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, reshape
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._numerics.matrices import decompositions, frechet, spectral
 from tfgrads._numerics.matrices.algebra import (
     adjoint,
     as_column,
     as_row,
     divided,
-    epsilon,
     hermitian_part,
     like,
     outer,

@@ -1,11 +1,11 @@
 """Checking what every sampler is given."""
 
-import itertools
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors
+from tfgrads._core.tensors.broadcasting import may_broadcast_to
 from tfgrads._core.tensors.precision import in_double
 from tfgrads.random._noise import Source
 
@@ -17,7 +17,7 @@ def prepared(
     tensors = float_tensors(dtype, **parameters)
     source = Source(*_shapes(shape), _seed(seed))
     for name, x in zip(parameters, tensors, strict=True):
-        if not _may_broadcast_to(x.shape, source.static_shape):
+        if not may_broadcast_to(x.shape, source.static_shape):
             raise ValueError(
                 f"{name} has shape {x.shape}, which does not broadcast to the shape of the "
                 f"samples, {source.static_shape}"
@@ -57,11 +57,3 @@ def _integers(name: str, value: Any) -> tf.Tensor:
     if not tensor.dtype.is_integer:
         raise TypeError(f"{name} must hold integers, but is {tensor.dtype.name}")
     return tensor
-
-
-def _may_broadcast_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
-    if shape.rank is None or target.rank is None:
-        return True
-    pairs = itertools.zip_longest(reversed(shape), reversed(target), fillvalue=1)
-    fits = all(size in (1, None, full) or full is None for size, full in pairs)
-    return fits and shape.rank <= target.rank

@@ -1,5 +1,6 @@
 """Summing a gradient back to the shape of an operand that was broadcast."""
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -59,3 +60,19 @@ def static_plan(shape: _Shape, others: list[_Shape]) -> tuple[int, list[int]] | 
                 return None
             stretched.append(added + axis)
     return added, stretched
+
+
+def may_broadcast(*shapes: tf.TensorShape) -> bool:
+    try:
+        functools.reduce(tf.broadcast_static_shape, shapes)
+    except ValueError:
+        return False
+    return True
+
+
+def may_broadcast_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
+    """False only if it is known not to."""
+    if shape.rank is None or target.rank is None:
+        return True
+    sizes = zip(shape[::-1], target[::-1], strict=False)
+    return shape.rank <= target.rank and all(m in (1, None, n) or n is None for m, n in sizes)

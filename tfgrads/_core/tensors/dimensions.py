@@ -117,3 +117,9 @@ def shaped_like(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     if not isinstance(gradient, EagerTensor):
         gradient.set_shape(x.shape)
     return gradient
+
+
+def folded(x: tf.Tensor) -> tf.Tensor:
+    """x with its first two axes merged."""
+    first, second, *rest = dimensions(x)
+    return reshape(x, [first * second, *rest])

@@ -22,3 +22,7 @@ def filled_like(x: tf.Tensor, value: float) -> tf.Tensor:
     if shape is None or None in shape:
         shape = tf.shape(x, tf.int64)
     return tf.broadcast_to(tf.constant(value, x.dtype), shape)
+
+
+def finite_part(x: tf.Tensor) -> tf.Tensor:
+    return keep_where(tf.math.is_finite(x), x)

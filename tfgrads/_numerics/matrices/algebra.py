@@ -27,10 +27,6 @@ def is_wide(a: tf.Tensor) -> bool:
     return are_known(m, n) and m < n
 
 
-def epsilon(dtype: tf.DType) -> float:
-    return float(np.finfo(dtype.real_dtype.as_numpy_dtype).eps)
-
-
 def like(x: Any, other: tf.Tensor) -> tf.Tensor:
     """A tensor or number in the other's dtype. A complex x gives a real dtype its real part."""
     if not tf.is_tensor(x):

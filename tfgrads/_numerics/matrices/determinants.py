@@ -15,7 +15,7 @@ from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
 from tfgrads._core.tensors.control import either
-from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.precision import epsilon, in_double
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.matrices.algebra import (
     MATRIX_AXES,
@@ -25,7 +25,6 @@ from tfgrads._numerics.matrices.algebra import (
     diagonal,
     divided,
     dot,
-    epsilon,
     inner,
     like,
     outer,

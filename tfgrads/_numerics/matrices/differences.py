@@ -17,8 +17,9 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.control import traced_once
 from tfgrads._core.tensors.dimensions import Size
-from tfgrads._core.tensors.selection import keep_where, replace_where
-from tfgrads._numerics.matrices.algebra import epsilon, like, size
+from tfgrads._core.tensors.precision import epsilon
+from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
+from tfgrads._numerics.matrices.algebra import like, size
 
 HIGHEST_ORDER = 3
 
@@ -133,7 +134,7 @@ def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level
     reach = tf.maximum(length, tf.abs(nodes))
     levers = [like(1, reach), reach, reach * tf.minimum(reach, like(1, reach))]
     noise = tf.add_n(
-        [tf.abs(_finite(x)) * lever for x, lever in zip(samples, levers, strict=False)]
+        [tf.abs(finite_part(x)) * lever for x, lever in zip(samples, levers, strict=False)]
     )
     either_end = lambda x, factor: tf.maximum(*(p.take(x * like(factor, x)) for p in (head, tail)))
     width = tf.abs(gap)
@@ -148,22 +149,18 @@ def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level
 
 def _trapezoid(terms: list[tuple[int, Pick, tf.Tensor]], samples: Tensors, k: int) -> tf.Tensor:
     """A correction that is not finite is left out: the derivative above the k-th need not exist."""
-    usable = {j: samples[j] if j == k else _finite(samples[j]) for j, _, _ in terms}
+    usable = {j: samples[j] if j == k else finite_part(samples[j]) for j, _, _ in terms}
     products = [pick.take(usable[j]) * weight for j, pick, weight in terms]
     return sum(products[1:], products[0])
 
 
 def _length(nodes: tf.Tensor, samples: Tensors) -> tf.Tensor:
     """The distance over which f changes its character near each node, at most max(1, |x|)."""
-    value, slope, bend = (tf.abs(_finite(x)) for x in [*samples, tf.zeros_like(nodes)][:3])
+    value, slope, bend = (tf.abs(finite_part(x)) for x in [*samples, tf.zeros_like(nodes)][:3])
     ratio = lambda x, y: tf.math.divide_no_nan(x, y)
     curved = tf.maximum(ratio(slope, bend), ratio(tf.sqrt(value), tf.sqrt(bend)))
     found = tf.where(bend > like(0, bend), curved, ratio(value, slope))
     return tf.clip_by_value(found, tf.abs(nodes) / 8, tf.maximum(tf.abs(nodes), like(1, nodes)))
-
-
-def _finite(x: tf.Tensor) -> tf.Tensor:
-    return keep_where(tf.math.is_finite(x), x)
 
 
 def _gathering(rows: tf.Tensor, count: Size) -> Pick:

@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.loops import loop
-from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.precision import epsilon, in_double
 from tfgrads._numerics.matrices.algebra import (
     as_row,
     diagonal,
     divided,
     dot,
-    epsilon,
     like,
     plus_diagonal,
     size,

@@ -20,7 +20,7 @@ from tfgrads import _internals
 from tfgrads._core.primitives.attach import LinearMap, Tensors, link, localize
 from tfgrads._core.primitives.batched import relinked_in_batches
 from tfgrads._core.rules.absorbing import times
-from tfgrads._core.tensors.dimensions import dimensions, reshape
+from tfgrads._core.tensors.dimensions import dimensions, folded, reshape
 from tfgrads._numerics.matrices import differences
 from tfgrads._numerics.matrices.algebra import (
     as_column,
@@ -204,8 +204,8 @@ def _linked(
     sources = [spectrum.fields, a, *others]
 
     def in_one_batch(values: Tensors, batches: Tensors) -> Tensors:
-        fields, *rest = tf.nest.pack_sequence_as(sources, list(map(_merged, batches)))
-        linked = again(type(spectrum)(*fields), *rest, list(map(_merged, values)))
+        fields, *rest = tf.nest.pack_sequence_as(sources, list(map(folded, batches)))
+        linked = again(type(spectrum)(*fields), *rest, list(map(folded, values)))
         return [reshape(y, dimensions(x)) for x, y in zip(values, linked, strict=True)]
 
     with _internals.stop_recording():
@@ -223,11 +223,6 @@ def only_by_rule(values: Tensors, a: tf.Tensor) -> list[tf.Tensor]:
     if tf.executing_eagerly():
         return list(values)
     return tf.identity_n([*values, tf.raw_ops.PreventGradient(input=a, message=_RULE_DROPPED)])[:-1]
-
-
-def _merged(x: tf.Tensor) -> tf.Tensor:
-    first, second, *rest = dimensions(x)
-    return reshape(x, [first * second, *rest])
 
 
 def _without(tensors: Tensors, index: int) -> Tensors:

@@ -4,13 +4,12 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.loops import loop
-from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.precision import epsilon, in_double
 from tfgrads._numerics.matrices.algebra import (
     MATRIX_AXES,
     adjoint,
     divided,
     dot,
-    epsilon,
     identity_like,
     inner,
     like,

@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._numerics.matrices.algebra import as_column, as_row, epsilon, like, size
+from tfgrads._numerics.matrices.algebra import as_column, as_row, like, size
 
 
 def tied(values: tf.Tensor, vectors: tf.Tensor | None = None) -> tf.Tensor:

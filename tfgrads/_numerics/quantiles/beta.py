@@ -14,9 +14,10 @@ from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles import gamma, rule, search
 from tfgrads._numerics.quantiles.rule import Ends, Tensors
-from tfgrads._numerics.quantiles.search import EDGE, Local, Target, clipped, log, log_factorial
+from tfgrads._numerics.quantiles.search import EDGE, Local, Target, log, log_factorial
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders
+from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.beta_density import Weight
 from tfgrads._numerics.special.beta_tail import parameter_derivatives
 
@@ -111,7 +112,7 @@ def _scaled_kernel(wanted: tuple[Orders, ...], precision: tf.DType) -> Kernel:
 
 def _sides(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """x and y, each with a small relative error."""
-    root = tf.exp(clipped(t) / 2)
+    root = tf.exp(capped(t, EDGE) / 2)
     return root / (root + 1 / root), (1 / root) / (root + 1 / root)
 
 

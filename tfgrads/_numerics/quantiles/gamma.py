@@ -9,8 +9,9 @@ from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles import rule, search
 from tfgrads._numerics.quantiles.rule import Ends, Tensors
-from tfgrads._numerics.quantiles.search import EDGE, Local, Target, clipped, log, log_factorial
+from tfgrads._numerics.quantiles.search import EDGE, Local, Target, log, log_factorial
 from tfgrads._numerics.series import taylor
+from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.gamma_expansions import Expansions
 from tfgrads._numerics.special.gamma_log import _log_lower_of_small_shape, _tail_over_weight
 from tfgrads._numerics.special.gamma_sample import log_sample_slope
@@ -40,7 +41,7 @@ class _Gamma:
         return self._t - tf.math.digamma(self._a)
 
     def drift(self) -> tf.Tensor:
-        return self._a - 1 - keep_where(self._t > -EDGE, tf.exp(clipped(self._t)))
+        return self._a - 1 - keep_where(self._t > -EDGE, tf.exp(capped(self._t, EDGE)))
 
 
 @compiled

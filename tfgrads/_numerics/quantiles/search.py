@@ -15,6 +15,8 @@ import tensorflow as tf
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.series import logarithm
 from tfgrads._numerics.series.stirling import HALF_LOG_TWO_PI
+from tfgrads._numerics.series.univariate import capped
+from tfgrads._numerics.special.normal import rough_quantile
 
 # exp(−EDGE) is still a normal number. Beyond it, the logarithm of the tail is a straight line.
 EDGE = 700.0
@@ -49,11 +51,8 @@ class Target(NamedTuple):
         return Target(*(tf.where(condition, x, y) for x, y in (self[::-1], self)))
 
     def normal_quantile(self) -> tf.Tensor:
-        """Within 5e-4 (Abramowitz and Stegun, 26.2.23)."""
-        s = tf.sqrt(-2 * tf.minimum(self.lower, self.upper))
-        top = 2.515517 + s * (0.802853 + s * 0.010328)
-        z = s - top / (1 + s * (1.432788 + s * (0.189269 + s * 0.001308)))
-        return tf.where(self.lower < self.upper, -z, z)
+        x = rough_quantile(tf.minimum(self.lower, self.upper))
+        return tf.where(self.lower < self.upper, x, -x)
 
 
 def invert(
@@ -63,7 +62,7 @@ def invert(
     longest, most_curvature = _LAST_STEP[precision]
 
     def improve(count: Any, is_done: Any, t: Any, low: Any, high: Any, _: Any) -> Any:
-        t = clipped(t)
+        t = capped(t, EDGE)
         here, at_edge = at(t), tf.abs(t) >= EDGE
         is_upper = tf.where(at_edge, t > 0, target.upper < target.lower)
         log_tail = tf.where(
@@ -103,10 +102,6 @@ def invert(
     return keep_where(is_done, t, math.nan), keep_where(is_done, log_density, math.nan)
 
 
-def clipped(t: tf.Tensor) -> tf.Tensor:
-    return replace_where(t > EDGE, replace_where(t < -EDGE, t, -EDGE), EDGE)
-
-
 def log(x: tf.Tensor) -> tf.Tensor:
     return replace_where(x <= 0, logarithm.log(x), -math.inf)
 
@@ -119,5 +114,4 @@ def log_factorial(a: tf.Tensor) -> tf.Tensor:
 
 
 def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
-    rest = -tf.math.expm1(log_tail)
-    return replace_where(rest <= 0, logarithm.log(rest), -math.inf)
+    return log(-tf.math.expm1(log_tail))

@@ -146,19 +146,20 @@ def _log_cdf_in_body(order: int, x: tf.Tensor) -> tf.Tensor:
     return scaled[-1] * root
 
 
+def rough_quantile(log_p: tf.Tensor) -> tf.Tensor:
+    """Hastings's approximation for p up to a half, within 4.5e-4."""
+    t = tf.sqrt(-2 * log_p)
+    top = polynomial([2.515517, 0.802853, 0.010328], t)
+    return top / polynomial([1, 1.432788, 0.189269, 0.001308], t) - t
+
+
 def _quantile(p: tf.Tensor) -> tf.Tensor:
     """XLA's own `ndtri` forms 2p − 1, which loses the tails; Newton's method finds them here."""
     upper = p > 0.5
     smaller = tf.where(upper, 1 - p, p)
     in_tail = (smaller > 0) & (smaller < 0.01)
     target = tf.math.log(keep_where(in_tail, smaller, 0.01))
-    t = tf.sqrt(-2 * target)
-    # Hastings's approximation, within 4.5e-4.
-    x = (
-        polynomial([2.515517, 0.802853, 0.010328], t)
-        / polynomial([1, 1.432788, 0.189269, 0.001308], t)
-        - t
-    )
+    x = rough_quantile(target)
     for _ in range(2):
         log_cdf = tf.math.log(_cdf(x))
         x -= (log_cdf - target) * tf.exp(log_cdf + x * x / 2) * _ROOT_TWO_PI

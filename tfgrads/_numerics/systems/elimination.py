@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
-from tfgrads._numerics.systems.vectors import finite_part
+from tfgrads._core.tensors.selection import finite_part
 
 _MOST_ROWS_ELIMINATED = 64  # Beyond this, a blocked factorization is faster.
 

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, with_row
-from tfgrads._numerics.systems.vectors import finite_part, largest, length
+from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import largest, length
 
 Product = Callable[[tf.Tensor], tf.Tensor]
 

@@ -20,10 +20,6 @@ def all_finite(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(tf.math.is_finite(x))
 
 
-def finite_part(x: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.math.is_finite(x), x, tf.zeros([], x.dtype))
-
-
 def dot(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """Along the last axis, so for a matrix and a vector too. XLA fuses it, unlike a matmul."""
     return tf.reduce_sum(x * y, -1)
@@ -37,8 +33,3 @@ def uneven(like: tf.Tensor) -> tf.Tensor:
     """A fixed vector in (0, 1] without a pattern that a problem's symmetry could cancel."""
     steps = tf.cast(tf.range(tf.size(like)), tf.float64) * 0.6180339887498949
     return tf.cast(1 - (steps - tf.floor(steps)), like.dtype)
-
-
-def rounding_unit(dtype: tf.DType) -> float:
-    units = {tf.bfloat16: 2**-7, tf.float16: 2**-10, tf.float32: 2**-23, tf.float64: 2**-52}
-    return units[dtype.real_dtype]

@@ -1,4 +1,4 @@
-"""Adding values back at the indices that they were gathered from. Half sums run in float32."""
+"""Gathering values, and adding them back where they came from. Half sums run in float32."""
 
 import functools
 from typing import Any
@@ -86,3 +86,8 @@ def index_policy(op: tf.Operation) -> Policy:
 @functools.cache
 def _has_index_policy(name: str) -> bool:
     return any(attr.name == "bad_indices_policy" for attr in op_definition(name).attr)
+
+
+def take(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """The elements at these places of the flattened x."""
+    return _ops.GatherV2(params=tf.reshape(x, [-1]), indices=places, axis=0)

@@ -14,6 +14,7 @@ from tfgrads._core.tensors.dimensions import (
     dimensions,
     product,
     reshape,
+    sizes_of,
     swap_middle_axes,
 )
 from tfgrads._core.tensors.precision import narrow, widen
@@ -58,9 +59,7 @@ def patches(
     x: tf.Tensor, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str
 ) -> Partial:
     """Right for unknown shapes and past 2²⁴ pixels; half sums in float32; faster."""
-    shape = dimensions(x)
-    if not isinstance(shape, list):
-        shape = tf.unstack(shape, len(ksizes))
+    shape = sizes_of(x, len(ksizes))
     batch, *lengths, channels = shape
     axes = list(zip(shape, ksizes, strides, rates, strict=True))
     sweeps = [Sweep.of(*axis, padding) for axis in axes[1:-1]]

@@ -5,11 +5,11 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, formula, shared
+from tfgrads._core.rules.restated import pull_back
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._core.tensors.sparse import densify
 from tfgrads._rules.image.sampling import as_float, sizes
 
 _ops = tf.raw_ops
@@ -51,13 +51,10 @@ def suppress(*inputs: tf.Tensor, outs: list[tf.Tensor]) -> Partials:
 
     @shared
     def gradients(_: tf.Tensor, g: tf.Tensor, __: tf.Tensor) -> list[tf.Tensor]:
-        sources = [boxes, scores, sigma]
+        widened = lambda *x: narrow(chosen_scores(*map(widen, x)), g.dtype)
         # Without a fresh state, no tape records while forward mode is at work on an op.
         with _internals.forwardprop_util.push_forwardprop_state():
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(sources)
-                y = narrow(chosen_scores(*map(widen, sources)), g.dtype)
-            return list(map(densify, tape.gradient(y, sources, g[: outs[2]])))
+            return pull_back(widened, [boxes, scores, sigma], g[: outs[2]])
 
     by_boxes, by_scores, by_sigma = (lambda *g, i=i: gradients(*g)[i] for i in range(3))
     return by_boxes, by_scores, None, None, None, by_sigma

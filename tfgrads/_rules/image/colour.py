@@ -4,12 +4,12 @@ With the channels in order, the value is the top one, the chroma is C = top − 
 saturation is C / top. The hue turns by a sixth as t = (middle − bottom) / C goes from 0 to 1.
 """
 
-import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._core.tensors.xla import computed_once
 from tfgrads._rules.image.hexagon import Sector, Triple, channels
@@ -40,7 +40,7 @@ def to_rgb(image: tf.Tensor) -> Partial:
     turns = hue * 6
     fixed = computed_once(tf.stop_gradient(turns))
     # On an edge, take the sector that RGBToHSV's rule takes: the round trip is then the identity.
-    slack = 8 * float(np.finfo(turns.dtype.as_numpy_dtype).eps)  # That op rounds the hue.
+    slack = 8 * epsilon(turns.dtype)  # That op rounds the hue.
     number = tf.where(fixed > 3.5, tf.floor(fixed + slack), tf.math.ceil(fixed - slack) - 1)
     number = tf.clip_by_value(number, 0, 5)
     sector, is_clamped = Sector.numbered(number), (fixed < 0) | (fixed > 6)

@@ -11,9 +11,10 @@ from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import Size
+from tfgrads._core.tensors.precision import cast
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._rules.image.sampling import as_float, cast, sampling_pair, sizes, spread_pixels
+from tfgrads._rules.image.sampling import as_float, sampling_pair, sizes, spread_pixels
 
 _ops = tf.raw_ops
 

@@ -32,11 +32,6 @@ def extent(images: tf.Tensor) -> Dimensions:
     return pair if are_known(pair) else tf.stack(pair)
 
 
-def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """`tf.cast`, which is slow to find that there is nothing to do."""
-    return x if x.dtype == dtype else tf.cast(x, dtype)
-
-
 def as_float(size: Size) -> tf.Tensor:
     return tf.cast(size, tf.float32)
 

@@ -9,9 +9,10 @@ from tfgrads._core.primitives.linear import Map
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.dimensions import Size
+from tfgrads._core.tensors.precision import cast
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._rules.image.filters import FILTERS, Filter
-from tfgrads._rules.image.sampling import as_float, cast, sampling_pair, sizes
+from tfgrads._rules.image.sampling import as_float, sampling_pair, sizes
 
 _ops = tf.raw_ops
 # The kernel samples nothing where the weights add up to less.

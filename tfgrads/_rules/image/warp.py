@@ -12,8 +12,9 @@ from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, shared
 from tfgrads._core.rules.withheld import warn_withheld, withheld_formula
 from tfgrads._core.tensors.dimensions import Size
+from tfgrads._core.tensors.precision import cast
 from tfgrads._core.tensors.selection import keep_where, replace_where
-from tfgrads._rules.image.sampling import as_float, cast, sizes, spread_pixels
+from tfgrads._rules.image.sampling import as_float, sizes, spread_pixels
 
 _ops = tf.raw_ops
 

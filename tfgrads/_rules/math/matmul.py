@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.broadcasting import unbroadcast
+from tfgrads._core.tensors.precision import cast
 
 
 @formula("BatchMatMulV2", "BatchMatMulV3")
@@ -11,11 +12,15 @@ def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Par
     """Sums over broadcast batches in float32 for half precision; V3 may mix dtypes."""
 
     def in_x(g: tf.Tensor) -> tf.Tensor:
-        factors = (_as(y, g), adj_y, g, True) if adj_x else (g, False, _as(y, g), not adj_y)
+        factors = (
+            (cast(y, g.dtype), adj_y, g, True) if adj_x else (g, False, cast(y, g.dtype), not adj_y)
+        )
         return _product(*factors, grad_x=True)
 
     def in_y(g: tf.Tensor) -> tf.Tensor:
-        factors = (g, True, _as(x, g), adj_x) if adj_y else (_as(x, g), not adj_x, g, False)
+        factors = (
+            (g, True, cast(x, g.dtype), adj_x) if adj_y else (cast(x, g.dtype), not adj_x, g, False)
+        )
         return _product(*factors, grad_y=True)
 
     return _summed_to(x, in_x), _summed_to(y, in_y)
@@ -30,10 +35,6 @@ def _summed_to(operand: tf.Tensor, partial: Partial) -> Partial | None:
 
     def summed(g: tf.Tensor) -> tf.Tensor:
         batches = partial(g)
-        return _as(unbroadcast(batches, operand, [batches], core_rank=2), operand)
+        return cast(unbroadcast(batches, operand, [batches], core_rank=2), operand.dtype)
 
     return None if operand.dtype.is_integer else summed
-
-
-def _as(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    return x if x.dtype == like.dtype else tf.cast(x, like.dtype)

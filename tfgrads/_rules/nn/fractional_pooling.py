@@ -5,7 +5,8 @@ import tensorflow as tf
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.dimensions import Size, sizes_of
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._rules.nn.windows import first_maxima, picked
+from tfgrads._rules.array.indexing import take
+from tfgrads._rules.nn.windows import first_maxima
 
 
 @formula("FractionalAvgPool")
@@ -52,7 +53,7 @@ def max_pool_backward(
         axis: tf.minimum(*_windows(edges, sizes[axis], counts[axis], overlapping))
         for axis, edges in ((1, rows), (2, columns))
     }
-    return lambda _: tf.zeros_like(x), None, lambda v: picked(v, first_maxima(x, sizes, windows))
+    return lambda _: tf.zeros_like(x), None, lambda v: take(v, first_maxima(x, sizes, windows))
 
 
 def _windows(

@@ -23,8 +23,9 @@ from tfgrads._core.tensors.dimensions import (
 from tfgrads._core.tensors.placement import is_on_cpu
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._rules.array.indexing import take
 from tfgrads._rules.nn import tiles
-from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before, picked, spread
+from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before, spread
 
 _ops = tf.raw_ops
 # Up to this many elements, an eager sort takes less time than launching the ops of a search.
@@ -53,7 +54,7 @@ class _Pool:
 
     def pick(self, v: tf.Tensor) -> tf.Tensor:
         """The elements of v where x has its maxima."""
-        return shaped_like(picked(v, self._positions()), self.y)
+        return shaped_like(take(v, self._positions()), self.y)
 
     def spread(self, g: tf.Tensor) -> tf.Tensor:
         """Each element of g added where its maximum came from."""
@@ -139,10 +140,10 @@ def argmax_pool_backward(
 
     def pick(v: tf.Tensor) -> tf.Tensor:
         if include_batch_in_index:
-            return picked(v, argmax)
+            return take(v, argmax)
         batch, *others = sizes_of(x, 4)
         starts = tf.cast(tf.range(batch), argmax.dtype) * tf.cast(product(others), argmax.dtype)
-        return picked(v, argmax + starts[:, None, None, None])
+        return take(v, argmax + starts[:, None, None, None])
 
     return lambda _: tf.zeros_like(x), pick
 

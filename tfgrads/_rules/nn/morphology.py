@@ -5,7 +5,8 @@ import tensorflow as tf
 from tfgrads._core.rules.declare import Partials, formula
 from tfgrads._core.tensors.dimensions import reshape, shaped_like, sizes_of
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._rules.nn.windows import Axis, padding_before, picked
+from tfgrads._rules.array.indexing import take
+from tfgrads._rules.nn.windows import Axis, padding_before
 
 
 @formula("Dilation2DBackpropInput", "Dilation2DBackpropFilter")
@@ -38,11 +39,11 @@ def dilation_backward(
     sums = patches + reshape(tf.stop_gradient(w), [by_window[1], channels])
     best = tf.argmax(keep_where(inside[..., None], sums, x.dtype.min), 2, tf.int32)
     if op_type == "Dilation2DBackpropInput":
-        best = picked(pixels, tf.range(by_window[0])[:, None] * by_window[1] + best)
+        best = take(pixels, tf.range(by_window[0])[:, None] * by_window[1] + best)
         best += tf.range(batch)[:, None, None] * (height * width)
     positions = reshape(best * channels + tf.range(channels), counts)
     return (
         lambda _: tf.zeros_like(x),
         lambda _: tf.zeros_like(w),
-        lambda v: shaped_like(picked(v, positions), g),
+        lambda v: shaped_like(take(v, positions), g),
     )

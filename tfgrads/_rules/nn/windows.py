@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import Size, are_known, product, reshape, sizes_of
 from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._rules.array.indexing import take
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,18 +71,13 @@ def first_maxima(x: tf.Tensor, sizes: list[Size], windows: Mapping[int, tf.Tenso
         coordinates = tf.gather(tf.reshape(rows, [-1]), taps)
         chosen = _range(outer, size * inner)[:, None, None] + coordinates * _long(inner)
         chosen += _range(inner, 1)
-        values = picked(values, chosen)
-        positions = chosen if positions is None else picked(positions, chosen)
+        values = take(values, chosen)
+        positions = chosen if positions is None else take(positions, chosen)
     return reshape(_range(product(sizes), 1) if positions is None else positions, sizes)
 
 
-def picked(x: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """The elements at these positions in the flattened x."""
-    return tf.gather(tf.reshape(x, [-1]), positions)
-
-
 def spread(g: tf.Tensor, positions: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
-    """The adjoint of `picked`, for an x of these sizes."""
+    """The adjoint of `take`, for an x of these sizes."""
     flat = tf.math.unsorted_segment_sum(widen(g), positions, product(sizes))
     return narrow(reshape(flat, sizes), g.dtype)
 

@@ -11,7 +11,8 @@ from tfgrads._core.rules.withheld import refuse_withheld, withheld_formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, shaped_like
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size, take
+from tfgrads._rules.array.indexing import take
+from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size
 
 _ops = tf.raw_ops
 

@@ -28,11 +28,6 @@ def cells(indices: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
     return tf.matmul(tf.cast(indices, tf.int64), strides[:, None])[:, 0]  # Faster than a sum.
 
 
-def take(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """The elements at these places of the flattened x."""
-    return tf.raw_ops.GatherV2(params=tf.reshape(x, [-1]), indices=places, axis=0)
-
-
 def add_at(places: tf.Tensor, values: tf.Tensor, length: Size) -> tf.Tensor:
     """The adjoint of `take`. A negative place is nowhere."""
     return narrow(tf.math.unsorted_segment_sum(widen(values), places, length), values.dtype)

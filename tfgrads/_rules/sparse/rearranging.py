@@ -9,7 +9,8 @@ from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.tensors.dimensions import dimensions, reshape, shaped_like
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size, take
+from tfgrads._rules.array.indexing import take
+from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size
 
 _ops = tf.raw_ops
 

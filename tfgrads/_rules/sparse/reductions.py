@@ -6,7 +6,8 @@ from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, formula
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size, take
+from tfgrads._rules.array.indexing import take
+from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size
 
 
 @formula("SparseReduceSum")

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfgrads._numerics.systems.vectors import finite_part, largest, limits, rounding_unit
+from tfgrads._core.tensors.precision import epsilon
+from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import largest, limits
 from tfgrads._solvers.arguments import Control
 
 _SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0
@@ -51,7 +53,7 @@ def error_ratio(
     ratios = []
     for size, peak, (*_, error) in zip(sizes, peaks, triples, strict=True):
         share = tf.minimum(tf.cast(tf.size(size), scale.dtype) / _LONG, 1.0)
-        rtol = max(control.rtol, rounding_unit(error.dtype))  # type: ignore[union-attr]
+        rtol = max(control.rtol, epsilon(error.dtype))  # type: ignore[union-attr]
         tolerance = floor + rtol * tf.maximum(size, share * peak)
         ratios.append(largest(finite_part(magnitude(error)) / tolerance))
     return tf.reduce_max(ratios)

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.tensors.loops import choose, integer
-from tfgrads._numerics.systems.vectors import all_finite, finite_part, largest, limits
+from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import all_finite, largest, limits
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.ode.accuracy import Judge, growth
 from tfgrads._solvers.ode.method import Trial

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, stack_from, stacked, written
-from tfgrads._numerics.systems.vectors import dot, finite_part, largest, limits
+from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import dot, largest, limits
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors
 from tfgrads._core.tensors.dimensions import dimensions
-from tfgrads._numerics.systems.vectors import rounding_unit
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._solvers.failures import nan_unless
 from tfgrads._solvers.ode.forward import Schedule
 
@@ -82,7 +82,7 @@ def with_time_dtype(
 def is_blurred(times: Any, dtype: tf.DType, share: float) -> Any:
     """Whether rounding the times to `dtype` moves them by this share of their span."""
     span = abs(times[-1] - times[0])
-    return (rounding_unit(dtype) / 2 * abs(times[0]) > share * span) & (span > 0)
+    return (epsilon(dtype) / 2 * abs(times[0]) > share * span) & (span > 0)
 
 
 def _as_floats(name: str, times: Any) -> tf.Tensor:

@@ -17,8 +17,9 @@ from tfgrads._core.tensors.loops import (
     with_row,
     written,
 )
+from tfgrads._core.tensors.selection import finite_part
 from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._numerics.systems.vectors import finite_part, largest, uneven
+from tfgrads._numerics.systems.vectors import largest, uneven
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import Closure, NotTraceableError
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._internals import possible_gradient_order
-from tfgrads._numerics.systems.vectors import rounding_unit
 from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of, number
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.ode import clock, derivatives, forward
@@ -96,7 +96,7 @@ def odeint(
         stops, places = clock.stops_of(times, jumps, lands)
         inputs = Inputs([stops if lands else times], [state.vector], [stops], [])
         equation = equation_in(dtype)
-        margin = 0 if jumps is None else 2 * rounding_unit(dtype)
+        margin = 0 if jumps is None else 2 * epsilon(dtype)
         system = System(equation.field, control, is_stiff, lands, margin)
         adjoint_control = backward if adjoint == "backsolve" else None
         if tf.executing_eagerly():

@@ -10,15 +10,9 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, with_row
+from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import (
-    all_finite,
-    dot,
-    finite_part,
-    largest,
-    length,
-    limits,
-)
+from tfgrads._numerics.systems.vectors import all_finite, dot, largest, length, limits
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.residual import Residual

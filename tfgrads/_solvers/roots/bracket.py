@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
+from tfgrads._core.tensors.selection import finite_part
 from tfgrads._internals import unchecked
-from tfgrads._numerics.systems.vectors import finite_part, limits
+from tfgrads._numerics.systems.vectors import limits
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.residual import Residual

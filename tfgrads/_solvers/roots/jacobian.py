@@ -9,8 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import all_finite, dot, finite_part, largest, limits, uneven
+from tfgrads._numerics.systems.vectors import all_finite, dot, largest, limits, uneven
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.roots.residual import Residual
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import trace, trace_eager_code
-from tfgrads._numerics.systems.vectors import all_finite, largest, rounding_unit
+from tfgrads._core.tensors.precision import epsilon
+from tfgrads._numerics.systems.vectors import all_finite, largest
 from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of
 from tfgrads._solvers.failures import Cause, Outcome, Reporter
 from tfgrads._solvers.roots import anderson, jacobian, newton, rule, unknowns
@@ -161,7 +162,7 @@ def _solve(
             x.set_shape(start.shape)
             return Reporter(name, "The residual is").enforce(outcome, causes, [x])[0]
 
-        problem = rule.Problem(name, closure, rounding_unit(state.coarsest), choice)
+        problem = rule.Problem(name, closure, epsilon(state.coarsest), choice)
         return state.unpacked(rule.root(problem, parameters, found))
 
 

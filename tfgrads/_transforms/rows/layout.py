@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.dimensions import dimensions, reshape
+from tfgrads._core.tensors.dimensions import dimensions, folded, reshape
 from tfgrads._internals import apply_rule
 from tfgrads._transforms.kinds import FUSED_GRADIENTS, is_overridden
 from tfgrads._transforms.rows.stack import (
@@ -233,11 +233,6 @@ def with_diagonal(step: Step, x: Any, diagonal: Any, offset: Any) -> tf.Tensor |
         return None
     count = count_of([x, diagonal])
     return step.run([repeated(x, count), repeated(diagonal, count), offset])[0]
-
-
-def folded(x: tf.Tensor) -> tf.Tensor:
-    count, examples, *rest = dimensions(x)
-    return reshape(x, [count * examples, *rest])
 
 
 def unfolded(x: tf.Tensor, count: Any) -> tf.Tensor:

@@ -14,11 +14,10 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.primitives.attach import link
-from tfgrads._core.tensors.dimensions import Size, shaped_like
+from tfgrads._core.tensors.dimensions import Size, folded, shaped_like
 from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._internals import FuncGraph
 from tfgrads._transforms.rows.batch import Batch, Shared, rule_of
-from tfgrads._transforms.rows.layout import folded
 from tfgrads._transforms.rows.plan import Plan
 from tfgrads._transforms.rows.stack import Stack
 from tfgrads._transforms.steps import Step, post_order, runs_functions
@@ -102,8 +101,9 @@ class _Mapping:
             return _fastest(lambda: chunk(tf.range(count), lambda x: x), plan)()
         # Chunks of equal size, the last of which may run past the end.
         ceiling = lambda a, b: (a + b - 1) // b
-        chunks = ceiling(count if isinstance(count, int) else tf.maximum(count, 1), most)
-        size = ceiling(count if isinstance(count, int) else tf.maximum(count, 1), chunks)
+        rows = count if isinstance(count, int) else tf.maximum(count, 1)
+        chunks = ceiling(rows, most)
+        size = ceiling(rows, chunks)
 
         def nth(number: Any) -> Tensors:
             indices = tf.range(size) + number * size

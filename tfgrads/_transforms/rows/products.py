@@ -5,10 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.dimensions import dimensions, product, reshape
+from tfgrads._core.tensors.dimensions import dimensions, folded, product, reshape
 from tfgrads._core.tensors.placement import is_on_cpu
 from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._transforms.rows.layout import folded
 from tfgrads._transforms.rows.stack import Stack, constant, count_of, repeated, stacks
 from tfgrads._transforms.steps import Step
 
