@@ -1,9 +1,9 @@
 """Switching the rules on and off, and overriding single ops."""
 
 import contextlib
+import contextvars
 import dataclasses
 import difflib
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,9 +14,7 @@ from tfgrads._core.primitives import compiled
 from tfgrads._core.rules import absorbing, registry
 from tfgrads._core.rules.declare import Rule
 from tfgrads._core.rules.dropped import GuardedOp
-from tfgrads._internals import FORWARD_MODE_PATCHES
 from tfgrads._rules import RULES
-from tfgrads._rules.random.gamma import TFP_WARNING
 
 __all__ = ["disable", "enable", "enabled", "is_enabled", "override", "registered_ops"]
 
@@ -29,17 +27,13 @@ class _Options:
     jit_compile: bool = True
 
 
-class _OpenBlocks(threading.local):
-    def __init__(self) -> None:
-        self.keys: list[object] = []
-
-
 # Every open block owns an entry, and the newest entry rules. A block that ends takes only its
-# own entry away, so blocks in several threads may end in any order.
+# own entry away, so the blocks of threads, tasks and generators may end in any order.
 _OUTSIDE_BLOCKS = object()
 _options: dict[object, _Options] = {_OUTSIDE_BLOCKS: _Options()}
 _overrides: dict[object, dict[str, Rule]] = {}
-_open_blocks = _OpenBlocks()
+# The keys of the blocks that this thread or task has entered, some of which may have ended.
+_entered: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("blocks", default=())
 
 
 def enable(
@@ -106,14 +100,19 @@ def override(rules: Mapping[str, Rule]) -> contextlib.AbstractContextManager[Non
 class _Enabled(contextlib.AbstractContextManager[None]):
     def __init__(self, options: _Options) -> None:
         self._options = options
+        self._keys: list[object] = []
 
     def __enter__(self) -> None:
         key = object()
         _set(_options, key, self._options)
-        _open_blocks.keys.append(key)
+        self._keys.append(key)
+        _entered.set((*_open_blocks(), key))
 
     def __exit__(self, *exception: object) -> None:
-        _set(_options, _open_blocks.keys.pop(), None)
+        with registry.LOCK:  # One object may be open in several threads.
+            own = [key for key in _open_blocks() if key in self._keys] or self._keys
+            self._keys.remove(key := own[-1])
+            _set(_options, key, None)
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -158,10 +157,11 @@ def _set(table: dict[object, Any], key: object, value: Any) -> None:
 
 def _apply() -> None:
     options = _current_options()
+    if options.on:
+        _internals.require_patches()
     rules = {name: f for name, f in RULES.items() if options.on and name not in options.exclude}
     registry.cover(rules, {name: f for block in _overrides.values() for name, f in block.items()})
-    for patch in (*FORWARD_MODE_PATCHES, TFP_WARNING):
-        patch.switch(options.on)
+    _internals.switch_patches(options.on)
     compiled.set_compiling(options.jit_compile)
     absorbing.set_absorbing(options.absorb_zeros or not options.on)
 
@@ -171,8 +171,12 @@ def _current_options() -> _Options:
         return next(reversed(_options.values()))
 
 
+def _open_blocks() -> list[object]:
+    return [key for key in _entered.get() if key in _options]
+
+
 def _innermost_block() -> object:
-    return _open_blocks.keys[-1] if _open_blocks.keys else _OUTSIDE_BLOCKS
+    return [_OUTSIDE_BLOCKS, *_open_blocks()][-1]
 
 
 def _checked_options(

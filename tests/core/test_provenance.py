@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes
-from tfgrads._core.rules.provenance import Origin, known
+from tfgrads._core.ops.bounds import Origin
+from tfgrads._core.rules.provenance import known
 
 INF = np.inf
 FLAT = {

@@ -16,8 +16,8 @@ from tests.support import modes
 from tests.support.compare import largest, wide
 from tests.support.growth import DOZEN, sized
 from tests.support.problem import on_tape, weights
+from tests.support.row import ELEMENTWISE_OPS
 from tests.support.settings import checking_numerics, numpy_behavior
-from tfgrads._core.rules.declare import ELEMENTWISE_OPS
 
 RTOL = 1e-3
 

@@ -6,8 +6,7 @@ import inspect
 import numpy as np
 import tensorflow as tf
 
-from tests.support.row import Constrained, Row, uniform
-from tfgrads._core.rules.declare import ELEMENTWISE_OPS
+from tests.support.row import ELEMENTWISE_OPS, Constrained, Row, uniform
 
 DOZEN, MILLION = 12, 10**6
 

@@ -17,8 +17,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.rules.declare import ELEMENTWISE_OPS
+import tfgrads
+from tfgrads._core.ops.records import record_of
 
+ELEMENTWISE_OPS = {op for op in tfgrads.registered_ops() if record_of(op).elementwise}
 RELEASE = tuple(map(int, tf.__version__.split(".")[:2]))
 REAL = ("float16", "bfloat16", "float32", "float64")
 SINGLE_AND_DOUBLE = ("float32", "float64")

@@ -87,7 +87,9 @@ def with_tapes_working(push: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
         tangents = push()
     if not tf.executing_eagerly():
         return tangents
-    return link(tangents, tangents, lambda *g, kept=kept: g, lambda *t: list(t), name="Identity")
+    return link(
+        tangents, tangents, lambda *g, kept=kept: g, lambda *t: list(t), name=_internals.Author.COPY
+    )
 
 
 def fitted(derivative: Any, like: tf.Tensor, description: str) -> Any:

@@ -21,8 +21,8 @@ from tfgrads._authoring.call import (
 )
 from tfgrads._authoring.reverse import link_by_transposing
 from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
-from tfgrads._calls.recording import transpose
 from tfgrads._calls.structures import dense, packed, paths, to_tensors
+from tfgrads._calls.trace import Transposed
 from tfgrads._core.primitives.attach import link
 from tfgrads._internals import with_closures_reachable, without_weak_type
 
@@ -101,7 +101,7 @@ class _Call:
     def _backward(self, *upstream: Any) -> list[Any]:
         given = [g if g is None else tf.convert_to_tensor(g) for g in upstream]
         push = functools.partial(self._push, self._inputs)
-        return transpose(push, self._inputs, given, f"the JVP rule of {self._name}")
+        return Transposed(push, self._inputs, f"the JVP rule of {self._name}").pullback(given)
 
     def _into_variables(self, *upstream: Any) -> list[Any]:
         """The rule says nothing about the variables that the body reads, so its own ops decide."""

@@ -23,8 +23,8 @@ from tfgrads._authoring.call import (
 )
 from tfgrads._authoring.slots import Slots
 from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
-from tfgrads._calls.recording import transpose
 from tfgrads._calls.structures import is_differentiable, unwrapped
+from tfgrads._calls.trace import Transposed
 from tfgrads._core.primitives.attach import LinearMap, link
 from tfgrads._internals import is_followed, is_missing_rule, with_closures_reachable
 
@@ -130,7 +130,7 @@ def link_by_transposing(
         _running.transposing = True
         try:
             linear, rule = lambda g: backward(*g), f"the gradient rule of {name}"
-            return with_tapes_working(lambda: transpose(linear, outputs, tangents, rule))
+            return with_tapes_working(lambda: Transposed(linear, outputs, rule).pullback(tangents))
         finally:
             _running.transposing = False
 

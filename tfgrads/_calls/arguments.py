@@ -1,5 +1,6 @@
 """Turning what users pass to a public function into tensors."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -8,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 FLOATS = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+# Of tools that nest one tape for each order, whose time at least doubles with each.
+HIGHEST_NESTED_ORDER = 12
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -17,11 +20,13 @@ def without_autograph(function: _F) -> _F:
     return cast(_F, tf.autograph.experimental.do_not_convert(function))
 
 
-def checked_integer(value: Any, argument: str, least: int = 0) -> int:
+def checked_integer(value: Any, argument: str, least: int = 0, most: float = math.inf) -> int:
     """A Python or NumPy integer that is at least 0, or at least 1."""
     if not isinstance(value, numbers.Integral) or value < least:
         kind = "positive" if least else "non-negative"
         raise ValueError(f"{argument} must be a {kind} integer, got {value!r:.60}")
+    if value > most:
+        raise ValueError(f"{argument} must be at most {most}, got {value!r:.60}")
     return int(value)
 
 

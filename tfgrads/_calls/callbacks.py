@@ -16,8 +16,7 @@ def calls_user_code(function: _F) -> _F:
 
     `without_autograph` would switch it off for everything that the function calls.
     """
-    vars(function)["autograph_info__"] = None  # AutoGraph's mark for code that it leaves alone.
-    return function
+    return _internals.skipped_by_autograph(function)
 
 
 def require_callable(f: Any, argument: str = "f") -> None:

@@ -12,10 +12,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._calls import traces
+from tfgrads._calls import sharing
 from tfgrads._calls.structures import is_differentiable
 
 Function = Callable[..., Any]
+# What code raises when it is traced, if it needs the values of its tensors.
+NEEDS_VALUES = (AssertionError, AttributeError, RuntimeError, TypeError, ValueError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Closure:
     fingerprint: Hashable
 
     def in_graph(self, job: Hashable, function: Function) -> Function:
-        """`traces.in_graph`, for a function that reads no parameter but from its arguments."""
-        return traces.in_graph(function, self.fingerprint, job)
+        """`sharing.in_graph`, for a function that reads no parameter but from its arguments."""
+        return sharing.in_graph(function, self.fingerprint, job)
 
     def localized(self) -> "Closure":
         """With its tensors in the graph being built, the only one that its gradient may read."""
@@ -97,7 +99,7 @@ def trace(functions: Sequence[Function], *like: tf.Tensor) -> tuple[Closure, lis
     places = [place for place, x in enumerate(owners) if is_differentiable(x)]
     trainable = [place for place in places if getattr(owners[place], "trainable", False)]
     parameters = [tf.convert_to_tensor(owners[place]) for place in places]
-    mark = traces.fingerprint(traced, captures, places) if is_eager else object()
+    mark = sharing.fingerprint(traced, captures, places) if is_eager else object()
     dtypes = [x.dtype for x in parameters]
     return Closure(traced, captures, places, dtypes, trainable, mark), parameters
 
@@ -115,7 +117,7 @@ def trace_eager_code(
     for convert in (lambda f: f, lambda f: autograph.tf_convert(f, autograph.control_status_ctx())):
         try:
             return trace(wrapped(convert), *like)
-        except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
+        except NEEDS_VALUES as error:
             cause = error
     raise NotTraceableError(f"{need} needs a function that tf.function can trace") from cause
 

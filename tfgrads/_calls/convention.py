@@ -19,18 +19,17 @@ class Target:
     `f()`, and is differentiated in the very tensors and variables of `x`.
 
     Attributes:
-        isolate: for each leaf of `x`, whether to hand over a copy. `Recording` takes it.
+        isolate: whether to hand over copies. `Trace` takes it.
     """
 
     def __init__(
         self, f: Callable[..., Any], x: Any, argument: str = "x", *, spread: bool = False
     ) -> None:
         self._f, self._x, self._argument, self._spread = with_autograph(f), x, argument, spread
-        self._takes_point = has_parameters(f)
-        self.isolate = [self._takes_point] * len(tf.nest.flatten(x))
+        self.isolate = has_parameters(f)
 
     def __call__(self, point: Any) -> Any:
-        if not self._takes_point:
+        if not self.isolate:
             return self._f()
         arguments = point if self._spread else (point,)
         return warn_of_bypass(lambda: self._f(*arguments), self._x, point, self._argument)

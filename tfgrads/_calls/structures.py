@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.sparse import densify
 
 
@@ -96,6 +97,12 @@ def dense(gradient: Any, like: Any) -> Any:
     if gradient is None:
         return tf.zeros_like(like) if is_differentiable(like) else None
     return tf.convert_to_tensor(densify(gradient))
+
+
+def filled(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
+    """`dense` for each, with the static shapes that a loop needs."""
+    pairs = zip(map(dense, derivatives, like), like, strict=True)
+    return [d if d is None or x.dtype == tf.resource else shaped_like(d, x) for d, x in pairs]
 
 
 def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:

@@ -7,8 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.tensors.sparse import densify
-from tfgrads._explain.trace import Step, Trace
+from tfgrads._calls.structures import dense
+from tfgrads._calls.trace import Trace
+from tfgrads._core.ops.steps import Step
+from tfgrads._explain.examination import Examination
 
 
 def carries_gradient(x: tf.Tensor) -> bool:
@@ -17,7 +19,7 @@ def carries_gradient(x: tf.Tensor) -> bool:
 
 def has_rule(step: Step) -> bool:
     """False where a tape would raise, which it does not for an op marked as not differentiable."""
-    return step.backward is not None or step.op in _internals.gradient_entries()
+    return step.backward is not None or step.type in _internals.gradient_entries()
 
 
 def copies(tensors: Sequence[Any]) -> list[Any]:
@@ -30,9 +32,9 @@ def recorded_again(step: Step, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """The step's outputs, which the open tapes take to have just been made from `inputs`."""
     outputs = copies(step.outputs)
     if step.backward is None:
-        _internals.record_op(step.op, inputs, step.attributes, outputs)
+        _internals.record_op(step.type, inputs, step.flat_attributes, outputs)
     else:
-        _internals.record_operation(step.op, outputs, list(inputs), step.backward)
+        _internals.record_operation(step.function, outputs, list(inputs), step.backward)
     return outputs
 
 
@@ -46,7 +48,7 @@ class Backward:
     """
 
     def __init__(
-        self, trace: Trace, seeds: Iterable[tuple[tf.Tensor, tf.Tensor]] | None = None
+        self, trace: Examination, seeds: Iterable[tuple[tf.Tensor, tf.Tensor]] | None = None
     ) -> None:
         self.trace = trace
         self.upstream: dict[Step, list[Any]] = {}
@@ -75,16 +77,12 @@ class Backward:
 
     def pull(self, step: Step, upstream: Sequence[Any], inputs: Any = None) -> list[Any]:
         """Run a step's rule as a tape does, on other `inputs` if they are given."""
-        wanted = list(map(self.depends, step.inputs))
-        inputs = copies(inputs or step.inputs)
-        sources = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            outputs = recorded_again(step, inputs)
-        pairs = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
-        found = iter(tape.gradient([y for y, _ in pairs], sources, [g for _, g in pairs]))
-        gradients = [next(found) if is_wanted else None for is_wanted in wanted]
-        return [g if g is None else tf.convert_to_tensor(densify(g)) for g in gradients]
+        given = copies(inputs or step.inputs)
+        sources = [
+            x if self.depends(old) else None for x, old in zip(given, step.inputs, strict=True)
+        ]
+        trace = Trace(lambda _: recorded_again(step, given), sources, isolate=False)
+        return [dense(g, None) for g in trace.pull(upstream)]
 
     def _visit(self, step: Step) -> None:
         upstream = [self.gradient(y) for y in step.outputs]

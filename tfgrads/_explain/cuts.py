@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules import registry
 from tfgrads._explain import remedies
 from tfgrads._explain.backward import Backward, carries_gradient, has_rule
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.findings import Finding
-from tfgrads._explain.trace import Step, Trace
 from tfgrads._explain.values import describe_error
 
 _CUT = "None gradient for {arguments}: the path is cut by {op}"
@@ -40,28 +41,28 @@ def cuts(backward: Backward) -> Iterator[Finding]:
 
 def why_cut(backward: Backward, step: Step, position: int) -> tuple[str, str] | None:
     """Why no gradient passes to this input, and a remedy."""
-    if step.op == "StopGradient":
+    if step.type == "StopGradient":
         return "tf.stop_gradient passes no gradient.", "remove it, or expect None."
     if not any(map(carries_gradient, step.outputs)):
         dtype: tf.DType = step.outputs[0].dtype
         kind = "an integer dtype" if dtype.is_integer else "a dtype"
-        verb = "casts to" if step.op == "Cast" else "gives"
+        verb = "casts to" if step.type == "Cast" else "gives"
         return f"It {verb} {dtype.name}, {kind} that carries no gradient.", remedies.for_cut(step)
     if not step.is_recorded:
         return "It ran while recording was stopped.", "move it to where tapes record."
     if not has_rule(step):
-        return f"{step.op} has no gradient rule, so a tape raises LookupError.", remedies.NO_RULE
+        return f"{step.type} has no gradient rule, so a tape raises LookupError.", remedies.NO_RULE
     if step in backward.errors:
         return f"Its rule raises {describe_error(backward.errors[step])}", remedies.NO_RULE
-    if step.backward is None and registry.lookup(step.op) is None:
-        detail = f"{step.op} has no gradient rule: it is marked as not differentiable."
+    if step.backward is None and registry.lookup(step.type) is None:
+        detail = f"{step.type} has no gradient rule: it is marked as not differentiable."
         return detail, remedies.for_cut(step)
     if step in backward.downstream and backward.downstream[step][position] is None:
         return f"Its rule gives no gradient for its input {position}.", remedies.for_cut(step)
     return None
 
 
-def _no_path(trace: Trace, name: str) -> Finding:
+def _no_path(trace: Examination, name: str) -> Finding:
     detail = "The output does not depend on it through TensorFlow ops."
     remedy = "check that f uses it, and not by way of NumPy, Python numbers or assign."
     if not trace.returns_tensors:

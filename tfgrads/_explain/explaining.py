@@ -7,9 +7,9 @@ from tfgrads._calls.arguments import without_autograph
 from tfgrads._calls.subject import Subject
 from tfgrads._explain import cuts, nonfinite
 from tfgrads._explain.backward import Backward
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.findings import Explanation, Finding, merged
 from tfgrads._explain.state import variables_preserved
-from tfgrads._explain.trace import Trace
 from tfgrads._explain.values import has_nan
 
 _INNER = "f returns no tensor, so this is about the gradients that it takes itself."
@@ -27,7 +27,7 @@ def explain_gradient(f: Callable[..., Any], *args: Any) -> Explanation:
     subject = Subject("explain_gradient", f, args)
     findings: list[Finding] = []
     with variables_preserved():
-        trace = Trace.of(subject)
+        trace = Examination.of(subject)
         inner = [] if trace.returns_tensors else trace.inner()
         if not (inner or trace.sources):
             raise subject.nothing_to_differentiate()

@@ -4,7 +4,7 @@ import dataclasses
 import linecache
 from collections.abc import Iterable
 
-from tfgrads._explain.trace import Step
+from tfgrads._core.ops.steps import Step
 
 _MOST_PRINTED = 5
 

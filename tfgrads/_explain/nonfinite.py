@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules import absorbing
 from tfgrads._explain import remedies
 from tfgrads._explain.backward import Backward
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.findings import Finding
-from tfgrads._explain.trace import Step, Trace
-from tfgrads._explain.values import Index, at, bad, describe, first, has_nan, is_elementwise, values
+from tfgrads._explain.values import Index, at, bad, first, has_nan, in_words, values
 from tfgrads._switch import is_enabled, registered_ops
 
 # A step, and the element at which it made something that is not finite.
@@ -48,8 +49,10 @@ class Search:
     def in_outputs(self) -> Iterator[Fault]:
         trace = self._backward.trace
         for y in trace.outputs:
-            if bad(y).any() and (step := trace.producers.get(id(y))):
-                yield forward_origin(trace, step, first(bad(y)) if is_elementwise(step) else None)
+            if bad(y).any() and (step := trace.maker(y)):
+                yield forward_origin(
+                    trace, step, first(bad(y)) if step.record.elementwise else None
+                )
 
     def behind(self, tensors: Sequence[tf.Tensor]) -> Iterator[Fault]:
         """Follow the gradients of these tensors that are not finite to where they became so."""
@@ -79,7 +82,7 @@ class Search:
             and upstream is not None
             and not at(upstream, step, index).any(),
         )
-        detail = describe(step, index, upstream)
+        detail = in_words(step, index, upstream)
         return Finding.at(step, kind, _HEADLINES[kind], detail, remedy, *arguments)
 
     def _own_gradients(self, step: Step) -> list[Any]:
@@ -87,7 +90,7 @@ class Search:
         upstream = self._backward.upstream[step]
         if not any(bad(g).any() for g in upstream):
             return self._backward.downstream[step]
-        if not step.is_ours and (step.backward or _internals.runs_python(step.op)):
+        if not step.is_ours and (step.backward or _internals.runs_python(step.type)):
             return [None] * len(step.inputs)  # A user's rule may not be able to run twice.
         return self._backward.pull(step, _made_finite(upstream))
 
@@ -102,20 +105,20 @@ def absorbed(backward: Backward) -> Iterator[Finding]:
     """The steps whose rules give NaN if zeros do not absorb."""
     ours = set(registered_ops())
     for step, gradients in backward.downstream.items():
-        is_ours = step.is_ours or (step.backward is None and step.op in ours)
+        is_ours = step.is_ours or step.type in ours
         if not is_ours or all(g is None for g in gradients):
             continue
         upstream = backward.upstream[step]
         with absorbing.absorbing_in_this_thread(False):
             plain, remedy = backward.pull(step, upstream), remedies.ABSORBED
-            if _internals.kernel_absorbs(step.op) and not is_enabled():
+            if _internals.kernel_absorbs(step.type) and not is_enabled():
                 plain = [upstream[0] * backward.pull(step, [tf.ones_like(upstream[0])])[0]]
                 remedy = remedies.ABSORBED_BY_KERNEL
             for position, (g, without) in enumerate(zip(gradients, plain, strict=True)):
                 saved = bad(without) & ~bad(g)
                 if g is not None and saved.any():
                     index = element(backward, step, upstream, position, saved)
-                    detail = describe(step, index, upstream[0])
+                    detail = in_words(step, index, upstream[0])
                     yield Finding.at(step, "absorbed", _HEADLINES["absorbed"], detail, remedy)
 
 
@@ -127,7 +130,7 @@ def element(
     backward: Backward, step: Step, upstream: Sequence[Any], position: int, faulty: np.ndarray
 ) -> Index:
     """The element of the output behind the first fault in an input's gradient."""
-    if not is_elementwise(step):
+    if not step.record.elementwise:
         return None
     shape = step.outputs[0].shape
     if faulty.shape != shape:  # The input was broadcast, and its gradient summed.
@@ -136,7 +139,7 @@ def element(
     return first(faulty)
 
 
-def forward_origin(trace: Trace, step: Step, index: Index) -> Fault:
+def forward_origin(trace: Examination, step: Step, index: Index) -> Fault:
     """The step that made the values that are not finite among this one's inputs.
 
     An infinite constant, such as a mask, is no fault: then it is the step that made NaN of it.
@@ -148,20 +151,20 @@ def forward_origin(trace: Trace, step: Step, index: Index) -> Fault:
             return step, index
         x = max(faults, key=lambda x: np.isnan(at(x, step, index)).any())
         is_nan = np.isnan(at(x, step, index)).any()
-        if id(x) not in trace.producers:
+        if (maker := trace.maker(x)) is None:
             return blamed
         if index is None or x.shape != step.outputs[0].shape:
             index = first(np.isnan(values(x)) if is_nan else bad(x))
-        step = trace.producers[id(x)]
+        step = maker
         if any(y.dtype == tf.resource for y in step.inputs):  # The fault is in a variable.
             return blamed
-        index = index if is_elementwise(step) else None
+        index = index if step.record.elementwise else None
         blamed = (step, index) if is_nan else blamed
 
 
 def _used(step: Step, index: Index) -> Sequence[tf.Tensor]:
     """The inputs that an element of the output is made of."""
-    if step.op != "SelectV2" or index is None:
+    if step.type != "SelectV2" or index is None:
         return step.inputs
     condition, then, otherwise = step.inputs
     return [then if np.broadcast_to(condition, step.outputs[0].shape)[index] else otherwise]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfgrads._explain.trace import Step
+from tfgrads._core.ops.steps import Step
 from tfgrads._switch import is_enabled, registered_ops
 
 ABSORBED = (
@@ -41,9 +41,9 @@ _FOR_OPS = {
 
 
 def for_cut(step: Step) -> str:
-    if step.op in registered_ops() and step.op not in _FOR_CUTS and not is_enabled():
-        return f"import tfgrads.register, which has a rule for {step.op}."
-    return _FOR_CUTS.get(step.op, _SURROGATE)
+    if step.type in registered_ops() and step.type not in _FOR_CUTS and not is_enabled():
+        return f"import tfgrads.register, which has a rule for {step.type}."
+    return _FOR_CUTS.get(step.type, _SURROGATE)
 
 
 def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool) -> str:
@@ -51,7 +51,7 @@ def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool
     if np.isnan(inputs).any():
         return "its input already holds NaN; look at the data and variables that it comes from."
     if is_unused:
-        can_absorb = step.op in registered_ops()
+        can_absorb = step.type in registered_ops()
         switch = (
             "let zeros absorb (absorb_zeros=True)" if is_enabled() else "import tfgrads.register"
         )
@@ -60,7 +60,7 @@ def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool
             f"not finite; {f'{switch}, or ' if can_absorb else ''}mask the op's input too."
         )
     for ops, remedy in _FOR_OPS.items():
-        if step.op in ops.split():
+        if step.type in ops.split():
             return remedy
     if step.backward is not None and not step.is_ours and np.isfinite(output).all():
         return "its own gradient rule gives this; check that with tfgrads.testing.check_gradients."

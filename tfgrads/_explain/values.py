@@ -6,9 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.rules.declare import ELEMENTWISE_OPS
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors import precision
-from tfgrads._explain.trace import Step
 
 # An element of a step's output; None where the step does not work element by element.
 Index = tuple[int, ...] | None
@@ -47,20 +46,16 @@ def first(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
 
 
-def is_elementwise(step: Step) -> bool:
-    return step.backward is None and step.op in ELEMENTWISE_OPS
-
-
 def at(x: tf.Tensor | None, step: Step, index: Index) -> np.ndarray:
     if index is None:
         return values(x)
     return np.asarray(np.broadcast_to(values(x), step.outputs[0].shape)[index])
 
 
-def describe(step: Step, index: Index, upstream: tf.Tensor | None = None) -> str:
+def in_words(step: Step, index: Index, upstream: tf.Tensor | None = None) -> str:
     """The step's values at an element, or their ranges."""
     call = ", ".join(_show(x, step, index) for x in step.inputs[:4])
-    text = f"{step.op}({call}) = {_show(step.outputs[0], step, index)}"
+    text = f"{step.type or step.function}({call}) = {_show(step.outputs[0], step, index)}"
     if index:
         text += f" at element {list(index)}"
     if upstream is not None:

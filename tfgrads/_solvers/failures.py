@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
+from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.tensors.loops import integer
 from tfgrads._core.tensors.xla import is_compiling
 
@@ -127,4 +128,4 @@ def only_by_rule(x: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
     message = (
         "tf.vectorized_map drops a solver's rule: take the gradient inside it, or use tf.map_fn"
     )
-    return tf.raw_ops.PreventGradient(input=tf.identity_n([x, *inputs])[0], message=message)
+    return without_gradient(tf.identity_n([x, *inputs])[0], message)

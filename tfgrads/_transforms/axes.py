@@ -14,7 +14,11 @@ from tfgrads._core.tensors.dimensions import (
     joined,
     product,
     reshape,
+    shaped_like,
 )
+from tfgrads._transforms.independence import spread_out
+
+_MOST_AXES = 254  # Of any tensor.
 
 
 def as_real_point(x: Any, *, or_complex: bool = False) -> Any:
@@ -31,7 +35,7 @@ class Axes:
     """The first `batch_dims` axes of every leaf are the batch, and the others are its own."""
 
     def __init__(self, x: Any, batch_dims: int, *, same_batch: bool = True) -> None:
-        self.batch_dims = checked_integer(batch_dims, "batch_dims")
+        self.batch_dims = checked_integer(batch_dims, "batch_dims", most=_MOST_AXES)
         self.batch, self._same_batch = tf.TensorShape([None] * self.batch_dims), same_batch
         self._check(x, "x")
 
@@ -41,6 +45,10 @@ class Axes:
     def size(self, x: Any) -> Size:
         """The number of elements in one example."""
         return product(_sizes(x)[self.batch_dims :])
+
+    def count(self, x: Any) -> Size:
+        """The number of examples."""
+        return product(_sizes(x)[: self.batch_dims])
 
     def is_empty(self, x: Any) -> bool:
         return x.shape.rank is not None and 0 in x.shape[self.batch_dims :].as_list()
@@ -55,9 +63,23 @@ class Axes:
         unit.set_shape(x.shape)
         return [unit if i == index else None for i in range(len(leaves))]
 
+    def may_interact(self, x: Any) -> bool:
+        """Whether x may hold several examples, each with some elements."""
+        count = x.shape[: self.batch_dims].num_elements()
+        return self.batch_dims > 0 and count not in (0, 1) and not self.is_empty(x)
+
+    def direction(self, x: Any) -> tf.Tensor:
+        """A vector with an entry for each element of one example, none of them alike."""
+        return spread_out(self.size(x), x.dtype)
+
+    def directions(self, x: Any, weights: tf.Tensor) -> tf.Tensor:
+        """In the shape of x, the direction times each example's weight."""
+        rows = tf.multiply(tf.cast(weights[:, None], x.dtype), self.direction(x))
+        return shaped_like(reshape(rows, _sizes(x)), x)
+
     def by_example(self, x: tf.Tensor) -> tf.Tensor:
         """x as a matrix with a row for each example."""
-        return reshape(x, [product(_sizes(x)[: self.batch_dims]), self.size(x)])
+        return reshape(x, [self.count(x), self.size(x)])
 
     def block(self, stacked: tf.Tensor | None, y: Any, x: Any, *, by_rows: bool) -> tf.Tensor:
         """dy/dx from its stacked rows, or from its stacked columns. None stands for zeros."""
@@ -65,9 +87,8 @@ class Axes:
         if stacked is None:
             return tf.zeros(sizes, (x if by_rows else y).dtype)
         if self.batch_dims or not by_rows:
-            examples = product(_sizes(y)[: self.batch_dims])
             outer, inner = (y, x) if by_rows else (x, y)
-            table = reshape(stacked, [self.size(outer), examples, self.size(inner)])
+            table = reshape(stacked, [self.size(outer), self.count(y), self.size(inner)])
             stacked = tf.transpose(table, [1, 0, 2] if by_rows else [1, 2, 0])
         matrix = reshape(stacked, sizes)
         # Forward mode fails on `tf.ensure_shape` in a graph.

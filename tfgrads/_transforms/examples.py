@@ -5,13 +5,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
-from tfgrads._calls.recording import Recording
-from tfgrads._calls.structures import dense, is_differentiable, packed, paths, unwrapped
+from tfgrads._calls.structures import is_differentiable, packed, paths, unwrapped
+from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import Size, dimensions
 from tfgrads._transforms.matrices import checked_chunk_size
 from tfgrads._transforms.products import require_scalar
+from tfgrads._transforms.rows.loop import looped
 from tfgrads._transforms.rows.mapping import map_rows
+from tfgrads._transforms.rows.plan import writes
 
 
 @calls_user_code
@@ -25,6 +28,7 @@ def per_example_gradients(
             axis. It reads the variables through its closure.
         variables: a structure of variables or tensors.
         chunk_size: the most examples to compute at once. The default bounds the memory.
+            Eagerly they are computed one by one.
     """
     call, chunk_size = with_autograph(loss, "loss"), checked_chunk_size(chunk_size)
     sources = [unwrapped(x) for x in tf.nest.flatten(variables)]
@@ -36,15 +40,27 @@ def per_example_gradients(
     if not isinstance(count, int):
         columns = list(map(_never_empty, columns))
 
+    def loss_of(k: Any) -> Any:
+        return call(packed(batch, [tf.gather(x, k) for x in columns]))
+
     def gradients(k: Any) -> list[tf.Tensor]:
-        example = packed(batch, [tf.gather(x, k) for x in columns])
-        recording = Recording(lambda _: call(example), sources, isolate=[False] * len(sources))
-        require_scalar(recording.output, "loss")
-        return list(map(dense, recording.pull(recording.ones()), sources))
+        trace = Trace(lambda _: loss_of(k), sources, isolate=False)
+        require_scalar(trace.output, "loss")
+        return trace.pullback(trace.ones())
 
     if isinstance(count, int) and count == 0:
         return packed(variables, [tf.zeros_like(x)[tf.newaxis][:0] for x in sources])
+    # Eager Python may do something else at each call, such as draw NumPy's noise.
+    if tf.executing_eagerly() or _writes(loss_of):
+        return packed(variables, looped(gradients, count, sources))
     return packed(variables, map_rows(gradients, count, chunk_size))
+
+
+def _writes(loss_of: Callable[[Any], Any]) -> bool:
+    """Asked aside, since a write that is traced into the graph runs, whatever becomes of it."""
+    with _internals.scratch_graph() as graph:
+        loss_of(tf.constant(0))
+    return writes(graph.get_operations())
 
 
 def _never_empty(x: tf.Tensor) -> tf.Tensor:

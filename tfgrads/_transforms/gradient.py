@@ -9,8 +9,8 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, has_parameters, with_autograph
 from tfgrads._calls.convention import warn_of_bypass
-from tfgrads._calls.recording import Recording
 from tfgrads._calls.structures import checked, is_module, packed, to_tensors, variables_of
+from tfgrads._calls.trace import Trace
 
 
 @calls_user_code
@@ -77,18 +77,18 @@ def value_and_gradient(
             for leaf in tf.nest.flatten(given)
             for _ in (variables_of(leaf) if is_module(leaf) else [leaf])
         ]
-        recording = Recording(differentiated, x, isolate=isolate)
         # Tapes cannot follow the control flow of TensorFlow 1 graphs.
-        symbolic = not (use_gradient_tape or tf.executing_eagerly() or tf.inside_function())
-        gradients = recording.pull(_cotangents(recording, output_gradients), symbolic=symbolic)
+        taped = use_gradient_tape or tf.executing_eagerly() or tf.inside_function()
+        trace = Trace(differentiated, x, isolate=isolate, taped=taped)
+        gradients = trace.pull(_cotangents(trace, output_gradients))
         if unconnected == "zero":
             gradients = [
                 _zeros(leaf) if g is None else g
-                for g, leaf in zip(gradients, recording.inputs, strict=True)
+                for g, leaf in zip(gradients, trace.inputs, strict=True)
             ]
     in_args, in_kwargs = packed(x, gradients)
     return (
-        (recording.output, aux[0]) if has_aux else recording.output,
+        (trace.output, aux[0]) if has_aux else trace.output,
         *([in_args[0] if is_lone else in_args] if args else []),
         *([in_kwargs] if kwargs else []),
     )
@@ -105,9 +105,9 @@ def _zeros(x: Any) -> tf.Tensor | None:
     return tf.zeros_like(x) if tf.is_tensor(x) else None
 
 
-def _cotangents(recording: Recording, given: Any) -> list[Any]:
+def _cotangents(trace: Trace, given: Any) -> list[Any]:
     """The weights of the outputs: ones where none is given, and broadcast where they are small."""
-    ones = recording.ones()
+    ones = trace.ones()
     if given is None:
         return ones
     flat = tf.nest.flatten(given)

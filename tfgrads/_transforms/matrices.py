@@ -9,14 +9,17 @@ import tensorflow as tf
 from tfgrads._calls.arguments import checked_integer
 from tfgrads._calls.callbacks import calls_user_code
 from tfgrads._calls.convention import Target
-from tfgrads._calls.recording import Recording
 from tfgrads._calls.structures import dense, is_differentiable, matching, packed
-from tfgrads._core.tensors.dimensions import are_known, reshape
+from tfgrads._calls.trace import Trace
+from tfgrads._core.tensors.dimensions import are_known, reshape, shaped_like
+from tfgrads._core.tensors.selection import finite_part, keep_where
+from tfgrads._numerics.systems.vectors import dot
 from tfgrads._transforms.axes import Axes, as_real_point
-from tfgrads._transforms.products import recorded_gradient
+from tfgrads._transforms.independence import if_independent
+from tfgrads._transforms.products import traced_gradient
 from tfgrads._transforms.rows.mapping import map_rows
-from tfgrads._transforms.taylor.directions import pushed_forward
-from tfgrads._transforms.taylor.trace import Opaque, Trace
+from tfgrads._transforms.taylor.directions import observed, pushed_forward
+from tfgrads._transforms.taylor.series import Opaque
 
 # For each output, the block for each input. An output without derivatives has None.
 Blocks = list[list[tf.Tensor] | None]
@@ -31,19 +34,20 @@ def jacobian(
     For nested values, `jacobian(f, x)[a][b]` is the block of `y[a]` in `x[b]`.
 
     Args:
-        batch_dims: how many leading axes of `x` and `y` index examples that do not interact.
+        batch_dims: how many leading axes of `x` and `y` index examples. It raises if they
+            affect one another.
         chunk_size: the most rows or columns to compute at once. The default bounds the memory.
     """
     x, chunk_size = as_real_point(x, or_complex=True), checked_chunk_size(chunk_size)
     axes = Axes(x, batch_dims)
-    trace = Trace(Target(f, x), x)
+    trace = observed(f, x)
     axes.check_outputs(trace.output)
     blocks = None
     if _prefers_columns(trace, axes):
         with contextlib.suppress(Opaque, LookupError):
             blocks = _by_columns(trace, axes, chunk_size)
     blocks = blocks or _by_rows(trace, trace.outputs, axes, chunk_size)
-    return packed(trace.output, _nested_like(x, blocks))
+    return packed(trace.output, _nested_like(x, _checked(blocks, trace, trace.outputs, axes)))
 
 
 @calls_user_code
@@ -57,8 +61,9 @@ def hessian(
     """
     x, chunk_size = as_real_point(x), checked_chunk_size(chunk_size)
     axes = Axes(x, batch_dims)
-    recording = recorded_gradient(f, x, batch=axes.batch, persistent=True)
-    return packed(x, _nested_like(x, _by_rows(recording, recording.inputs, axes, chunk_size)))
+    trace = traced_gradient(f, x, batch=axes.batch, persistent=True)
+    blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
+    return packed(x, _nested_like(x, _checked(blocks, trace, trace.inputs, axes)))
 
 
 @calls_user_code
@@ -66,28 +71,46 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     """The derivative of each element of `f(x)` in the same element of `x`, shaped like `x`.
 
     It costs as much as the whole Jacobian. The first `batch_dims` axes share their passes, so
-    they must index examples that do not affect one another.
+    they must index examples. It raises if those affect one another.
     """
     x = as_real_point(x)
     axes, target = Axes(x, batch_dims, same_batch=False), Target(f, x)
     matched = lambda point: matching(target(point), point, "f(x)", "x")
-    recording = Recording(matched, x, isolate=target.isolate, persistent=True)
+    trace = Trace(matched, x, isolate=target.isolate, persistent=True)
 
     def diagonal(index: int, leaf: Any) -> tf.Tensor:
+        def pulled(cotangents: list[Any]) -> tf.Tensor:
+            return axes.by_example(dense(trace.pull(cotangents)[index], leaf))
+
+        def summary(rows: tf.Tensor) -> tf.Tensor:
+            return dot(finite_part(rows), axes.direction(leaf))
+
         def entries(k: Any) -> list[tf.Tensor]:
-            units = axes.units(recording.inputs, index, k)
-            row = axes.by_example(dense(recording.pull(units)[index], leaf))
-            on_diagonal = tf.equal(tf.range(axes.size(leaf)), k)
-            return [tf.reduce_sum(tf.where(on_diagonal, row, tf.zeros([], row.dtype)), 1)]
+            row = pulled(axes.units(trace.inputs, index, k))
+            diagonal = tf.reduce_sum(keep_where(tf.equal(tf.range(axes.size(leaf)), k), row), 1)
+            return [diagonal, summary(row)] if axes.may_interact(leaf) else [diagonal]
+
+        def response(weights: tf.Tensor) -> list[tf.Tensor]:
+            given = [
+                axes.directions(x, weights) if i == index else None
+                for i, x in enumerate(trace.inputs)
+            ]
+            return [summary(pulled(given))[:, None]]
 
         if axes.is_empty(leaf):
             return tf.zeros_like(leaf)
-        [columns] = map_rows(entries, axes.size(leaf), None)
-        result = reshape(tf.transpose(columns), tf.shape(leaf))
-        result.set_shape(leaf.shape)
-        return result
+        columns, *summaries = map(tf.transpose, map_rows(entries, axes.size(leaf)))
+        result = shaped_like(reshape(columns, tf.shape(leaf)), leaf)
+        plain = [dot(x, axes.direction(leaf))[:, None] for x in summaries]
+        return if_independent(result, response, plain) if plain else result
 
-    return packed(x, [diagonal(index, leaf) for index, leaf in enumerate(recording.inputs)])
+    return packed(x, [diagonal(index, leaf) for index, leaf in enumerate(trace.inputs)])
+
+
+def jacobians(trace: Trace, *, unrolled: bool = False) -> list[tf.Tensor]:
+    """The block of a trace's only output in each of its inputs. `unrolled` is as in `map_rows`."""
+    [blocks] = _by_rows(trace, trace.outputs, Axes(trace.outputs, 0), unrolled=unrolled)
+    return blocks or []
 
 
 def checked_chunk_size(chunk_size: Any) -> int | None:
@@ -96,6 +119,28 @@ def checked_chunk_size(chunk_size: Any) -> int | None:
 
 def _nested_like(x: Any, blocks: Blocks) -> list[Any]:
     return [None if row is None else packed(x, row) for row in blocks]
+
+
+def _checked(blocks: Blocks, trace: Trace, like: list[Any], axes: Axes) -> Blocks:
+    """The blocks of outputs that are shaped like `like`, unless the examples interact."""
+    pairs = zip(blocks, like, strict=True)
+    rows = [(row, y) for row, y in pairs if row and axes.may_interact(y)]
+    places = [i for i, x in enumerate(trace.inputs) if rows and not axes.is_empty(x)]
+
+    def response(weights: tf.Tensor) -> list[tf.Tensor]:
+        given = [axes.directions(y, weights) if is_differentiable(y) else None for y in like]
+        gradients = trace.pullback(given)
+        return [axes.by_example(gradients[i]) for i in places]
+
+    def along_direction(block: tf.Tensor, y: Any, x: Any) -> tf.Tensor:
+        matrices = reshape(block, [axes.count(y), axes.size(y), axes.size(x)])
+        direction = tf.cast(axes.direction(y), block.dtype)
+        return tf.reduce_sum(tf.multiply(matrices, direction[:, None]), 1)
+
+    plain = [
+        tf.add_n([along_direction(row[i], y, trace.inputs[i]) for row, y in rows]) for i in places
+    ]
+    return if_independent(blocks, response, plain) if plain else blocks
 
 
 def _prefers_columns(trace: Trace, axes: Axes) -> bool:
@@ -109,15 +154,26 @@ def _prefers_columns(trace: Trace, axes: Axes) -> bool:
     return not are_known(rows) or sum(columns) < sum(rows)
 
 
-def _by_rows(recording: Recording, like: list[Any], axes: Axes, chunk_size: int | None) -> Blocks:
+def _by_rows(
+    trace: Trace,
+    like: list[Any],
+    axes: Axes,
+    chunk_size: int | None = None,
+    *,
+    unrolled: bool = False,
+) -> Blocks:
     """The blocks of outputs that are shaped like `like`."""
-    inputs = recording.inputs
+    inputs = trace.inputs
 
     def blocks(index: int, y: Any) -> list[tf.Tensor]:
         def row(k: Any) -> list[tf.Tensor]:
-            return list(map(dense, recording.pull(axes.units(like, index, k)), inputs))
+            return trace.pullback(axes.units(like, index, k))
 
-        rows = [None] * len(inputs) if axes.is_empty(y) else map_rows(row, axes.size(y), chunk_size)
+        rows = (
+            [None] * len(inputs)
+            if axes.is_empty(y)
+            else map_rows(row, axes.size(y), chunk_size, unrolled=unrolled)
+        )
         return [axes.block(r, y, x, by_rows=True) for r, x in zip(rows, inputs, strict=True)]
 
     return [blocks(index, y) if is_differentiable(y) else None for index, y in enumerate(like)]

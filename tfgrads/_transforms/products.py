@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.convention import Target
-from tfgrads._calls.recording import Recording, transpose
-from tfgrads._calls.structures import as_point, dense, is_differentiable, matching, packed
+from tfgrads._calls.structures import as_point, is_differentiable, matching, packed
+from tfgrads._calls.trace import Trace
 
 _NO_BATCH = tf.TensorShape([])
 
@@ -25,8 +25,8 @@ def jvp(f: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     x = as_point(tuple(primals), "primals")
     directions = matching(tangents, x, "tangents", "primals")
     target = Target(f, x, "primals", spread=True)
-    recording = Recording(target, x, isolate=target.isolate)
-    return recording.output, packed(recording.output, _pushed(recording, directions))
+    trace = Trace(target, x, isolate=target.isolate)
+    return trace.output, packed(trace.output, trace.pushforward(directions))
 
 
 @calls_user_code
@@ -37,14 +37,14 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     """
     x = as_point(primals, "primals")
     target = Target(f, x, "primals", spread=True)
-    recording = Recording(target, x, isolate=target.isolate, persistent=True)
+    trace = Trace(target, x, isolate=target.isolate, persistent=True)
 
     @calls_user_code
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        cotangents = matching(cotangent, recording.output, "cotangent", "the output of f")
-        return packed(x, _pulled(recording, cotangents))
+        cotangents = matching(cotangent, trace.output, "cotangent", "the output of f")
+        return packed(x, trace.pullback(cotangents))
 
-    return recording.output, pullback
+    return trace.output, pullback
 
 
 @calls_user_code
@@ -52,7 +52,7 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     """The Hessian of a scalar `f` at `x` times `v`. `v` and the result are shaped like `x`."""
     x = as_point(x, "x")
     directions = matching(v, x, "v", "x")
-    return packed(x, _pulled(recorded_gradient(f, x), directions))
+    return packed(x, traced_gradient(f, x).pullback(directions))
 
 
 @calls_user_code
@@ -64,19 +64,19 @@ def gauss_newton_product(f: Callable[..., Any], loss: Callable[[Any], Any], x: A
     x, call = as_point(x, "x"), with_autograph(loss, "loss")
     directions = matching(v, x, "v", "x")
     target = Target(f, x)
-    recording = Recording(target, x, isolate=target.isolate, persistent=True)
-    curvature = recorded_gradient(lambda y: call(y), recording.output, name="loss")
-    return packed(x, _pulled(recording, _pulled(curvature, _pushed(recording, directions))))
+    trace = Trace(target, x, isolate=target.isolate, persistent=True)
+    curvature = traced_gradient(lambda y: call(y), trace.output, name="loss")
+    return packed(x, trace.pullback(curvature.pullback(trace.pushforward(directions))))
 
 
-def recorded_gradient(
+def traced_gradient(
     f: Callable[..., Any],
     x: Any,
     *,
     batch: tf.TensorShape = _NO_BATCH,
     persistent: bool = False,
     name: str = "f",
-) -> Recording:
+) -> Trace:
     """The gradient of a scalar function on a tape, as a flat list with None where nothing connects.
 
     With a `batch` shape, `f` may give a scalar for each example, and they are summed.
@@ -84,11 +84,11 @@ def recorded_gradient(
     target = Target(f, x)
 
     def gradient(x: Any) -> list[Any]:
-        recording = Recording(target, x, isolate=target.isolate)
-        require_scalar(recording.output, name, batch)
-        return recording.pull(recording.ones())
+        trace = Trace(target, x, isolate=target.isolate)
+        require_scalar(trace.output, name, batch)
+        return trace.pull(trace.ones())
 
-    return Recording(gradient, x, isolate=target.isolate, persistent=persistent)
+    return Trace(gradient, x, isolate=target.isolate, persistent=persistent)
 
 
 def require_scalar(y: Any, name: str, batch: tf.TensorShape = _NO_BATCH) -> None:
@@ -98,13 +98,3 @@ def require_scalar(y: Any, name: str, batch: tf.TensorShape = _NO_BATCH) -> None
         found = f"{y.dtype.name} of shape {y.shape}" if tf.is_tensor(y) else type(y).__name__
         each = f" for each example of a batch of shape {batch}" if batch.rank else ""
         raise ValueError(f"{name} must return a real scalar{each}, but returned {found}")
-
-
-def _pushed(recording: Recording, directions: list[Any]) -> list[Any]:
-    # Unlike a ForwardAccumulator, this follows `tf.custom_gradient`, and traces no function for
-    # each eager op.
-    return transpose(recording.pull, recording.outputs, directions, "the gradient of f")
-
-
-def _pulled(recording: Recording, cotangents: list[Any]) -> list[Any]:
-    return list(map(dense, recording.pull(cotangents), recording.inputs))

@@ -12,11 +12,11 @@ from tfgrads import _internals
 from tfgrads._calls.structures import dense, paths, unwrapped
 from tfgrads._explain import nonfinite
 from tfgrads._explain.backward import Backward
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.findings import Finding, merged
 from tfgrads._explain.nonfinite import Fault, Search
 from tfgrads._explain.places import Place, current_place
 from tfgrads._explain.state import all_preserved
-from tfgrads._explain.trace import Trace
 from tfgrads._explain.values import at, bad, describe_error, first, is_float, values
 from tfgrads.callbacks._report import StepReport
 from tfgrads.callbacks._steps import Attempt, checksum, without_optionals
@@ -69,7 +69,7 @@ def diagnose(model: keras.Model, attempt: Attempt, epoch: int, step: int) -> Ste
     return StepReport(epoch, step, sorted(rows), batch, merged(findings))
 
 
-def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Trace | None:
+def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Examination | None:
     scaler = model.optimizer if hasattr(model.optimizer, "dynamic_scale") else None
     traces = []
     for scale in _SMALL_SCALES if scaler else _SMALL_SCALES[:1]:
@@ -85,7 +85,7 @@ def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Trace | N
     return traces[0]
 
 
-def _repeated(model: keras.Model, batch: Any) -> tuple[Trace, list[Any]]:
+def _repeated(model: keras.Model, batch: Any) -> tuple[Examination, list[Any]]:
     """The step, and its losses and gradients, up to the first that is not finite."""
     checked: list[Any] = []
 
@@ -103,7 +103,7 @@ def _repeated(model: keras.Model, batch: Any) -> tuple[Trace, list[Any]]:
         with contextlib.suppress(_Found), _internals.observing_gradients(stop_at_fault):
             model.train_step(batch)
 
-    return Trace(run), checked
+    return Examination(run), checked
 
 
 def _refused(refusal: _Refusal, error: Exception, size: int) -> tuple[set[int], list[Finding]]:
@@ -127,7 +127,9 @@ def _refused(refusal: _Refusal, error: Exception, size: int) -> tuple[set[int], 
     return set(filter(is_refused, range(size))), [finding]
 
 
-def _explained(model: keras.Model, batch: Any, trace: Trace) -> tuple[set[int], list[Finding]]:
+def _explained(
+    model: keras.Model, batch: Any, trace: Examination
+) -> tuple[set[int], list[Finding]]:
     leaves = list(_leaves(batch))
     size = _size(batch)
     from_data = trace.descendants(tf.nest.flatten(batch, expand_composites=True))

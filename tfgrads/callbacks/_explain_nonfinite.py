@@ -8,7 +8,7 @@ import keras
 
 from tfgrads.callbacks._diagnosis import diagnose
 from tfgrads.callbacks._report import StepReport
-from tfgrads.callbacks._steps import Stepper
+from tfgrads.callbacks._steps import StepGuard
 
 
 class ExplainNonFinite(keras.callbacks.Callback):
@@ -64,7 +64,7 @@ class ExplainNonFinite(keras.callbacks.Callback):
         self._install(original)
         # It is traced once for as long as Keras keeps its own function.
         if "tfgrads_stepper" not in vars(original):
-            vars(original)["tfgrads_stepper"] = Stepper(self.model)
+            vars(original)["tfgrads_stepper"] = StepGuard(self.model)
         stepper, done, logs = vars(original)["tfgrads_stepper"], 0, None
         while attempt := stepper.run(iterator, self.model.steps_per_execution - done):
             done, logs = done + attempt.steps, attempt.logs

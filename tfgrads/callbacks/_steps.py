@@ -33,7 +33,7 @@ class Attempt(NamedTuple):
     undo: Callable[[], None]
 
 
-class Stepper:
+class StepGuard:
     """Stands in for `model.train_function`, and honours the same options of `compile`."""
 
     def __init__(self, model: keras.Model) -> None:

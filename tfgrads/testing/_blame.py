@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.structures import dense
+from tfgrads._core.ops.steps import Step
 from tfgrads._explain.backward import Backward, has_rule
 from tfgrads._explain.state import all_preserved
-from tfgrads._explain.trace import Step
 from tfgrads._explain.values import is_float, values
 from tfgrads.testing._probe import Dispute, Probe
 from tfgrads.testing._problem import Problem
@@ -104,7 +104,12 @@ def _twins(steps: Sequence[Step], others: Sequence[Step]) -> dict[Step, Step]:
         found: dict[Any, Step] = {}
         counts: dict[Any, int] = {}
         for step in steps:
-            key = step.op, step.name, tuple(tuple(x.shape) for x in (*step.inputs, *step.outputs))
+            key = (
+                step.type,
+                step.function,
+                step.name,
+                tuple(tuple(x.shape) for x in (*step.inputs, *step.outputs)),
+            )
             counts[key] = counts.get(key, 0) + 1
             found[key, counts[key]] = step
         return found

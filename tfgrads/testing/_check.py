@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._calls.arguments import checked_integer, without_autograph
+from tfgrads._calls.arguments import HIGHEST_NESTED_ORDER, checked_integer, without_autograph
 from tfgrads._calls.subject import Subject
 from tfgrads._explain.state import all_preserved
 from tfgrads.testing._blame import first_raising
@@ -84,7 +84,7 @@ class TestCase(tf.test.TestCase):
 
 
 def _checked_options(order: Any, modes: Any, rtol: Any) -> list[str]:
-    checked_integer(order, "order", least=1)
+    checked_integer(order, "order", least=1, most=HIGHEST_NESTED_ORDER)
     if rtol is not None and not (isinstance(rtol, int | float) and rtol > 0):
         raise ValueError(f"rtol must be a positive number, got {rtol!r}")
     chosen = MODES if modes is None else list(modes) if _is_collection(modes) else [modes]

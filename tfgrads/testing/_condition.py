@@ -11,8 +11,8 @@ from tfgrads._calls.callbacks import has_parameters
 from tfgrads._calls.structures import dense, is_differentiable, unwrapped
 from tfgrads._calls.subject import Subject
 from tfgrads._core.tensors.precision import in_double
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.state import variables_preserved
-from tfgrads._explain.trace import Trace
 
 _DOUBLE = (tf.float64, tf.complex128)
 
@@ -50,7 +50,7 @@ def _widened_argument(x: Any) -> Any:
 
 def _scalar_in_double(subject: Subject) -> tf.Tensor:
     try:
-        trace = Trace.of(subject)
+        trace = Examination.of(subject)
     except tf.errors.InvalidArgumentError as error:
         if not _internals.is_mixed_with_double(error):
             raise

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code
-from tfgrads._calls.recording import Recording
 from tfgrads._calls.structures import dense, is_differentiable, paths
 from tfgrads._calls.subject import Subject
+from tfgrads._calls.trace import Trace
+from tfgrads._explain.examination import Examination
 from tfgrads._explain.state import all_preserved
-from tfgrads._explain.trace import Trace
 from tfgrads._explain.values import epsilon, largest_finite, values
 
 MODES = ("reverse", "forward", "graph", "xla")
@@ -56,8 +56,8 @@ class Problem:
 
         @calls_user_code
         def pull(x: Sequence[Any], cotangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-            recording = _recording(f, x)
-            return recording.outputs, recording.pull(cotangents)
+            trace = Trace(f, list(x), isolate=False)
+            return trace.outputs, trace.pull(cotangents)
 
         self._pulls = {
             "reverse": pull,
@@ -86,9 +86,7 @@ class Problem:
         count = len(self.sources)
 
         def gradient(sources: Sequence[Any]) -> list[tf.Tensor]:
-            return list(
-                map(dense, _recording(self._f, sources[:count]).pull(sources[count:]), sources)
-            )
+            return Trace(self._f, list(sources[:count]), isolate=False).pullback(sources[count:])
 
         return Problem(
             gradient,
@@ -101,9 +99,11 @@ class Problem:
         with self._at(changes) as sources:
             return _joined(self._f(sources))
 
-    def trace(self, changes: Changes) -> Trace:
+    def trace(self, changes: Changes) -> Examination:
         with self._at(changes) as sources:
-            return Trace(lambda: self._f(sources), dict(zip(self.names, sources, strict=True)))
+            return Examination(
+                lambda: self._f(sources), dict(zip(self.names, sources, strict=True))
+            )
 
     @functools.cached_property
     def coarsest_rounding(self) -> float:
@@ -146,7 +146,7 @@ class Problem:
 
     @functools.cached_property
     def _draws_noise(self) -> bool:
-        return any(_internals.is_seeded(step.op) for step in self.trace({}).steps)
+        return any(_internals.is_seeded(step.type) for step in self.trace({}).steps)
 
     def output_name(self, position: int) -> str:
         index = int(np.searchsorted(self._ends, position, side="right"))
@@ -186,10 +186,6 @@ def element_name(x: Any, position: int) -> str:
     index = element_of(x, position)
     part = (", real part", ", imaginary part")[position % 2] if x.dtype.is_complex else ""
     return (f", element {list(index)}" if index else "") + part
-
-
-def _recording(f: Callable[..., Any], sources: Sequence[Any]) -> Recording:
-    return Recording(f, list(sources), isolate=[False] * len(sources))
 
 
 def _as_tensor(y: Any) -> tf.Tensor:

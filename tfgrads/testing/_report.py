@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tfgrads._explain.trace import Step
+from tfgrads._core.ops.steps import Step
 
 _MOST_PRINTED = 8
 

@@ -76,7 +76,7 @@ def link(
     backward: LinearMap,
     forward: LinearMap | None,
     *,
-    name: str = "Tfgrads",
+    name: str = _internals.Author.TFGRADS,
     in_graph: Derivative | None = None,
 ) -> list[tf.Tensor]:
     """Copies of `values` that depend on `inputs` through these maps and in no other way.
@@ -120,7 +120,7 @@ def _with_graph_gradient(
 
     results = passthrough(*outputs, *inputs)
     op = results[0].op
-    name = op.get_attr("_gradient_op_type").decode()
+    name = _internals.custom_rule_name(op)
     registered = registry.lookup(name)
     assert registered is not None
 

@@ -9,7 +9,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.stacks import repeated
 from tfgrads._core.primitives.attach import Derivative, Tensors, attach
+from tfgrads._core.tensors.dimensions import dimensions
 
 
 def attach_batched(
@@ -38,6 +40,19 @@ def relinked_in_batches(
         return values
     count = len(values)
     copies = tf.identity_n([*values, *sources])
-    on_batches = lambda batches: [*relink(batches[:count], batches[count:]), *batches[count:]]
-    _internals.vectorize_copies_as(copies[0].op, on_batches)
+
+    def on_batches(tensors: list[tf.Tensor], is_batched: list[bool]) -> Tensors:
+        size = dimensions(tensors[is_batched.index(True)])[0]
+        batches = [
+            x if has else repeated(x, size) for x, has in zip(tensors, is_batched, strict=True)
+        ]
+        return [*relink(batches[:count], batches[count:]), *batches[count:]]
+
+    _internals.vectorize_as(copies[0], on_batches)
     return copies[:count]
+
+
+def without_gradient(x: tf.Tensor, message: str) -> tf.Tensor:
+    """x, whose gradient raises. pfor would loop over this, and a tape differentiate the loop."""
+    guarded = tf.raw_ops.PreventGradient(input=x, message=message)
+    return _internals.vectorize_as(guarded, lambda batch, _: [without_gradient(batch[0], message)])

@@ -51,9 +51,17 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
 
     def concrete(function: Kernel, uses_xla: bool, dtypes: Sequence[tf.DType]) -> Any:
         traced = tf.function(lambda *x: function(*x), jit_compile=uses_xla, autograph=False)
-        result = traced.get_concrete_function(*(tf.TensorSpec([None], d) for d in dtypes))
-        vectorize_as(result, run)
-        return result
+        return traced.get_concrete_function(*(tf.TensorSpec([None], d) for d in dtypes))
+
+    def in_graph(function: Any) -> _Call:
+        """A batch of these calls is one call for all its elements."""
+
+        def call(vectors: list[tf.Tensor]) -> list[tf.Tensor]:
+            results = tf.nest.flatten(function(*vectors))
+            vectorize_as(results[0], lambda batches, _: tf.nest.flatten(run(*batches)))
+            return results
+
+        return call
 
     @functools.cache
     def traced(uses_xla: bool, *dtypes: tf.DType) -> tuple[Any, _Call]:
@@ -63,7 +71,7 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
     @functools.cache
     def self_padding(*dtypes: tf.DType) -> Any:
         """pfor replaces this whole call, so that a batch is padded once, not every example."""
-        call = _graph_caller(traced(True, *dtypes)[0])
+        call = in_graph(traced(True, *dtypes)[0])
         return concrete(lambda *x: _on_tensors(call, x, pads=True), False, dtypes)
 
     @unchecked()
@@ -78,19 +86,15 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
                 else _on_arrays(call, arrays)
             )
         elif not uses_xla or is_compiling():
-            results = _on_tensors(_graph_caller(function), tensors, False, broadcasts)
+            results = _on_tensors(in_graph(function), tensors, False, broadcasts)
         elif is_being_vectorized():
-            results = _on_tensors(_graph_caller(self_padding(*dtypes)), tensors, pads=False)
+            results = _on_tensors(in_graph(self_padding(*dtypes)), tensors, pads=False)
         else:
-            results = _on_tensors(_graph_caller(function), tensors, True, broadcasts)
+            results = _on_tensors(in_graph(function), tensors, True, broadcasts)
         is_single = tf.is_tensor(function.structured_outputs)
         return results[0] if is_single else type(function.structured_outputs)(results)
 
     return run
-
-
-def _graph_caller(function: Any) -> _Call:
-    return lambda vectors: tf.nest.flatten(function(*vectors))
 
 
 def _piece_length(size: int) -> int:

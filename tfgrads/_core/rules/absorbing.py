@@ -14,8 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.bounds import ZERO, Origin
 from tfgrads._core.rules import masks
-from tfgrads._core.rules.provenance import ZERO, Origin, assume, known
+from tfgrads._core.rules.provenance import assume, known
 
 _ops = tf.raw_ops
 Product = Callable[[], tf.Tensor]

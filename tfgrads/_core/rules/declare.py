@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.records import Kinks, describe
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.precision import HALF, narrow, widen
 from tfgrads._core.tensors.sparse import densify
+from tfgrads._internals import is_wanted
 
 Rule = Callable[..., Any]
 # A partial maps the upstream gradients, one per output, to one input's share of them.
@@ -26,7 +28,6 @@ Formula = Callable[..., Partial | Partials]
 CoreRanks = list[int | None] | tuple[int | None, ...] | int | None
 
 RULES: dict[str, Rule] = {}
-ELEMENTWISE_OPS: set[str] = set()
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -53,21 +54,18 @@ def shared(partial: Partial) -> Partial:
     return remembered
 
 
-def rule(*op_names: str) -> Callable[[_F], _F]:
-    """Declare a bare `function(op, *upstream)` as our rule for these ops."""
+def rule(*op_names: str, **facts: Any) -> Callable[[_F], _F]:
+    """Declare a bare `function(op, *upstream)` as our rule for these ops, and their `Record`."""
 
     def declare(function: _F) -> _F:
+        if facts:
+            describe(*op_names, **facts)
         for name in op_names:
             if RULES.setdefault(name, function) is not function:
                 raise ValueError(f"op {name!r} is declared twice")
         return function
 
     return declare
-
-
-def is_wanted(op: tf.Operation, index: int) -> bool:
-    """Whether anything asks for the gradient of this input. Only tapes ever say no."""
-    return index not in (getattr(op, "skip_input_indices", None) or ())
 
 
 def attribute(op: tf.Operation, name: str) -> Any:
@@ -82,6 +80,7 @@ def formula(
     holomorphic: bool = False,
     widened: bool = False,
     sparse: bool | Callable[[tf.Operation], bool] = False,
+    **facts: Any,
 ) -> Callable[[_F], _F]:
     """Declare an op's rule from a function that returns a partial, or None, for each input.
 
@@ -98,6 +97,7 @@ def formula(
         holomorphic: conjugate around each partial, so that real formulas serve complex dtypes.
         widened: run the formula in float32 for the half-precision dtypes.
         sparse: whether an `IndexedSlices` gradient reaches the partials as it is.
+        facts: the ops' `Record`.
     """
 
     def declare(function: _F) -> _F:
@@ -123,23 +123,27 @@ def formula(
                 ]
             return _each(tf.math.conj, gradients) if conjugates else gradients
 
-        rule(*op_names)(gradient)
+        rule(*op_names, **facts)(gradient)
         return function
 
     return declare
 
 
 def elementwise(
-    *op_names: str, holomorphic: bool = True, widened: bool = True, sparse: bool = False
+    *op_names: str,
+    holomorphic: bool = True,
+    widened: bool = True,
+    sparse: bool = False,
+    **facts: Any,
 ) -> Callable[[_F], _F]:
-    """`formula` for a core rank of 0, with the defaults that suit functions of numbers."""
-    ELEMENTWISE_OPS.update(op_names)
+    """`formula` for a core rank of 0, with the defaults that suit smooth functions of numbers."""
     return formula(
         *op_names,
         core_ranks=0,
         holomorphic=holomorphic,
         widened=widened,
         sparse=sparse and _stays_sparse,
+        **{"elementwise": True, "kinks": Kinks.NOWHERE, **facts},
     )
 
 

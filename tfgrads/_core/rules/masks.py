@@ -72,7 +72,7 @@ def _as_if(g: tf.Tensor, select: Callable[[], tf.Tensor]) -> tf.Tensor:
     with _internals.stop_recording():
         result = select()
     _internals.set_graph_gradient(result.op, lambda op, upstream: (None, upstream, None))
-    _internals.record_operation("Identity", [result], [g], lambda u: [u], lambda t: [t])
+    _internals.record_operation(_internals.Author.COPY, [result], [g], lambda u: [u], lambda t: [t])
     return result
 
 

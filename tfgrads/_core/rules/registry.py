@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.rules.declare import Rule
+from tfgrads._core.rules.declare import RULES, Rule
 from tfgrads._internals import RegistryEntry, registration_patch, stock_entry_names
 
 LOCK = threading.RLock()
@@ -26,7 +26,9 @@ def cover(rules: Mapping[str, Rule], overrides: Mapping[str, Rule]) -> None:
     Under a name that stock leaves free, a user's rule wins over `rules`, but not over `overrides`.
     """
     with LOCK:
-        _internals.forward_mode_caches()  # If they are missing, fail before anything changes.
+        # If TensorFlow lacks either, fail before anything changes.
+        _internals.forward_mode_caches()
+        _REGISTRATION.current()
         entries = _internals.gradient_entries()
         names = {*rules, *overrides, *_covered}
         entries_before = {name: entries.get(name) for name in names}
@@ -43,7 +45,7 @@ def cover(rules: Mapping[str, Rule], overrides: Mapping[str, Rule]) -> None:
             _covered.update(covered_before)
             raise
         finally:
-            _REGISTRATION.switch(bool(_covered))
+            _REGISTRATION.hold(cover, bool(_covered))
         if any(entries.get(name) is not entry for name, entry in entries_before.items()):
             forget_traced_rules()
 
@@ -76,6 +78,12 @@ def register_beneath(rules: Mapping[str, Rule]) -> None:
 def lookup(name: str) -> Rule | None:
     """The rule that is registered now. Raises KeyError for a name without an entry."""
     return _internals.registered_function(_internals.gradient_entries()[name])
+
+
+def is_overridden(name: str) -> bool:
+    """Whether the op has a rule that is neither TensorFlow's nor ours."""
+    rule = lookup(name) if name in _internals.gradient_entries() else None
+    return not (rule is RULES.get(name) or _internals.is_stock_rule(rule))
 
 
 def register_while_alive(name: str, function: Rule) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgrads import _internals
-from tfgrads._calls.arguments import checked_integer, without_autograph
+from tfgrads._calls.arguments import HIGHEST_NESTED_ORDER, checked_integer, without_autograph
 from tfgrads._core.rules.withheld import collected
 from tfgrads._explain.auditing import limits, saturation, stock, unreached
 from tfgrads._explain.auditing.program import Program
@@ -14,6 +13,7 @@ from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Explanation, merged
 from tfgrads._explain.state import all_preserved
 from tfgrads._explain.values import describe_error, has_nan
+from tfgrads._internals import Author
 from tfgrads._switch import enabled, is_enabled
 
 _OPAQUE = (
@@ -41,7 +41,7 @@ def audit(
     tfgrads, and each at which even ours is not the derivative. `f` runs several times, eagerly.
     The switch, variables and random state are as before afterwards.
     """
-    order = checked_integer(order, "order", least=1)
+    order = checked_integer(order, "order", least=1, most=HIGHEST_NESTED_ORDER)
     program = Program(
         f,
         args,
@@ -63,7 +63,7 @@ def audit(
             *unreached.findings(backward, ours),
             *stock.findings(backward, towers[False], ours, is_on),
         ]
-    if any(_internals.is_function_call(step.op) for step in backward.upstream):
+    if any(step.author is Author.FUNCTION for step in backward.upstream):
         notes.append(_OPAQUE)
     if ours.error and not any(finding.kind == "none" for finding in found):
         notes.append(f"order {len(ours.levels) + 1} raised {describe_error(ours.error)}")

@@ -12,8 +12,8 @@ from tfgrads._calls.callbacks import has_parameters, require_callable
 from tfgrads._calls.structures import unwrapped
 from tfgrads._calls.subject import Subject
 from tfgrads._explain.auditing.towers import Tower, climb
+from tfgrads._explain.examination import Examination, named, running_eagerly
 from tfgrads._explain.state import all_preserved
-from tfgrads._explain.trace import Trace, named, running_eagerly
 
 
 class Program:
@@ -52,10 +52,10 @@ class Program:
             subject.takes_arguments or isinstance(x, tf.Variable) for x in self.sources
         ]
 
-    def trace(self) -> Trace:
+    def trace(self) -> Examination:
         sources = dict(zip(self.names, self.sources, strict=True))
         with self._running():
-            return Trace(lambda: self._outputs(self.sources), sources)
+            return Examination(lambda: self._outputs(self.sources), sources)
 
     def tower(self, order: int, point: Sequence[tf.Tensor | None] | None = None) -> Tower:
         """The derivatives, with the sources at their own values or at those given."""

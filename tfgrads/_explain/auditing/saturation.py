@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.steps import Step
 from tfgrads._explain.auditing import effects
 from tfgrads._explain.auditing.effects import number
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
 from tfgrads._explain.nonfinite import Search
-from tfgrads._explain.trace import Step
-from tfgrads._explain.values import at, bad, describe, first, largest_finite, values
+from tfgrads._explain.values import at, bad, first, in_words, largest_finite, values
 
 _logistic_slope = lambda x: np.exp(-abs(x)) / (1 + np.exp(-abs(x))) ** 2
 _SLOPES = {"Sigmoid": _logistic_slope, "Tanh": lambda x: 4 * _logistic_slope(2 * x)}
@@ -31,9 +31,9 @@ def saturated(backward: Backward) -> Iterator[Finding]:
     """A tape keeps only the output of these ops, which has rounded to its limit."""
     groups = collections.defaultdict(list)
     for step in backward.upstream:
-        is_real = step.op in _SLOPES and step.inputs[0].dtype.is_floating
+        is_real = step.type in _SLOPES and step.inputs[0].dtype.is_floating
         if is_real and step.is_recorded and (lost := _lost_gradient(backward, step)).any():
-            groups[step.op, step.place].append((step, lost))
+            groups[step.type, step.place].append((step, lost))
     names, ours = list(backward.trace.sources), effects.gradients(backward)
     least = effects.rounding(backward) * max(map(largest_finite, ours))
     for group in groups.values():
@@ -48,12 +48,12 @@ def saturated(backward: Backward) -> Iterator[Finding]:
             (step, lost), worst = group[0], max(found, key=lambda effect: effect.size)
             size = f", where the slope would make it {worst.other:.3g}" * bool(worst.size < np.inf)
             detail = (
-                f"{describe(step, first(abs(lost)), backward.upstream[step][0])} "
+                f"{in_words(step, first(abs(lost)), backward.upstream[step][0])} "
                 f"We give {number(worst.ours)} for {worst.where(names)}{size}."
             )
             arguments = (names[effect.source] for effect in found)
             finding = Finding.at(
-                step, "saturated", _SATURATED, detail, _REMEDIES[step.op], *arguments
+                step, "saturated", _SATURATED, detail, _REMEDIES[step.type], *arguments
             )
             yield finding.sized(1, worst.size)
 
@@ -65,12 +65,12 @@ def overflowed(backward: Backward) -> Iterator[Finding]:
     for step, index in Search(backward).in_outputs():
         is_made_here = all(np.isfinite(at(x, step, index)).all() for x in step.inputs)
         if is_made_here and step in backward.upstream and bad(step.outputs[0]).any():
-            detail = describe(step, index, backward.upstream[step][0])
+            detail = in_words(step, index, backward.upstream[step][0])
             yield Finding.at(step, "absorbed", _OVERFLOWED, detail, _STABLE)
 
 
 def _lost_gradient(backward: Backward, step: Step) -> np.ndarray:
     [x], [y], [upstream] = step.inputs, step.outputs, backward.upstream[step]
-    exact, used = _SLOPES[step.op](values(x)), values(backward.pull(step, [tf.ones_like(y)])[0])
+    exact, used = _SLOPES[step.type](values(x)), values(backward.pull(step, [tf.ones_like(y)])[0])
     is_lost = abs(exact - used) > 0.5 * np.maximum(exact, used)
     return np.where(is_lost & (values(upstream) != 0), (exact - used) * values(upstream), 0)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfgrads import _internals
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules import absorbing
 from tfgrads._explain.auditing import effects
 from tfgrads._explain.auditing.effects import Effect, number
@@ -19,8 +19,8 @@ from tfgrads._explain.auditing.towers import Tower, climb_step
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
 from tfgrads._explain.nonfinite import Search, forward_origin
-from tfgrads._explain.trace import Step
 from tfgrads._explain.values import bad, describe_error, epsilon, is_float, largest_finite, values
+from tfgrads._internals import Author
 from tfgrads._switch import enabled, registered_ops
 
 _HEADLINES = {
@@ -69,7 +69,7 @@ def _inside_calls(
     """A traced call keeps its first rules, so only the whole function shows what they change."""
     names, order = list(backward.trace.sources), min(overall)
     found = [effect for effect in overall[order] if effect.size > _BEYOND_ROUNDING]
-    calls = [step for step in backward.upstream if _internals.is_function_call(step.op)]
+    calls = [step for step in backward.upstream if step.author is Author.FUNCTION]
     if found and calls:
         worst = max(found, key=lambda effect: effect.size)
         kind = "stock wrong" if np.isfinite(worst.other) else "stock nan"
@@ -130,7 +130,7 @@ def _differences(backwards: Sequence[Backward], order: int) -> Iterator[_Differe
         (backward, step)
         for backward in backwards
         for step in reversed(backward.upstream)
-        if step.is_recorded and (order > 1 or step.op in replaced or _is_foreign(step))
+        if step.is_recorded and (order > 1 or step.type in replaced or _is_foreign(step))
     ]
     with enabled(False):
         stocks = [climb_step(backward, step, order) for backward, step in steps]

@@ -5,24 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfgrads._core.ops.records import Kinks
+from tfgrads._core.ops.steps import Step
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.nonfinite import forward_origin
-from tfgrads._explain.trace import Step
-from tfgrads._explain.values import (
-    bad,
-    describe,
-    epsilon,
-    first,
-    is_elementwise,
-    is_float,
-    values,
-)
+from tfgrads._explain.values import bad, epsilon, first, in_words, is_float, values
 
-_SPECTRA = ("Eig", "SelfAdjointEigV2", "Svd")
-_COMPARISONS = ("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual")
-_BRANCHING = (*_COMPARISONS, "Maximum", "Minimum", "ClipByValue")
-_GUARDED = ("DivNoNan", "Xdivy", "Xlogy", "Xlog1py")
-_KINKED_AT_ZERO = (*_GUARDED, "Abs", "ComplexAbs", "Sign")
 # Guards such as maximum(x, 1e-36) branch at what is zero for every purpose.
 _NEGLIGIBLE = 1e-12
 
@@ -45,7 +33,7 @@ class Suspect(NamedTuple):
     @property
     def is_guard(self) -> bool:
         """Whether it gives this point a value apart, on purpose."""
-        return self.step.op in (*_COMPARISONS, *_GUARDED)
+        return self.step.record.guards
 
 
 def find(backward: Backward) -> list[Suspect]:
@@ -57,17 +45,17 @@ def find(backward: Backward) -> list[Suspect]:
 
 
 def _of(backward: Backward, step: Step) -> Iterator[Suspect]:
-    if step.op in _SPECTRA:
+    if step.record.kinks is Kinks.AT_TIED_SPECTRA:
         yield from _tie(step)
         return
     if (mask := _pole(backward, step)).any():
-        index = first(mask) if is_elementwise(step) else None
+        index = first(mask) if step.record.elementwise else None
         origin, index = forward_origin(backward.trace, step, index)
-        remedy = _MIXTURE if origin.op in ("Log", "Log1p") else _SERIES
+        remedy = _MIXTURE if origin.type in ("Log", "Log1p") else _SERIES
         # A pole outside the domain lies in a dropped branch on every side, so it hides no limit.
-        is_edge = (mask & np.any(_zeros(step), axis=0)).any() if is_elementwise(step) else False
-        yield Suspect("absorbed", 0 if is_edge else 2, origin, describe(origin, index), remedy)
-    elif step.op in _BRANCHING:
+        is_edge = (mask & np.any(_zeros(step), axis=0)).any() if step.record.elementwise else False
+        yield Suspect("absorbed", 0 if is_edge else 2, origin, in_words(origin, index), remedy)
+    elif step.record.kinks is Kinks.AT_TIES:
         x, *bounds = map(values, step.inputs)
         if any((abs(x - bound) <= _NEGLIGIBLE).any() for bound in bounds):
             yield Suspect("absorbed", 1, step, "It chooses a branch at this very point.", _SERIES)
@@ -78,16 +66,16 @@ def _of(backward: Backward, step: Step) -> Iterator[Suspect]:
 
 
 def _may_kink_at_zero(step: Step) -> bool:
-    if step.op == "Pow":  # A whole power is smooth.
+    if step.type == "Pow":  # A whole power is smooth.
         return (
             bool((values(step.inputs[1]) % 1).any()) if step.inputs[1].dtype.is_floating else True
         )
-    return step.op in _KINKED_AT_ZERO or bool(step.backward and not step.is_ours)
+    return step.record.kinks is Kinks.AT_ZERO or bool(step.backward and not step.is_ours)
 
 
 def _pole(backward: Backward, step: Step) -> np.ndarray:
     """Where the step makes a value, or has a slope, that is not finite, from finite inputs."""
-    if not is_elementwise(step):
+    if not step.record.elementwise:
         is_made = not any(bad(x).any() for x in step.inputs)
         return np.asarray(is_made and any(bad(y).any() for y in step.outputs))
     [y] = step.outputs
@@ -114,7 +102,7 @@ def _tie(step: Step) -> Iterator[Suspect]:
     is_tied = np.triu(gaps <= epsilon(step.outputs[0]) ** 0.6 * scale, 1)
     if is_tied.any():
         *batch, i, j = first(is_tied)
-        what = "Singular values" if step.op == "Svd" else "Eigenvalues"
+        what = "Singular values" if step.type == "Svd" else "Eigenvalues"
         of = f" of matrix {batch}" if batch else ""
         detail = f"{what} {i} and {j}{of} are both {spectrum[(*batch, i)]:.6g}."
         yield Suspect("tied", 0, step, detail, _MATRIX_FUNCTION)

@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.structures import dense
+from tfgrads._calls.trace import Trace
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.withheld import LostGradient, collected
 from tfgrads._explain.backward import Backward, copies, recorded_again
-from tfgrads._explain.trace import Step
 from tfgrads._explain.values import is_float
 
 
@@ -36,21 +37,12 @@ def climb(
     tower = Tower()
 
     def level(k: int) -> list[Any]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            if k == 1:
-                tower.outputs = run()
-                given = upstream or [
-                    tf.ones_like(y) if is_float(y) else None for y in tower.outputs
-                ]
-                pairs = [(y, g) for y, g in zip(tower.outputs, given, strict=True) if g is not None]
-            else:
-                below = level(k - 1)
-                pairs = [(g, _weights(g, i)) for i, g in enumerate(below) if is_float(g)]
-            # A tape miscounts targets that repeat, or that are also its sources.
-            targets = [tf.identity(y) for y, _ in pairs]
-        found = tape.gradient(targets, sources, [g for _, g in pairs])
-        tower.levels.append([g if g is None else dense(g, None) for g in found])
+        trace = Trace(lambda _: run() if k == 1 else level(k - 1), list(sources), isolate=False)
+        if k == 1:
+            tower.outputs, given = trace.output, upstream or trace.ones()
+        else:
+            given = [_weights(g, i) if is_float(g) else None for i, g in enumerate(trace.outputs)]
+        tower.levels.append([dense(g, None) for g in trace.pull(given)])
         for warning in caught:
             if isinstance(warning.message, LostGradient):
                 tower.withheld.setdefault(k, warning.message)

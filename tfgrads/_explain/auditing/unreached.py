@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator
 
+from tfgrads._core.ops.steps import Step
 from tfgrads._explain import cuts, remedies
 from tfgrads._explain.auditing.towers import Tower, climb_step
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
 from tfgrads._explain.nonfinite import Search
 from tfgrads._explain.places import BISECTION
-from tfgrads._explain.trace import Step
 from tfgrads._explain.values import (
     bad,
-    describe,
     describe_error,
     has_nan,
+    in_words,
     is_float,
     largest_finite,
     values,
 )
 
-# The derivative of these is zero, or is meant to be.
-_FLAT = frozenset({"Ceil", "Floor", "FloorDiv", "Rint", "Round", "StopGradient", "TruncateDiv"})
-_DISCRETE = frozenset({"Polygamma", "RandomPoissonV2", "StatelessRandomPoisson"})
 _CUT = "Even our {derivative} for {arguments} misses the path through {op}"
 _RAISES = "Even our {derivative} for {arguments} cannot be taken through {op}"
 _NOT_FINITE = "Even our {derivative} for {arguments} is not finite, because of {op}"
@@ -60,7 +57,7 @@ def _in_tower(
         if is_first_here:
             kind = "nan" if any(map(has_nan, whole.levels[spoiled_order - 1])) else "inf"
             remedy = "keep its inputs away from where it is infinitely steep or curved."
-            detail, arguments = describe(step, None), _arguments(backward, step)
+            detail, arguments = in_words(step, None), _arguments(backward, step)
             yield Finding.at(step, kind, _NOT_FINITE, detail, remedy, *arguments).sized(
                 spoiled_order
             )
@@ -70,10 +67,11 @@ def _partial_cuts(backward: Backward) -> Iterator[Finding]:
     """Paths that are dropped while others still give the source a gradient."""
     for step, upstream in backward.upstream.items():
         size = max(largest_finite(values(g)) for g in upstream)
-        if step.backward or step.op in _FLAT | _DISCRETE or not (size and step.is_recorded):
+        if step.backward or step.record.flat or not (size and step.is_recorded):
             continue
         for position, x in enumerate(step.inputs):
-            is_dropped = is_float(x) and backward.depends(x)
+            is_whole = position in range(len(step.inputs))[step.record.whole]
+            is_dropped = is_float(x) and backward.depends(x) and not is_whole
             reason = is_dropped and cuts.why_cut(backward, step, position)
             if reason and (arguments := _arguments(backward, step)):
                 detail = f"{reason[0]} An upstream gradient of up to {size:.3g} is lost."
@@ -97,7 +95,7 @@ def _arguments(backward: Backward, step: Step) -> list[str]:
         x = pending.pop()
         if id(x) not in found and backward.depends(x):
             found.add(id(x))
-            producer = trace.producers.get(id(x))
-            if producer and producer.is_recorded and producer.op not in _FLAT:
+            producer = trace.maker(x)
+            if producer and producer.is_recorded and not producer.record.flat:
                 pending += producer.inputs
     return [name for name, source in trace.sources.items() if id(source) in found]

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, with_row
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import largest, length
+from tfgrads._numerics.systems.vectors import length, max_norm
 
 Product = Callable[[tf.Tensor], tf.Tensor]
 
@@ -39,7 +39,7 @@ class _Run(NamedTuple):
 
 def solve(product: Product, b: tf.Tensor, rtol: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """x, and the length of b − product(x) over that of b: at most `rtol`, if that can be had."""
-    scale = largest(finite_part(b))
+    scale = max_norm(finite_part(b))
     unit = tf.math.divide_no_nan(finite_part(b), scale)
     whole = length(unit)
 

@@ -10,7 +10,7 @@ def limits(x: tf.Tensor) -> tuple[float, float, float]:
     return float(info.eps), float(info.tiny), float(info.max)
 
 
-def largest(x: tf.Tensor) -> tf.Tensor:
+def max_norm(x: tf.Tensor) -> tf.Tensor:
     """The largest magnitude in x, which may be empty. A NaN may go unnoticed."""
     peak = tf.reduce_max(tf.abs(x))
     return peak if x.shape.num_elements() else tf.maximum(peak, tf.zeros_like(peak))

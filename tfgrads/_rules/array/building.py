@@ -1,7 +1,11 @@
 """Ops that build a tensor from a few numbers or from its rows."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfgrads._core.ops.stacks import Stack, constant, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula
@@ -9,7 +13,22 @@ from tfgrads._core.tensors.dimensions import dimensions, product, rank, reshape
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
 
-@withheld_formula("OneHot", way_out="Use tf.where on a boolean tf.one_hot", widened=True)
+def _units(step: Step, index: Any, *settings: Any) -> Stack | None:
+    if not vary_only([index, *settings], [0]):
+        return None
+    axis, is_unit = step.attributes["axis"], [constant(x) for x in settings[1:]] == [1, 0]
+    [values] = step.run([index.values, *settings], axis=axis + (axis >= 0))
+    pick = index.pick if is_unit and index.shape.rank == 0 else None
+    return Stack(values, step.outputs[0].shape, pick)
+
+
+@withheld_formula(
+    "OneHot",
+    way_out="Use tf.where on a boolean tf.one_hot",
+    widened=True,
+    selects=True,
+    stacking=_units,
+)
 def one_hot(indices: tf.Tensor, depth: tf.Tensor, *, axis: int) -> Partials:
     """Stock has no gradient; `on_value` and `off_value` get one."""
     is_on = tf.raw_ops.OneHot(indices=indices, depth=depth, on_value=1, off_value=0, axis=axis) > 0

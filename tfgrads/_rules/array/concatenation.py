@@ -2,9 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import ALL, FIRST, describe
+from tfgrads._core.ops.stacking import along_axes, stacks
+from tfgrads._core.ops.stacks import with_rows
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import Size, are_known, dimensions, integers, shaped_like
@@ -12,7 +17,9 @@ from tfgrads._core.tensors.sparse import densify, row_slices
 from tfgrads._internals import static_shape
 
 
-@formula("ConcatV2", sparse=True)
+@formula(
+    "ConcatV2", sparse=True, linear=slice(-1), selects=True, stacking=along_axes(-1, slice(-1))
+)
 def concat(*parts_and_axis: tf.Tensor) -> Partials:
     """Works with an int64 axis, at any rank, and for a sparse gradient with unknown axis."""
     *parts, axis = parts_and_axis
@@ -20,10 +27,26 @@ def concat(*parts_and_axis: tf.Tensor) -> Partials:
     return [lambda g, index=index: pieces(g)[index] for index in range(len(parts))]
 
 
-@formula("Concat", sparse=True)
+@formula(
+    "Concat",
+    sparse=True,
+    linear=slice(1, None),
+    selects=True,
+    stacking=along_axes(0, slice(1, None)),
+)
 def concat_with_axis_first(axis: tf.Tensor, *parts: tf.Tensor) -> Partials:
     """Works at any rank, and for a sparse gradient with unknown axis."""
     return [None, *concat(*parts, axis)]
+
+
+describe("Split", linear=slice(1, 2), selects=True, stacking=along_axes(0, slice(1, 2)))
+describe("SplitV", linear=FIRST, selects=True, stacking=along_axes(2))
+
+
+@stacks("Pack", "Unpack", linear=ALL, selects=True, counts=ALL)
+def along_new_axis(step: Step, *parts: Any) -> list[tf.Tensor]:
+    axis = step.attributes["axis"]
+    return step.run(with_rows(parts, range(len(parts))), axis=axis + (axis >= 0))
 
 
 def _split(g: Gradient, parts: Sequence[tf.Tensor], axis: Size) -> list[Gradient]:

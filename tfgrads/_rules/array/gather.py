@@ -1,8 +1,14 @@
 """Gathers. A lookup of whole rows has a sparse gradient, and any other a dense one."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.bounds import FINITE
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacks import Stack, constant, moved, with_rows
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula, rule
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import (
@@ -17,10 +23,37 @@ from tfgrads._core.tensors.dimensions import (
     reshape,
 )
 from tfgrads._core.tensors.sparse import as_index, densify, may_be_sparse, row_slices
-from tfgrads._rules.array.indexing import add_along_axis, add_at, index_policy, keep_rows
+from tfgrads._rules.array.indexing import (
+    add_along_axis,
+    add_at,
+    index_policy,
+    keep_rows,
+    with_row_index,
+)
 
 
-@formula("GatherV2")
+def _stacked(step: Step, table: Any, index: Any, axis: Any = None) -> tf.Tensor | None:
+    known, batch = 0 if axis is None else constant(axis), step.attributes.get("batch_dims", 0)
+    if known == batch == 0 and not isinstance(table, Stack):
+        return step.run([table, index.values, axis])[0]
+    if known is None or step.type == "ResourceGather":
+        return None
+    known, batch = known % table.shape.rank, batch + index.shape.rank * (batch < 0)
+    if batch or (isinstance(table, Stack) and isinstance(index, Stack)):
+        return tf.gather(*with_rows([table, index], [0, 1]), axis=known + 1, batch_dims=batch + 1)
+    if isinstance(table, Stack):
+        return tf.gather(table.values, index, axis=known + 1)
+    return moved(tf.gather(table, index.values, axis=known), known, 0)
+
+
+def _stacked_nd(step: Step, table: Any, index: Any) -> list[tf.Tensor] | None:
+    if not isinstance(table, Stack):
+        return step.run([table, index.values])
+    indices = with_row_index(index, table.count)
+    return None if indices is None else step.run([table.values, indices])
+
+
+@formula("GatherV2", linear=FIRST, selects=True, counts=FIRST, stacking=_stacked)
 def gather(params: tf.Tensor, indices: tf.Tensor, axis: tf.Tensor, *, batch_dims: int) -> Partial:
     """Any index dtype, axis and rank; half sums in float32; right in a v1 `cond` in a loop."""
     axis = integers(axis)
@@ -29,7 +62,7 @@ def gather(params: tf.Tensor, indices: tf.Tensor, axis: tf.Tensor, *, batch_dims
     return _along_axis(params, indices, axis % rank(params), batch_dims)
 
 
-@formula("Gather")
+@formula("Gather", linear=FIRST, selects=True, stacking=_stacked)
 def gather_rows(params: tf.Tensor, indices: tf.Tensor) -> Partial:
     """Works in forward mode; half sums in float32; right in a v1 `cond` in a loop."""
 
@@ -41,7 +74,7 @@ def gather_rows(params: tf.Tensor, indices: tf.Tensor) -> Partial:
     return in_params
 
 
-@formula("ResourceGather")
+@formula("ResourceGather", gives=FINITE, harmless=True, stacking=_stacked)
 def gather_from_variable(handle: tf.Tensor, indices: tf.Tensor, *, batch_dims: int) -> Partial:
     """Works in forward mode and with `batch_dims`; right in a v1 `cond` in a loop."""
     if batch_dims:
@@ -62,6 +95,10 @@ def gather_nd(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
         inside = (rows >= 0) & (rows < tf.cast(shape[0], rows.dtype))
         g, rows = keep_rows(inside, g), keep_rows(inside, rows)
     return [row_slices(g, rows, shape), None]
+
+
+describe("GatherNd", linear=FIRST, selects=True, stacking=_stacked_nd)
+describe("ResourceGatherNd", gives=FINITE, harmless=True, stacking=_stacked_nd)
 
 
 def _along_axis(params: tf.Tensor, indices: tf.Tensor, axis: Size, batch_dims: Size) -> Partial:

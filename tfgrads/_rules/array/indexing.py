@@ -5,9 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.stacks import HIGHEST_RANK, repeated
 from tfgrads._core.tensors.dimensions import (
     Dimensions,
     Size,
+    align_with,
     are_known,
     between,
     dimensions,
@@ -91,3 +93,15 @@ def _has_index_policy(name: str) -> bool:
 def take(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
     """The elements at these places of the flattened x."""
     return _ops.GatherV2(params=tf.reshape(x, [-1]), indices=places, axis=0)
+
+
+def with_row_index(indices: Any, count: Size) -> tf.Tensor | None:
+    """The indices of all rows, each led by its row's. None if the kernels cannot take them."""
+    if indices.shape[-1] not in range(HIGHEST_RANK + 1) or indices.dtype not in (
+        tf.int32,
+        tf.int64,
+    ):
+        return None
+    values = repeated(indices, count)
+    rows = align_with(tf.cast(tf.range(count), values.dtype), values)
+    return tf.concat([tf.broadcast_to(rows, [*dimensions(values)[:-1], 1]), values], -1)

@@ -5,6 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import over_leading_axes, stacks
+from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, prefixed, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.tensors.dimensions import are_known, dimensions, integers, shaped_like
 from tfgrads._core.tensors.selection import keep_where
@@ -13,7 +18,13 @@ from tfgrads._rules.array.repetition import total
 _ops = tf.raw_ops
 
 
-@formula("PadV2")
+def _padded(step: Step, x: Any, paddings: Any, *value: Any) -> list[tf.Tensor] | None:
+    if not vary_only([x, paddings, *value], [0]) or x.shape.rank == HIGHEST_RANK:
+        return None
+    return step.run([x.values, prefixed([0, 0], paddings), *value])
+
+
+@formula("PadV2", linear=slice(0, 3, 2), selects=True, stacking=_padded)
 def pad(x: tf.Tensor, paddings: tf.Tensor) -> Partials:
     """The constant has a gradient."""
     filled = lambda: _ops.PadV2(input=_blank(dimensions(x)), paddings=paddings, constant_values=1.0)
@@ -26,7 +37,7 @@ def pad(x: tf.Tensor, paddings: tf.Tensor) -> Partials:
     return in_x, None, lambda g: _total_where(filled(), g)
 
 
-@formula("MirrorPad")
+@formula("MirrorPad", linear=FIRST, selects=True, stacking=_padded)
 def mirror_pad(_: None, paddings: tf.Tensor, *, mode: str) -> Partial:
     """Works for empty tensors."""
     fold = functools.partial(_ops.MirrorPadGrad, paddings=paddings, mode=mode)
@@ -44,7 +55,7 @@ def mirror_pad(_: None, paddings: tf.Tensor, *, mode: str) -> Partial:
     return in_x
 
 
-@formula("MatrixDiagV3")
+@formula("MatrixDiagV3", bounds=sums, stacking=over_leading_axes())
 def matrix_diag(_: None, k: tf.Tensor, *, align: str) -> Partials:
     """The padding value has a gradient."""
     band = {"k": k, "align": align}
@@ -53,7 +64,7 @@ def matrix_diag(_: None, k: tf.Tensor, *, align: str) -> Partials:
     return diagonals, None, None, None, lambda g: _total_where(filled(g), g)
 
 
-@formula("MatrixDiagPartV3")
+@formula("MatrixDiagPartV3", bounds=sums, stacking=over_leading_axes())
 def matrix_diag_part(x: tf.Tensor, k: tf.Tensor, *, align: str) -> Partials:
     """The padding value has a gradient; works for bands with unknown shapes."""
     band = {"k": k, "align": align}
@@ -85,6 +96,18 @@ def left_aligned_set_diag(_: None, diagonal: tf.Tensor, k: tf.Tensor) -> Partial
     band = {"k": k, "align": "LEFT_LEFT"}
     in_x = lambda g: _ops.MatrixSetDiagV3(input=g, diagonal=tf.zeros_like(diagonal), **band)
     return in_x, lambda g: _diagonals(g, band)
+
+
+describe("Pad", "MirrorPadGrad", linear=FIRST, bounds=sums, stacking=_padded)
+describe("MatrixBandPart", linear=FIRST, bounds=sums, stacking=over_leading_axes())
+describe("MatrixSetDiagV3", linear=slice(2), selects=True, stacking=over_leading_axes(2))
+
+
+@stacks("Diag", "DiagPart", linear=FIRST, bounds=sums)
+def of_whole_tensor(step: Step, x: Stack) -> tf.Tensor | None:
+    if min(x.shape.rank, step.outputs[0].shape.rank) != 1:
+        return None
+    return (tf.linalg.diag if step.type == "Diag" else tf.linalg.diag_part)(x.values)
 
 
 def _diagonals(matrices: tf.Tensor, band: dict[str, Any], padding: int = 0) -> tf.Tensor:

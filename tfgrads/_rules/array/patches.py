@@ -2,11 +2,17 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import on_batches, over_examples, stacks
+from tfgrads._core.ops.stacks import moved, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (
     Size,
@@ -54,7 +60,7 @@ class Sweep:
         return cls(length, patches, taps, stride, rate, margin)
 
 
-@formula("ExtractImagePatches")
+@formula("ExtractImagePatches", linear=FIRST, stacking=over_examples(0))
 def patches(
     x: tf.Tensor, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str
 ) -> Partial:
@@ -77,11 +83,22 @@ def patches(
     return in_x
 
 
-@formula("ExtractVolumePatches")
+@formula("ExtractVolumePatches", linear=FIRST, stacking=over_examples(0))
 def volume_patches(x: tf.Tensor, *, ksizes: list[int], strides: list[int], padding: str) -> Partial:
     """Right for unknown shapes and past 2²⁴ voxels; half sums in float32; faster."""
     padding = "CENTRED" if padding == "SAME" else padding
     return patches(x, ksizes=ksizes, strides=strides, rates=[1] * 5, padding=padding)
+
+
+describe("DepthToSpace", "SpaceToDepth", linear=FIRST, selects=True, stacking=over_examples(0))
+
+
+@stacks("SpaceToBatchND", "BatchToSpaceND", linear=FIRST, bounds=sums)
+def blocks_as_batch(step: Step, x: Any, block: Any, margins: Any) -> tf.Tensor | None:
+    """The rows become a last axis, which these ops leave alone."""
+    if not vary_only([x, block, margins], [0]):
+        return None
+    return moved(step.run([moved(x.values, 0, -1), block, margins])[0], -1, 0)
 
 
 def _lay_tiles(g: tf.Tensor, batch: Size, sweeps: list[Sweep], channels: Size) -> tf.Tensor:
@@ -145,13 +162,14 @@ def _add_by_product(
     targets = tf.reshape(origins, [-1, 1]) * parts + tf.range(parts)
     block = tf.stack([tf.reshape(targets, [-1]), tf.range(columns)], axis=1)
     entries = block + tf.range(batch)[:, None, None] * tf.stack([rows, columns])
-    _internals.vectorize_sparse_products()
     sums = _ops.SparseTensorDenseMatMul(
         a_indices=reshape(entries, [batch * columns, 2]),
         a_values=tf.ones([batch * columns], terms.dtype),
         a_shape=tf.cast(tf.stack([batch * rows, batch * columns]), tf.int64),
         b=reshape(terms, [batch * columns, width]),
     )
+    if not tf.executing_eagerly():  # pfor has no converter for this op.
+        _internals.vectorize_as(sums, on_batches(sums.op))
     return tf.slice(
         reshape(sums, [batch, pixels + 1, channels]), [0] * 3, [batch, pixels, channels]
     )

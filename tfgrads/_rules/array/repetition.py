@@ -1,7 +1,12 @@
 """Ops that repeat their input. The gradient is a sum, kept in float32 for half precision."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfgrads._core.ops.records import FIRST
+from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, may_be_compact, prefixed, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.broadcasting import accumulate, unbroadcast
 from tfgrads._core.tensors.dimensions import (
@@ -14,19 +19,40 @@ from tfgrads._core.tensors.dimensions import (
 )
 
 
-@formula("BroadcastTo")
+def _stacked(step: Step, x: Any, sizes: Any) -> Any:
+    """Broadcasting is put off where the shapes allow it."""
+    shape = step.outputs[0].shape
+    if not vary_only([x, sizes], [0]):
+        return None
+    values = x.of_rank(shape.rank, compact=may_be_compact(step))
+    pairs = zip(values.shape[1:], shape, strict=True)
+    if may_be_compact(step) and all(size in (1, full) for size, full in pairs):
+        return Stack(values, shape, x.pick)
+    if step.type == "Tile":
+        return tf.tile(x.values, prefixed(1, sizes))
+    if shape.rank == HIGHEST_RANK:
+        return None
+    return tf.broadcast_to(values, prefixed(x.count, tf.reshape(sizes, [-1])))
+
+
+@formula("BroadcastTo", linear=FIRST, selects=True, stacking=_stacked)
 def broadcast_to(x: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
     return lambda g: shaped_like(unbroadcast(g, x, [g]), x)
 
 
-@formula("Fill")
+@formula(
+    "Fill",
+    linear=slice(1, 2),
+    selects=True,
+    stacking=lambda step, sizes, x: _stacked(step, x, sizes),
+)
 def fill() -> Partials:
     """The sum accumulates in float32 for half precision."""
     return None, total
 
 
-@formula("Tile")
+@formula("Tile", linear=FIRST, selects=True, stacking=_stacked)
 def tile(x: tf.Tensor, multiples: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
     shape, multiples = dimensions(x), integers(multiples)

@@ -1,7 +1,12 @@
 """Scatters into a dense tensor. An index that the op ignored gets no gradient."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import no_pole, sums
+from tfgrads._core.ops.stacks import count_of, prefixed, repeated, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient
@@ -19,20 +24,43 @@ from tfgrads._core.tensors.dimensions import (
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._core.tensors.xla import computed_once, is_compiling
-from tfgrads._rules.array.indexing import are_plainly_distinct, index_policy, keep_rows
+from tfgrads._rules.array.indexing import (
+    are_plainly_distinct,
+    index_policy,
+    keep_rows,
+    with_row_index,
+)
 
 _ops = tf.raw_ops
 # Hashing one index costs about as much as numbering this many slots.
 _SLOTS_PER_HASH = 32
 
 
-@rule("ScatterNd")
+def _stacked(step: Step, *operands: Any) -> list[tf.Tensor] | None:
+    place, count = int(step.type != "ScatterNd"), count_of(operands)
+    # These kernels read a vector of indices as a column.
+    indices = with_row_index(operands[place], count) if operands[place].shape.rank > 1 else None
+    if indices is None or not (place or vary_only(operands, [0, 1])):
+        return None
+    updates = repeated(operands[place + 1], count)
+    if place:
+        return step.run([repeated(operands[0], count), indices, updates])
+    return step.run([indices, updates, prefixed(count, operands[2])])
+
+
+@rule("ScatterNd", linear=slice(1, 2), bounds=sums, stacking=_stacked)
 def scatter(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
     return [None, _at_indices(op, densify(g), op.inputs[0]), None]
 
 
-@rule("TensorScatterAdd", "ScatterNdNonAliasingAdd")
+@rule(
+    "TensorScatterAdd",
+    "ScatterNdNonAliasingAdd",
+    linear=slice(0, 3, 2),
+    bounds=sums,
+    stacking=_stacked,
+)
 def scatter_add(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
     dense = densify(g)
@@ -40,14 +68,14 @@ def scatter_add(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [dense if op.type.startswith("Tensor") else g, None, in_updates]
 
 
-@rule("TensorScatterSub")
+@rule("TensorScatterSub", linear=slice(0, 3, 2), bounds=no_pole, stacking=_stacked)
 def scatter_subtract(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
     in_tensor, _, in_updates = scatter_add(op, g)
     return [in_tensor, None, None if in_updates is None else -in_updates]
 
 
-@rule("TensorScatterUpdate")
+@rule("TensorScatterUpdate", selects=True, stacking=_stacked)
 def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """An update that a duplicate index overwrote gets no gradient; honours the index policy."""
     _, indices, updates = op.inputs
@@ -69,7 +97,7 @@ def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [_ops.TensorScatterUpdate(tensor=g, **erase), None, in_updates]
 
 
-@rule("TensorScatterMax", "TensorScatterMin")
+@rule("TensorScatterMax", "TensorScatterMin", selects=True, stacking=_stacked)
 def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Zeros absorb; ties are counted in float32 for half precision."""
     tensor, indices, updates = op.inputs

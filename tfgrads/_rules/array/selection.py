@@ -1,7 +1,20 @@
 """Ops that copy, reorder or pick out elements."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import hull
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import (
+    along_axes,
+    by_elements,
+    mend_pfor,
+    over_leading_axes,
+    past_rows,
+)
+from tfgrads._core.ops.stacks import Stack, prefixed
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (
     between,
@@ -20,13 +33,27 @@ from tfgrads._rules.array.indexing import add_along_axis
 _ops = tf.raw_ops
 
 
-@formula("Snapshot", "DeepCopy", "GuaranteeConst", sparse=True)
+def _permuted(step: Step, x: Any, permutation: Any) -> list[tf.Tensor] | None:
+    if isinstance(permutation, Stack):
+        return None
+    return step.run([x.compact, prefixed(0, past_rows(permutation, x.shape.rank))])
+
+
+@formula(
+    "Snapshot",
+    "DeepCopy",
+    "GuaranteeConst",
+    sparse=True,
+    linear=FIRST,
+    selects=True,
+    stacking=by_elements,
+)
 def copy() -> Partial:
     """Stock has no rule."""
     return lambda g: g
 
 
-@formula("Transpose", "ConjugateTranspose")
+@formula("Transpose", "ConjugateTranspose", linear=FIRST, bounds=hull, stacking=_permuted)
 def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     """Works with negative axes in the permutation."""
     order = integers(permutation)
@@ -37,7 +64,7 @@ def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     return lambda g: getattr(_ops, op_type)(x=g, perm=inverse)
 
 
-@formula("TopKV2")
+@formula("TopKV2", stacking=over_leading_axes())
 def top_k(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Works with int16 and int64 indices, and for empty tensors."""
     last = rank(x) - 1
@@ -86,6 +113,11 @@ def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tens
     order = _ops.StatelessShuffle(value=tf.range(count), key=key, counter=counter, alg=algorithm)
     inverse = tf.math.invert_permutation(order)
     return lambda g: reshape(tf.gather(reshape(g, [count, product(shape[1:])]), inverse), shape)
+
+
+describe("ReverseV2", linear=FIRST, selects=True, stacking=along_axes(1))
+describe("Roll", linear=FIRST, selects=True, stacking=along_axes(2))
+mend_pfor("Roll")  # Its converter takes a negative axis for the next one.
 
 
 def _only_axis(axes: tf.Tensor) -> int | tf.Tensor:

@@ -4,6 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacks import constant, prefixed, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.dimensions import (
@@ -20,13 +24,35 @@ from tfgrads._core.tensors.dimensions import (
 from tfgrads._core.tensors.sparse import as_index, densify
 from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._internals import EagerTensor
+from tfgrads._rules.array.shapes import reshaped
 
 _ops = tf.raw_ops
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _HIGHEST_RANK_TO_PAD = 6
 
 
-@formula("Slice")
+def _stacked_block(step: Step, x: Any, begin: Any, size: Any) -> list[tf.Tensor] | None:
+    if not vary_only([x, begin, size], [0]):
+        return None
+    return step.run([x.values, prefixed(0, begin), prefixed(-1, size)])
+
+
+def _stacked_strides(step: Step, *operands: Any) -> Any:
+    place, shape = (0 if step.type == "StridedSlice" else 4), step.outputs[0].shape
+    if not vary_only(operands, [place]):
+        return None
+    x, (begin, end, strides) = operands[place], operands[1:4]
+    keeps_all = shape.is_fully_defined() and x.shape.num_elements() == shape.num_elements()
+    if keeps_all and min(constant(strides) or [0]) > 0:
+        return reshaped(step, x)  # An index such as `[:, None]`.
+    masks = {name: step.attributes[name] << 1 for name in _MASKS}
+    masks |= {name: masks[name] | 1 for name in ("begin_mask", "end_mask")}  # A leading `:`.
+    limits = prefixed(0, begin), prefixed(0, end), prefixed(1, strides)
+    first = [prefixed(x.count, operands[0])] if place else [x.values]
+    return step.run([*first, *limits, x.values], **masks)
+
+
+@formula("Slice", linear=FIRST, selects=True, stacking=_stacked_block)
 def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Works above rank 6, and at second order under XLA."""
     begin, shape, sizes = integers(begin), dimensions(x), dimensions(out)
@@ -49,7 +75,7 @@ def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
 
 
 # These two pass five attributes along unread, which a formula would have to spell out.
-@rule("StridedSlice")
+@rule("StridedSlice", linear=FIRST, selects=True, counts=FIRST, stacking=_stacked_strides)
 def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works with int16 indices."""
     x, bounds = op.inputs[0], _bounds(op)
@@ -73,6 +99,9 @@ def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]
         overwritten = reshape(overwritten, joined(leading, dimensions(overwritten)))
         in_value = unbroadcast(overwritten, value, [overwritten])
     return [in_input, None, None, None, in_value]
+
+
+describe("StridedSliceGrad", linear=slice(4, 5), bounds=sums, stacking=_stacked_strides)
 
 
 def _bounds(op: tf.Operation) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import ONE, no_pole, within
+from tfgrads._core.ops.records import FIRST, Kinks, describe
 from tfgrads._core.rules.absorbing import fused, times, times_saturating
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
-from tfgrads._core.rules.provenance import ONE, known
+from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.selection import filled_like, keep_where
 from tfgrads._numerics.special.quadratic import one_minus_square
 
@@ -17,25 +19,33 @@ _SELU_SCALE = 1.0507009873554805
 _SELU_FLOOR = -1.7580993408473768
 
 
-@elementwise("Relu", widened=False)
+@elementwise("Relu", widened=False, bounds=within(0), kinks=Kinks.AT_ZERO)
 def relu(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return _gated(_ops.ReluGrad, out, lambda: out > 0)
 
 
-@elementwise("Relu6", widened=False)
+@elementwise("Relu6", widened=False, bounds=within(0), kinks=Kinks.UNKNOWN)
 def relu6(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return _gated(_ops.Relu6Grad, out, lambda: (out > 0) & (out < 6))
 
 
-@elementwise("ReluGrad", "Relu6Grad", widened=False)
+@elementwise(
+    "ReluGrad",
+    "Relu6Grad",
+    widened=False,
+    fused=0,
+    linear=FIRST,
+    bounds=no_pole,
+    kinks=Kinks.UNKNOWN,
+)
 def rectified_gradient(_: tf.Tensor, features: tf.Tensor, *, op_type: str) -> Partials:
     """Zeros absorb."""
     return (relu if op_type == "ReluGrad" else relu6)(features), lambda g: tf.zeros_like(features)
 
 
-@elementwise("LeakyRelu", widened=False)
+@elementwise("LeakyRelu", widened=False, bounds=no_pole, kinks=Kinks.AT_ZERO)
 def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
     """Zeros absorb when alpha is 0."""
     if np.float32(alpha) == 0:
@@ -43,7 +53,7 @@ def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
     return lambda g: _ops.LeakyReluGrad(gradients=g, features=x, alpha=alpha)
 
 
-@elementwise("Elu")
+@elementwise("Elu", bounds=no_pole, kinks=Kinks.AT_ZERO)
 def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     zero = tf.constant(0, (out if x is None else x).dtype)  # First, so that it takes a tie.
@@ -52,7 +62,7 @@ def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     return lambda g: times(slope, g)
 
 
-@elementwise("Selu")
+@elementwise("Selu", bounds=no_pole, kinks=Kinks.AT_ZERO)
 def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     negative = (out if x is None else x) < 0
@@ -60,7 +70,7 @@ def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     return lambda g: times(keep_where(negative, curved, _SELU_SCALE), g)
 
 
-@elementwise("Sigmoid")
+@elementwise("Sigmoid", bounds=within(0, 1))
 def sigmoid(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     if out.dtype.is_complex:
@@ -68,13 +78,13 @@ def sigmoid(out: tf.Tensor) -> Partial:
     return _saturating(lambda g: _ops.SigmoidGrad(y=out, dy=g), out)
 
 
-@elementwise("SigmoidGrad")
+@elementwise("SigmoidGrad", fused=1, bounds=no_pole)
 def sigmoid_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Zeros absorb."""
     return (lambda g: times(1 - 2 * y, times(upstream, g))), sigmoid(y)
 
 
-@elementwise("Tanh")
+@elementwise("Tanh", bounds=within(-1, 1))
 def tanh(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     if out.dtype.is_complex:
@@ -82,19 +92,19 @@ def tanh(out: tf.Tensor) -> Partial:
     return _saturating(lambda g: _ops.TanhGrad(y=out, dy=g), out)
 
 
-@elementwise("TanhGrad")
+@elementwise("TanhGrad", fused=1, bounds=no_pole)
 def tanh_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Zeros absorb."""
     return (lambda g: times(y * -2, times(upstream, g))), tanh(y)
 
 
-@elementwise("Softplus")
+@elementwise("Softplus", bounds=within(0))
 def softplus(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return _saturating(lambda g: _ops.SoftplusGrad(gradients=g, features=x), x)
 
 
-@elementwise("SoftplusGrad")
+@elementwise("SoftplusGrad", fused=0, bounds=no_pole)
 def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
     """No overflow in the tails at higher orders; zeros absorb."""
     # Past the second order nearly every such op is a bare slope, whose ones serve again.
@@ -107,6 +117,10 @@ def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
         return times_saturating(slope, times(upstream, g) if is_general else g)
 
     return softplus(x), in_x
+
+
+describe("LeakyReluGrad", elementwise=True, fused=0, linear=FIRST, bounds=no_pole)
+describe("EluGrad", "SeluGrad", elementwise=True, fused=0, bounds=no_pole)
 
 
 def _gated(

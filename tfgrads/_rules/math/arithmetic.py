@@ -1,8 +1,18 @@
 """Sums, products, quotients, remainders and powers."""
 
+import functools
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops import bounds
+from tfgrads._core.ops.bounds import hull, monotone, no_pole
+from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
+from tfgrads._core.ops.stacking import stacks
+from tfgrads._core.ops.stacks import Stack
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import (
     is_ordinary_constant,
     masked_product,
@@ -17,41 +27,46 @@ from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import replace_where
 
 _ops = tf.raw_ops  # Eagerly, Python's operators take twice as long.
+_GUARDED: dict[str, Any] = {"guards": True, "kinks": Kinks.AT_ZERO}
 
 
-@elementwise("Add", "AddV2", holomorphic=False, widened=False, sparse=True)
+@elementwise(
+    "Add", "AddV2", holomorphic=False, widened=False, sparse=True, linear=ALL, bounds=bounds.added
+)
 def add() -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
     return (lambda g: g), (lambda g: g)
 
 
-@elementwise("Sub", holomorphic=False, widened=False, sparse=True)
+@elementwise(
+    "Sub", holomorphic=False, widened=False, sparse=True, linear=ALL, bounds=bounds.difference
+)
 def subtract() -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
     return (lambda g: g), minus(lambda g: g)
 
 
-@elementwise("Mul", widened=False)
+@elementwise("Mul", widened=False, factors=(0, 1), bounds=bounds.product, counts=ALL)
 def multiply(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb."""
     return (lambda g: times(y, g)), (lambda g: times(x, g))
 
 
-@elementwise("MulNoNan", widened=False)
+@elementwise("MulNoNan", widened=False, factors=(0, 1), bounds=bounds.product)
 def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Conjugates complex values; zeros absorb from either side."""
     # Not `times`: at the next order g is not 0 where it meets data that the loss had masked.
     return (lambda g: masked_product(y, g)), (lambda g: masked_product(x, g))
 
 
-@elementwise("Div", "RealDiv")
+@elementwise("Div", "RealDiv", factors=(0,), bounds=bounds.quotient)
 def divide(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb; no overflow in forward mode for a tiny divisor."""
     in_x = shared(lambda g: over(g, y))
     return in_x, minus(lambda g: times(_ops.RealDiv(x=x, y=y), in_x(g), g))
 
 
-@elementwise("DivNoNan")
+@elementwise("DivNoNan", bounds=lambda x, y: bounds.quotient(x, y) or no_pole(), **_GUARDED)
 def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Zeros absorb; no overflow in forward mode for a tiny divisor."""
     if y.dtype.is_complex:  # The kernel squares a complex y.
@@ -62,37 +77,37 @@ def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     return in_x, minus(lambda g: times(by_y(x), in_x(g), g))
 
 
-@elementwise("Xdivy")
+@elementwise("Xdivy", **_GUARDED)
 def xdivy(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The slope in x is 1/y at x = 0 too; conjugates; never squares y."""
     return _divide_except(_is_undefined_quotient(x, y), x, y)
 
 
-@elementwise("Xlogy")
+@elementwise("Xlogy", **_GUARDED)
 def xlogy(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Right at x = 0 at every order; conjugates; zeros absorb."""
     return (lambda g: times(tf.math.log(y), g)), (lambda g: times(_ratio(x, y), g))
 
 
-@elementwise("Xlog1py")
+@elementwise("Xlog1py", **_GUARDED)
 def xlog1py(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Right at x = 0 at every order; conjugates; zeros absorb."""
     return (lambda g: times(tf.math.log1p(y), g)), (lambda g: times(_ratio(x, 1 + y), g))
 
 
-@elementwise("FloorMod")
+@elementwise("FloorMod", kinks=Kinks.UNKNOWN)
 def floor_mod(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Uses the quotient that the remainder used, where x / y rounds to an integer."""
     return _remainder_partials(x, y, tf.math.floormod(x, y))
 
 
-@elementwise("Mod", "TruncateMod")
+@elementwise("Mod", "TruncateMod", kinks=Kinks.UNKNOWN)
 def truncate_mod(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     """Stock has no rule."""
     return _remainder_partials(x, y, out)
 
 
-@elementwise("Pow")
+@elementwise("Pow", bounds=bounds.power, kinks=Kinks.AT_ZERO)
 def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     """Integer powers are right at 0 at every order; zeros absorb."""
 
@@ -112,13 +127,18 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     return in_base, in_exponent
 
 
-@elementwise("Square", widened=False)
+@elementwise("Square", widened=False, bounds=bounds.square)
 def square(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: _ops.Mul(x=times(x, g), y=2)
 
 
-@elementwise("SquaredDifference", holomorphic=False, widened=False)
+@elementwise(
+    "SquaredDifference",
+    holomorphic=False,
+    widened=False,
+    bounds=lambda x, y: bounds.square(bounds.difference(x, y)),
+)
 def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Differentiates |x − y|², which is what the op computes for complex values; zeros absorb."""
 
@@ -131,13 +151,13 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
     return in_x, minus(in_x)
 
 
-@elementwise("Reciprocal", "Inv")
+@elementwise("Reciprocal", "Inv", bounds=lambda x: bounds.quotient((1, 1), x))
 def reciprocal(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
     return lambda g: _ops.Neg(x=times_steep(out, times_steep(out, g), g))
 
 
-@elementwise("Sqrt")
+@elementwise("Sqrt", bounds=monotone(np.sqrt))
 def sqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
 
@@ -149,10 +169,23 @@ def sqrt(out: tf.Tensor) -> Partial:
     return partial
 
 
-@elementwise("Rsqrt")
+@elementwise("Rsqrt", bounds=monotone(lambda x: x**-0.5, above=0))
 def rsqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
     return lambda g: times_steep(_ops.Square(x=out), times_steep(_ops.Mul(x=out, y=-0.5), g), g)
+
+
+describe("Neg", elementwise=True, linear=FIRST, bounds=monotone(np.negative))
+describe("Cast", elementwise=True, linear=FIRST, bounds=hull, counts=FIRST)
+describe("SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad", elementwise=True, fused=1)
+
+
+@stacks("AddN", linear=ALL, bounds=bounds.added)
+def add_n(step: Step, *operands: Any) -> tf.Tensor:
+    terms = [x.compact if isinstance(x, Stack) else x for x in operands]
+    if all(isinstance(x, Stack) and x.is_full for x in operands):
+        return tf.add_n(terms)
+    return functools.reduce(tf.add, terms)
 
 
 def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:

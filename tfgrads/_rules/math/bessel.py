@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import Kinks
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._numerics.special import bessel, bessel_scaled
@@ -55,13 +56,13 @@ def y1(x: tf.Tensor) -> Partial:
     return lambda g: times(-bessel.y0(2, x), g)
 
 
-@elementwise("BesselI0e")
+@elementwise("BesselI0e", kinks=Kinks.AT_ZERO)
 def i0e(x: tf.Tensor) -> Partial:
     """No cancellation near 0 or in the tails at any order; zeros absorb."""
     return lambda g: times(bessel_scaled.i0e(1, x), g)
 
 
-@elementwise("BesselI1e")
+@elementwise("BesselI1e", kinks=Kinks.AT_ZERO)
 def i1e(x: tf.Tensor) -> Partial:
     """No cancellation near 0 or in the tails at any order; zeros absorb."""
     return lambda g: times(bessel_scaled.i1e(1, x), g)

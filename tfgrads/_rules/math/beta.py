@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfgrads._core.ops.stacking import in_full
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._numerics.special.beta import betainc_slopes
 
 
-@elementwise("Betainc")
+@elementwise("Betainc", stacking=in_full)
 def betainc(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, *, wanted: Callable[[int], bool]) -> Partials:
     """Adds the gradients in a and b; right at large parameters and at x = 0 and 1; zeros absorb."""
     slopes = betainc_slopes([wanted(i) for i in range(3)], a, b, x)

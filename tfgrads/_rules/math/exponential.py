@@ -2,45 +2,47 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import monotone, within
 from tfgrads._core.rules.absorbing import times_saturating
 from tfgrads._core.rules.declare import Partial, elementwise
 
 _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 
-@elementwise("Exp", widened=False)
+@elementwise("Exp", widened=False, bounds=monotone(np.exp), overflows=True)
 def exp(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(out, g)
 
 
-@elementwise("Expm1")
+@elementwise("Expm1", bounds=monotone(np.expm1), overflows=True)
 def expm1(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(tf.exp(x), g)
 
 
-@elementwise("Log")
+@elementwise("Log", bounds=monotone(np.log, above=0))
 def log(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(tf.math.reciprocal(x), g)
 
 
-@elementwise("Log1p")
+@elementwise("Log1p", bounds=monotone(np.log1p, above=-1))
 def log1p(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(tf.math.reciprocal(x + 1), g)
 
 
-@elementwise("Erf")
+@elementwise("Erf", bounds=within(-1, 1))
 def erf(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(tf.exp(-tf.square(x)) * _ERF_SLOPE_AT_ZERO, g)
 
 
-@elementwise("Erfc")
+@elementwise("Erfc", bounds=within(0, 2))
 def erfc(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times_saturating(tf.exp(-tf.square(x)) * -_ERF_SLOPE_AT_ZERO, g)

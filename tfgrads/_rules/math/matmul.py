@@ -1,13 +1,69 @@
-"""Matrix products over broadcast batch axes."""
+"""Products of matrices and tensors."""
+
+import string
+from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import describe
+from tfgrads._core.ops.stacking import as_columns, over_leading_axes, stacks
+from tfgrads._core.ops.stacks import Stack, vary_only
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.broadcasting import unbroadcast
+from tfgrads._core.tensors.dimensions import dimensions, product, reshape
 from tfgrads._core.tensors.precision import cast
 
+_PRODUCT: dict[str, Any] = {"factors": (0, 1), "mixes": True}
+_LARGE_PRODUCT = 2**22  # From so many multiplications on, a batched kernel is the slower one.
 
-@formula("BatchMatMulV2", "BatchMatMulV3")
+
+def _stacked(step: Step, a: Any, b: Any) -> tf.Tensor | None:
+    """All the rows make one large call to the kernel."""
+    if len({x.dtype for x in (*step.inputs, *step.outputs)}) > 1:
+        return None
+    names = ("transpose_a", "transpose_b") if step.type == "MatMul" else ("adj_x", "adj_y")
+    flip_a, flip_b = (step.attributes[name] for name in names)
+    is_adjoint = step.type != "MatMul" and step.outputs[0].dtype.is_complex
+    if not is_adjoint and not isinstance(b, Stack) and b.shape.rank == 2:
+        return _times_matrix(a, flip_a, b, flip_b)
+    if not is_adjoint and not isinstance(a, Stack) and a.shape.rank == 2:
+        # One tall product, even with two transposes, beats a wide one and a batch of small ones.
+        return _flipped(_times_matrix(b, not flip_b, a, not flip_a))
+    work = (step.outputs[0].shape.num_elements() or 0) * (a.shape[-2 if flip_a else -1] or 0)
+    if step.type == "MatMul" and work >= _LARGE_PRODUCT and a.suits_a_kernel_each:
+        return None
+    rank = step.outputs[0].shape.rank
+    a, b = (x.of_rank(rank, compact=False) if isinstance(x, Stack) else x for x in (a, b))
+    if is_adjoint:
+        return tf.matmul(a, b, adjoint_a=flip_a, adjoint_b=flip_b)
+    if a.shape[-2 if flip_a else -1] == 1:  # Outer products.
+        return tf.multiply(_flipped(a) if flip_a else a, _flipped(b) if flip_b else b)
+    return tf.matmul(a, b, transpose_a=flip_a, transpose_b=flip_b)
+
+
+def _times_matrix(a: Stack, flip_a: bool, matrix: tf.Tensor, flip: bool) -> tf.Tensor:
+    inner = -2 if flip_a else -1
+    is_compact = a.compact.shape[inner] == a.shape[inner]
+    values = a.compact if is_compact else a.values
+    values = _flipped(values) if flip_a else values
+    *outer, size = dimensions(values)
+    if a.pick and is_compact and values.shape[1:-1].num_elements() == 1:
+        result = a.pick(tf.transpose(matrix) if flip else matrix)
+    else:
+        result = tf.matmul(reshape(values, [product(outer), size]), matrix, transpose_b=flip)
+    return reshape(result, [*outer, dimensions(matrix)[0 if flip else 1]])
+
+
+def _flipped(x: tf.Tensor) -> tf.Tensor:
+    """The transposed matrices, without a copy if they are vectors."""
+    if 1 not in x.shape[-2:].as_list():
+        return tf.linalg.matrix_transpose(x)
+    *batch, rows, columns = dimensions(x)
+    return reshape(x, [*batch, columns, rows])
+
+
+@formula("BatchMatMulV2", "BatchMatMulV3", stacking=_stacked, **_PRODUCT)
 def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Partials:
     """Sums over broadcast batches in float32 for half precision; V3 may mix dtypes."""
 
@@ -24,6 +80,29 @@ def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Par
         return _product(*factors, grad_y=True)
 
     return _summed_to(x, in_x), _summed_to(y, in_y)
+
+
+describe("MatMul", "BatchMatMul", stacking=_stacked, **_PRODUCT)
+describe("Cross", factors=(0, 1), stacking=over_leading_axes(2))
+
+
+@stacks("Einsum", **_PRODUCT)
+def einsum(step: Step, *operands: Any) -> tf.Tensor:
+    equation = step.attributes["equation"].decode()
+    row = next(letter for letter in string.ascii_letters if letter not in equation)
+    given, result = equation.split("->")
+    pairs = list(zip(given.split(","), operands, strict=True))
+    given = ",".join(row * isinstance(x, Stack) + axes for axes, x in pairs)
+    values = [x.values if isinstance(x, Stack) else x for x in operands]
+    return step.run(values, equation=f"{given}->{row}{result}")[0]
+
+
+@stacks("SparseTensorDenseMatMul", factors=(1, 3))
+def sparse_product(step: Step, *operands: Any) -> tf.Tensor | None:
+    """The dense factors lie side by side."""
+    if not vary_only(operands, [3]) or step.attributes["adjoint_b"]:
+        return None
+    return as_columns(lambda wide: step.run([*operands[:3], wide])[0], operands[3])
 
 
 def _product(a: tf.Tensor, adj_a: bool, b: tf.Tensor, adj_b: bool, **hint: bool) -> tf.Tensor:

@@ -1,25 +1,34 @@
-"""Ops that select among their inputs. Every tie is settled as stock settles it."""
+"""Ops that select among their inputs, or round. Every tie is settled as stock settles it."""
 
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops import bounds
+from tfgrads._core.ops.bounds import monotone, no_pole
+from tfgrads._core.ops.records import ALL, Kinks, describe
+from tfgrads._core.ops.stacking import in_full
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
+_CHOOSING: dict[str, Any] = {"selects": True, "kinks": Kinks.AT_TIES}
 
-@elementwise("Maximum", widened=False)
+
+@elementwise("Maximum", widened=False, bounds=monotone(np.maximum), counts=ALL, **_CHOOSING)
 def maximum(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
     return _first_where(x >= y)
 
 
-@elementwise("Minimum", widened=False)
+@elementwise("Minimum", widened=False, bounds=monotone(np.minimum), **_CHOOSING)
 def minimum(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
     return _first_where(x <= y)
 
 
-@elementwise("ClipByValue", holomorphic=False, widened=False)
+@elementwise("ClipByValue", holomorphic=False, widened=False, stacking=in_full, **_CHOOSING)
 def clip(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
     """Stock has no working rule for all three inputs, or for complex values."""
     if not t.dtype.is_complex:
@@ -32,7 +41,7 @@ def clip(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
     return list(map(by_parts, *parts))
 
 
-@elementwise("Abs", widened=False)
+@elementwise("Abs", widened=False, bounds=bounds.magnitude, kinks=Kinks.AT_ZERO)
 def absolute(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times(tf.sign(x), g)
@@ -42,6 +51,10 @@ def absolute(x: tf.Tensor) -> Partial:
 def next_after() -> Partials:
     """The zero slope in the direction absorbs."""
     return (lambda g: g), tf.zeros_like
+
+
+describe("Ceil", "Floor", "Rint", "Round", elementwise=True, flat=True, bounds=no_pole)
+describe("FloorDiv", "TruncateDiv", elementwise=True, flat=True)
 
 
 def _first_where(first: tf.Tensor) -> Partials:

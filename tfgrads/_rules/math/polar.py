@@ -2,19 +2,21 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import within
+from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus
 from tfgrads._core.tensors.selection import replace_where
 from tfgrads._numerics.special.quadratic import direction
 
 
-@elementwise("Complex", holomorphic=False)
+@elementwise("Complex", holomorphic=False, linear=ALL)
 def from_parts() -> Partials:
     """Sums over broadcast axes from static shapes."""
     return tf.math.real, tf.math.imag
 
 
-@elementwise("Atan2")
+@elementwise("Atan2", kinks=Kinks.AT_ZERO)
 def atan2(y: tf.Tensor, x: tf.Tensor) -> tuple[Partial, Partial]:
     """No overflow for tiny, huge or half-precision arguments; 0 at the origin."""
     size = tf.stop_gradient(tf.maximum(tf.abs(x), tf.abs(y)))
@@ -24,21 +26,21 @@ def atan2(y: tf.Tensor, x: tf.Tensor) -> tuple[Partial, Partial]:
     return (lambda g: times(u * weight, g)), minus(lambda g: times(v * weight, g))
 
 
-@elementwise("Angle", holomorphic=False)
+@elementwise("Angle", holomorphic=False, kinks=Kinks.UNKNOWN)
 def angle(z: tf.Tensor) -> Partial:
     """Right under XLA and for tiny or huge values; 0 at the origin."""
     in_imaginary, in_real = atan2(tf.math.imag(z), tf.math.real(z))
     return lambda g: tf.complex(in_real(g), in_imaginary(g))
 
 
-@elementwise("ComplexAbs", holomorphic=False)
+@elementwise("ComplexAbs", holomorphic=False, kinks=Kinks.AT_ZERO)
 def magnitude(z: tf.Tensor) -> Partial:
     """Right for tiny and huge values; zeros absorb."""
     cos, sin, _ = direction(tf.math.real(z), tf.math.imag(z))
     return lambda g: tf.complex(times(cos, g), times(sin, g))
 
 
-@elementwise("Sign", holomorphic=False, widened=False)
+@elementwise("Sign", holomorphic=False, widened=False, bounds=within(-1, 1), kinks=Kinks.AT_ZERO)
 def sign(z: tf.Tensor) -> Partial:
     """Differentiates z / |z| for complex values, where stock gives 0."""
     if not z.dtype.is_complex:
@@ -51,3 +53,6 @@ def sign(z: tf.Tensor) -> Partial:
         return tf.complex(-times(sin, turn), times(cos, turn))
 
     return partial
+
+
+describe("Real", "Imag", "Conj", elementwise=True, linear=FIRST)

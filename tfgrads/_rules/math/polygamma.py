@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import FIRST
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._numerics.special import polygamma as psi
@@ -19,7 +20,7 @@ def digamma(x: tf.Tensor) -> Partial:
     return psi.digamma_partial(x)
 
 
-@elementwise("Polygamma")
+@elementwise("Polygamma", whole=FIRST)
 def polygamma(n: tf.Tensor, x: tf.Tensor) -> Partials:
     """Right, and prompt, at negative x; no early overflow at high orders; zeros absorb."""
     return None, lambda g: times(psi.polygamma_slope(n, x), g)

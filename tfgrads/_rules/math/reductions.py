@@ -1,7 +1,11 @@
 """Reductions over axes."""
 
+import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import along_axes
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
@@ -14,13 +18,13 @@ from tfgrads._numerics.reductions.products import product_of_others
 _ops = tf.raw_ops
 
 
-@formula("Sum")
+@formula("Sum", linear=FIRST, bounds=sums, stacking=along_axes(1))
 def total(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Runs for any pattern of axes at any rank."""
     return Axes(x, axes, keep_dims).fill
 
 
-@formula("Mean")
+@formula("Mean", linear=FIRST, bounds=sums, stacking=along_axes(1))
 def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Divides in float32 for half precision, where a count overflows or rounds; any rank."""
     groups = Axes(x, axes, keep_dims)
@@ -32,7 +36,7 @@ def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     return in_x
 
 
-@formula("Max", "Min")
+@formula("Max", "Min", selects=True, stacking=along_axes(1))
 def extreme(
     x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool, op_type: str
 ) -> Partial:
@@ -52,14 +56,21 @@ def extreme(
     return in_x
 
 
-@formula("Prod", holomorphic=True, widened=True)
+@formula(
+    "Prod",
+    holomorphic=True,
+    widened=True,
+    bounds=lambda x: (1, np.inf) if x[0] >= 1 else None,
+    counts=FIRST,
+    stacking=along_axes(1),
+)
 def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Right at zeros at every order, and where a partial product underflows; zeros absorb."""
     groups = Axes.local(x, axes, keep_dims)
     return lambda g: times(product_of_others(x, groups), groups.spread(g))
 
 
-@formula("EuclideanNorm")
+@formula("EuclideanNorm", stacking=along_axes(1))
 def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool) -> Partial:
     """Right for tiny, huge and complex values; 0 at the origin; zeros absorb."""
     groups, wide = Axes.local(x, axes, keep_dims), widen(x)
@@ -72,3 +83,6 @@ def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: 
         return narrow(norm_gradient(wide, norm, g, groups), x.dtype)
 
     return in_x
+
+
+describe("All", "Any", "ArgMax", "ArgMin", stacking=along_axes(1))

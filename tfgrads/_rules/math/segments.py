@@ -1,14 +1,40 @@
 """Reductions by segment id. The V2 ops, which only XLA runs, drop ids as the unsorted ones do."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import within_slices
+from tfgrads._core.ops.stacks import Stack, moved, repeated
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
-from tfgrads._core.tensors.dimensions import align_with, dimensions, stretched
+from tfgrads._core.tensors.dimensions import align_with, dimensions, integers, reshape, stretched
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.xla import computed_once
 from tfgrads._numerics.reductions.groups import Segments, SortedSegments, with_zero_row
 from tfgrads._numerics.reductions.products import product_of_others
+
+
+def _by_ids(step: Step, x: Any, ids: Any, count: Any) -> tf.Tensor | None:
+    if isinstance(count, Stack):
+        return None
+    if not isinstance(ids, Stack):
+        return moved(step.run([moved(x.values, 0, ids.shape.rank), ids, count])[0], 1, 0)
+    # Each row gets segments of its own, and an id that is out of range stays so.
+    rows, own, size = ids.count, tf.cast(ids.values, tf.int64), tf.cast(count, tf.int64)
+    total = tf.multiply(size, tf.cast(rows, tf.int64))
+    shifted = own + align_with(tf.range(rows, dtype=tf.int64) * size, own)
+    joint = tf.where(own < 0, own, tf.where(own < size, shifted, total))
+    [result] = step.run([repeated(x, rows), joint, total])
+    return reshape(result, [rows, integers(count), *dimensions(result)[1:]])
+
+
+describe("UnsortedSegmentSum", linear=FIRST, bounds=sums, stacking=_by_ids)
+describe("UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", stacking=_by_ids)
+describe("SegmentSum", linear=FIRST, bounds=sums, stacking=within_slices)
 
 
 @formula("UnsortedSegmentSum", "SegmentSumV2")
@@ -17,7 +43,7 @@ def unsorted_sum(_: None, ids: tf.Tensor) -> Partial:
     return lambda g: Segments(ids, dimensions(g)[0]).spread(with_zero_row(g))
 
 
-@formula("SegmentMean")
+@formula("SegmentMean", linear=FIRST, bounds=sums, stacking=within_slices)
 def mean(x: tf.Tensor, ids: tf.Tensor) -> Partial:
     """No NaN from an empty segment in forward mode; counts in float32 for half precision."""
     segments = SortedSegments(ids)
@@ -30,7 +56,7 @@ def mean(x: tf.Tensor, ids: tf.Tensor) -> Partial:
     return in_x
 
 
-@formula("SegmentMax", "SegmentMin")
+@formula("SegmentMax", "SegmentMin", stacking=within_slices)
 def extreme(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """No NaN from an empty segment in forward mode; counts ties in float32 for half precision."""
     return lambda g: _shared_by_ties(x, out, g, SortedSegments(ids))
@@ -43,7 +69,7 @@ def unsorted_extreme(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial
     return lambda g: _shared_by_ties(x, extremes, with_zero_row(stretched(g, out)), segments)
 
 
-@formula("SegmentProd", holomorphic=True, widened=True)
+@formula("SegmentProd", holomorphic=True, widened=True, stacking=within_slices)
 def product(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Right at zeros at every order, for complex values, and where a product underflows."""
     segments = SortedSegments(ids)

@@ -1,12 +1,30 @@
-"""`tf.where` with operands that broadcast."""
+"""`tf.where`, and the ops that make its conditions."""
+
+from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import Kinks, describe
+from tfgrads._core.ops.stacking import broadcastable, stacks
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
 
-@elementwise("SelectV2", holomorphic=False, widened=False)
+@elementwise("SelectV2", holomorphic=False, widened=False, linear=slice(1, 3), selects=True)
 def select(condition: tf.Tensor) -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
     return None, (lambda g: keep_where(condition, g)), (lambda g: replace_where(condition, g))
+
+
+@stacks("Select", linear=slice(1, 3), selects=True)
+def select_without_broadcasting(step: Step, *operands: Any) -> tf.Tensor | None:
+    if operands[0].shape.rank not in (0, step.outputs[0].shape.rank):
+        return None  # A vector of conditions chooses whole slices.
+    aligned = broadcastable(step, operands)
+    return aligned and tf.where(*aligned)
+
+
+_COMPARISONS = "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"
+describe(*_COMPARISONS, elementwise=True, guards=True, kinks=Kinks.AT_TIES)
+describe("LogicalAnd", "LogicalOr", "LogicalNot", "IsFinite", "IsInf", "IsNan", elementwise=True)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.records import FIRST
+from tfgrads._core.ops.stacking import mend_pfor, within_slices
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.broadcasting import Gradient
@@ -16,7 +18,9 @@ from tfgrads._core.tensors.sparse import densify, may_be_sparse, row_slices
 _STEMS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 
 
-@formula(*_STEMS, *(f"{stem}WithNumSegments" for stem in _STEMS))
+@formula(
+    *_STEMS, *(f"{stem}WithNumSegments" for stem in _STEMS), linear=FIRST, stacking=within_slices
+)
 def reduction(
     x: tf.Tensor, indices: tf.Tensor, ids: tf.Tensor, *, sparse_gradient: bool, op_type: str
 ) -> Partial:
@@ -42,7 +46,7 @@ def reduction(
     return in_x
 
 
-@formula(*(f"{stem}Grad" for stem in _STEMS))
+@formula(*(f"{stem}Grad" for stem in _STEMS), linear=FIRST, stacking=within_slices)
 def fused_gradient(g: tf.Tensor, indices: tf.Tensor, ids: tf.Tensor, *, op_type: str) -> Partial:
     """Stock has no rule."""
     reduce, count = _sibling(op_type, "WithNumSegments"), dimensions(g)[0]
@@ -57,6 +61,10 @@ def fused_sparse_gradient(
 ) -> Partial:
     """Stock has no rule."""
     return lambda u, _: fused_gradient(g, _positions(indices, outs[1]), ids, op_type=op_type)(u)
+
+
+# pfor's converters mix up the rows of a batch whose last segments are empty.
+mend_pfor(*(stem + ending for stem in _STEMS for ending in ("", "WithNumSegments", "Grad")))
 
 
 def _sparse_transpose(

@@ -4,6 +4,7 @@ import math
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import no_pole, within
 from tfgrads._core.rules.absorbing import over, times, times_saturating
 from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._core.tensors.precision import largest
@@ -16,13 +17,13 @@ from tfgrads._numerics.special.quadratic import (
 )
 
 
-@elementwise("Sin")
+@elementwise("Sin", bounds=within(-1, 1))
 def sin(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times(tf.cos(x), g)
 
 
-@elementwise("Cos")
+@elementwise("Cos", bounds=within(-1, 1))
 def cos(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: times(-tf.sin(x), g)
@@ -52,7 +53,7 @@ def acos(x: tf.Tensor) -> Partial:
     return lambda g: -asin(x)(g)
 
 
-@elementwise("Atan")
+@elementwise("Atan", bounds=no_pole)
 def atan(x: tf.Tensor) -> Partial:
     """No overflow for large arguments, at any order; zeros absorb."""
     if x.dtype.is_complex:
@@ -72,7 +73,7 @@ def cosh(x: tf.Tensor) -> Partial:
     return lambda g: times(tf.sinh(x), g)
 
 
-@elementwise("Asinh")
+@elementwise("Asinh", bounds=no_pole)
 def asinh(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return lambda g: over(g, tf.cosh(out))

@@ -9,7 +9,7 @@ from tfgrads._core.primitives.attach import link
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, elementwise, formula
 from tfgrads._core.tensors.broadcasting import unbroadcast
-from tfgrads._internals import tfp_gamma_slope_patch
+from tfgrads._internals import patch_tfp_gamma_slope
 from tfgrads._numerics.special.gamma_sample import sample_slope, sample_slope_partials
 
 
@@ -43,4 +43,4 @@ def _warn_if_differentiated(slope: tf.Tensor) -> tf.Tensor:
     return link([slope], [slope], warn, warn)[0]
 
 
-TFP_WARNING = tfp_gamma_slope_patch(_warn_if_differentiated)
+patch_tfp_gamma_slope(_warn_if_differentiated)

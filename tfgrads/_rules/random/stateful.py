@@ -2,9 +2,14 @@
 
 import types
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import FINITE, Known, Origin
+from tfgrads._core.ops.records import describe
+from tfgrads._core.ops.stacks import Stack, prefixed
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import RULES, Partial, Partials, shared
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import dimensions, product, reshape
@@ -62,3 +67,14 @@ def truncated_normal(
     return None, *(
         lambda g, i=i: reshape(gradients(g)[i], dimensions(parameters[i])) for i in range(4)
     )
+
+
+def _draw(step: Step, shape: Any, rows: Stack) -> list[tf.Tensor] | None:
+    return None if isinstance(shape, Stack) else step.run([prefixed(rows.count, shape)])
+
+
+describe("RandomUniform", gives=Known(Origin.SMOOTH, 0, 1), draws=True, stacking=_draw)
+describe("RandomStandardNormal", "TruncatedNormal", gives=FINITE, draws=True, stacking=_draw)
+describe("StatelessRandomUniformV2", gives=Known(Origin.SMOOTH, 0, 1))
+describe("StatelessRandomNormalV2", gives=FINITE)
+describe("RandomPoissonV2", "StatelessRandomPoisson", flat=True)

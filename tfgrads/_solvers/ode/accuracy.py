@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import largest, limits
+from tfgrads._numerics.systems.vectors import limits, max_norm
 from tfgrads._solvers.arguments import Control
 
 _SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0
@@ -46,7 +46,7 @@ def error_ratio(
         return tf.zeros_like(scale)
     magnitude = lambda x: tf.cast(tf.abs(x), scale.dtype)
     sizes = [finite_part(tf.maximum(magnitude(a), magnitude(b))) for a, b, _ in triples]
-    peaks = list(map(largest, sizes))
+    peaks = list(map(max_norm, sizes))
     eps, tiny, _ = limits(scale)
     # A derivative that cancels to 0 keeps the rounding errors of the others.
     floor = control.atol * scale + eps * tf.reduce_max(peaks) + tiny
@@ -55,7 +55,7 @@ def error_ratio(
         share = tf.minimum(tf.cast(tf.size(size), scale.dtype) / _LONG, 1.0)
         rtol = max(control.rtol, epsilon(error.dtype))  # type: ignore[union-attr]
         tolerance = floor + rtol * tf.maximum(size, share * peak)
-        ratios.append(largest(finite_part(magnitude(error)) / tolerance))
+        ratios.append(max_norm(finite_part(magnitude(error)) / tolerance))
     return tf.reduce_max(ratios)
 
 

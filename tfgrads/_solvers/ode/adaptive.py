@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.tensors.loops import choose, integer
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import all_finite, largest, limits
+from tfgrads._numerics.systems.vectors import all_finite, limits, max_norm
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.ode.accuracy import Judge, growth
 from tfgrads._solvers.ode.method import Trial
@@ -59,7 +59,7 @@ class Stepper:
     end: Tensors
     max_steps: Any
     limit: Callable[[Progress], tf.Tensor] | None = None
-    norm: Callable[[tf.Tensor], tf.Tensor] = largest
+    norm: Callable[[tf.Tensor], tf.Tensor] = max_norm
     essential: Any = None
 
     def restart(self, now: Progress, slope: Tensors) -> Progress:
@@ -120,7 +120,7 @@ class Stepper:
         return choose(is_sound, self.norm(finite_part(ratios)), infinity)
 
     def _why_stuck(self, y: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
-        is_huge = largest(self._essential(y)) > math.sqrt(limits(y)[2])
+        is_huge = max_norm(self._essential(y)) > math.sqrt(limits(y)[2])
         return Cause.NOT_FINITE.unless(tf.math.is_finite(ratio) | is_huge, Cause.BLOW_UP.code)
 
     def _is_finite(self, x: tf.Tensor) -> tf.Tensor:

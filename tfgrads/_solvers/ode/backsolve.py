@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from tfgrads._calls.closure import trace
 from tfgrads._calls.layout import Layout
+from tfgrads._calls.structures import filled
+from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._core.tensors.loops import choose, integer, loop
-from tfgrads._numerics.systems.vectors import all_finite, dot, largest
+from tfgrads._numerics.systems.vectors import all_finite, dot, max_norm
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome, nan_unless
-from tfgrads._solvers.linearize import copies, filled, pulled_back
 from tfgrads._solvers.ode import adaptive
 from tfgrads._solvers.ode.adaptive import Progress, Stepper
 from tfgrads._solvers.ode.forward import Path
@@ -45,20 +46,19 @@ def backsolve(
     )
     # The equation is linear in g, and tolerances should not depend on how the loss is scaled.
     is_finite = all_finite(g)
-    [scale] = nan_unless(is_finite, [largest(g)])
+    [scale] = nan_unless(is_finite, [max_norm(g)])
     g = choose(is_finite, tf.math.divide_no_nan(g, scale), tf.zeros_like(g))
 
     def augmented(t: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         y, adjoint, *_ = layout.split(state)
-        sources = copies([y, *operands])
-        slope = system.functions(sources[1:], None)[0](t, sources[0])
-        pulled = pulled_back([slope], sources, [-adjoint])
-        return layout.join([slope, *filled(pulled, [y, *parameters])])
+        field = lambda sources: system.functions(sources[1:], None)[0](t, sources[0])
+        trace = Trace(field, [y, *operands], taped=False)
+        return layout.join([trace.output, *filled(trace.pull([-adjoint]), [y, *parameters])])
 
     def norm(ratios: tf.Tensor) -> tf.Tensor:
         # Where f has kinks the adjoint's slope jumps, and the worst entry would set every step.
         of_state, *others = tf.split(ratios, [width, width, dimensions(ratios)[0] - 2 * width])
-        return tf.reduce_max([largest(of_state), *map(_root_mean_square, others)])
+        return tf.reduce_max([max_norm(of_state), *map(_root_mean_square, others)])
 
     first = layout.join([y0, tf.zeros_like(y0), *zeros])
     [field] = trace([augmented], times[0], first)[0].functions

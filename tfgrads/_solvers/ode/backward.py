@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._calls.structures import dense, filled
+from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, stack_from, stacked, written
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import dot, largest, limits
+from tfgrads._numerics.systems.vectors import dot, limits, max_norm
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
-from tfgrads._solvers.linearize import copies, filled, pulled_back
 from tfgrads._solvers.ode import accuracy, rosenbrock
 from tfgrads._solvers.ode.accuracy import Judge
 from tfgrads._solvers.ode.checkpoints import Checkpoints
@@ -51,12 +52,6 @@ class _Plan(NamedTuple):
     judge: Judge
 
 
-class _Step(NamedTuple):
-    sources: Tensors  # The lanes of the state, and then the operands.
-    ends: list[Tensors]
-    trial: Trial
-
-
 class Sweep:
     """The backward sweep over `path`, for the gradients `upstream` of the lanes of the states."""
 
@@ -68,7 +63,7 @@ class Sweep:
             path.counts[-1], system.max_steps, self._stop_count, inputs.y0[0]
         )
         self._is_small = is_worth_setting_apart(inputs.y0 + inputs.parameters)
-        scales, sizes = inputs.scales(), [largest(finite_part(g)) for g in upstream]
+        scales, sizes = inputs.scales(), [max_norm(finite_part(g)) for g in upstream]
         # Lane i of the state feeds each lane j that differentiates it further.
         self._scales = [
             tf.reduce_max([size * scales[j - i] for j, size in enumerate(sizes) if j & i == i])
@@ -120,7 +115,7 @@ class Sweep:
     ) -> tuple[_Position, tf.Tensor, Any]:
         """The position after going back to the state y at t, and the error ratio of doing so."""
         bounds = self._bounds(at.k, t, at.t)
-        retaken: Callable[[], _Step] = functools.partial(self._retaken, bounds, y)
+        retaken: Callable[[], Trace] = functools.partial(self._retaken, bounds, y)
         # Gradients can be taken only of ops in the same computation.
         retaken = retaken if self._is_small else functools.cache(retaken)
         if self._system.lands:
@@ -131,7 +126,7 @@ class Sweep:
             in_piece: Tensors = []
         else:
             is_first, adjoint = tf.equal(at.k, 0) & is_whole, at.adjoint
-            piece = retaken().trial.piece
+            piece = retaken().output.piece
             index, in_piece, rows = self._collected(at.index, t, is_first, piece, rows)
         start = tf.stop_gradient(self._inputs.stops[0][0])
         pull = lambda: self._through(retaken(), adjoint, in_piece, at.in_parameters, start)
@@ -144,27 +139,36 @@ class Sweep:
         k = at.k - tf.cast(is_whole, tf.int32)
         return _Position(k, t, index, splits, earlier, totals, in_stops), ratio, rows
 
-    def _retaken(self, bounds: "_Bounds", y: Tensors) -> _Step:
-        y, operands, ends = copies(y), copies(self._operands), list(map(copies, bounds.ends))
-        trial = self._system.step(
-            ends[0], ends[1], y, [], operands, bounds.window, is_differentiated=True
-        )
-        return _Step(y + operands, ends, trial)
+    def _retaken(self, bounds: "_Bounds", y: Tensors) -> Trace:
+        """A trial of the step, from the lanes of the state, the operands and its two ends."""
+
+        def step(point: list[Tensors]) -> Trial:
+            y, operands, t, t_next = point
+            return self._system.step(
+                t, t_next, y, [], operands, bounds.window, is_differentiated=True
+            )
+
+        return Trace(step, [y, self._operands, *bounds.ends], taped=False)
 
     def _through(
-        self, step: _Step, adjoint: Tensors, in_piece: Tensors, totals: Tensors, start: tf.Tensor
+        self, step: Trace, adjoint: Tensors, in_piece: Tensors, totals: Tensors, start: tf.Tensor
     ) -> Any:
         """The gradients in the step's state, parameters and two ends, and their error ratio."""
-        (sources, (t, t_next), trial), lanes, control = step, len(adjoint), self._system.control
-        found = pulled_back(trial.y + trial.piece, sources + t + t_next, adjoint + in_piece)
+        trial, lanes, control = step.output, len(adjoint), self._system.control
+        sources, t, t_next = (
+            step.inputs[: -2 * lanes],
+            step.inputs[-2 * lanes : -lanes],
+            step.inputs[-lanes:],
+        )
+        found = step.pull_between(trial.y + trial.piece, step.inputs, adjoint + in_piece)
         earlier = filled(found[:lanes], adjoint)
         summed = _added(totals, found[lanes : len(sources)])
         in_ends = filled(found[-2 * lanes : -lanes], t), filled(found[-lanes:], t_next)
         h = t_next[0] - t[0]
         weights = _with_interpolated(adjoint, in_piece, h) if in_piece else adjoint
-        errors = pulled_back(trial.error, sources, weights)
+        errors = [dense(g, None) for g in step.pull_between(trial.error, sources, weights)]
         if trial.damping:
-            errors = _damped(errors, sources, trial.damping, tf.abs((t[0] - start) / h), control)
+            errors = _damped(errors, step, tf.abs((t[0] - start) / h), control)
         groups, ratios = (weights + totals, earlier + summed, errors), []
         for i, scale in enumerate(self._scales):
             before, after, error = (_lane(x, i, lanes) for x in groups)
@@ -177,9 +181,9 @@ class Sweep:
         """The gradient in the interpolant from the times after t, and theirs written to `rows`."""
 
         def collect(index: Any, sums: Tensors, rows: Any) -> Any:
-            time, copy = [tf.gather(x, index) for x in self._inputs.times], copies(piece)
-            states = self._system.interpolated(time, copy)
-            found = pulled_back(states, time + copy, [tf.gather(g, index) for g in self._upstream])
+            time = [tf.gather(x, index) for x in self._inputs.times]
+            trace = Trace(lambda x: self._system.interpolated(*x), [time, piece], taped=False)
+            found = trace.pull([tf.gather(g, index) for g in self._upstream])
             rows = written(rows, index, filled(found[: len(time)], time))
             return index - 1, _added(sums, found[len(time) :]), rows
 
@@ -213,15 +217,14 @@ def _with_interpolated(adjoint: Tensors, in_piece: Tensors, h: tf.Tensor) -> Ten
     return [a + tf.math.divide_no_nan(g, h) for a, g in zip(adjoint, in_mean, strict=True)]
 
 
-def _damped(
-    errors: list[Any], sources: Tensors, damping: Tensors, elapsed: tf.Tensor, control: Control
-) -> list[Any]:
+def _damped(errors: list[Any], step: Trace, elapsed: tf.Tensor, control: Control) -> list[Any]:
     """The errors of a stiff step's gradient, after some implicit Euler steps further back.
 
     Moving a parameter or a fast state alone starts a transient. No step resolves it and none needs
     to, as the errors cancel in the steps before, of which there is room for `elapsed`. Euler's
     method also damps oscillations, so what two of its steps leave must at least be below √rtol.
     """
+    sources, damping = step.inputs, step.output.damping
     errors, transposed = list(errors), tf.transpose(damping[0])
     count = tf.cast(tf.minimum(finite_part(elapsed) / rosenbrock.GAMMA, _DAMPINGS), tf.int32)
 
@@ -236,7 +239,7 @@ def _damped(
         share = math.sqrt(control.rtol or control.atol)
         errors[lane] = tf.maximum(tf.abs(last), share * tf.abs(second))
         others = [i for i, e in enumerate(errors) if i != lane and e is not None]
-        passed = pulled_back([change], [sources[i] for i in others], [total])
+        passed = step.pull_between([change], [sources[i] for i in others], [total])
         for i, error in zip(others, _added([errors[i] for i in others], passed), strict=True):
             errors[i] = error
     return errors
@@ -250,4 +253,7 @@ def _lane(tensors: list[Any], index: int, lanes: int) -> list[Any]:
 
 def _added(totals: Tensors, terms: list[Any]) -> Tensors:
     pairs = zip(totals, terms, strict=True)
-    return [total if term is None else shaped_like(total + term, total) for total, term in pairs]
+    return [
+        total if term is None else shaped_like(total + dense(term, None), total)
+        for total, term in pairs
+    ]

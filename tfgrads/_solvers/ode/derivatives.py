@@ -22,7 +22,7 @@ Pullback = Callable[[System, Path, Inputs, Tensors], Tensors]
 _IN_GRADIENT = REPORTER._replace(stage="The gradient of odeint")
 
 
-class Problem:
+class Integration:
     """A traced system as a function of its flat inputs, with the path of its solve if it is known.
 
     Eagerly, each sweep is traced once however many derivatives are taken.
@@ -35,14 +35,14 @@ class Problem:
         self._solve, self._sweep = system.in_graph(forward.solve), system.in_graph(_swept)
 
     @functools.cached_property
-    def tangent(self) -> "Problem":
-        return Problem(dataclasses.replace(self.system, order=self.system.order + 1))
+    def tangent(self) -> "Integration":
+        return Integration(dataclasses.replace(self.system, order=self.system.order + 1))
 
-    def localized(self) -> "Problem":
+    def localized(self) -> "Integration":
         if tf.executing_eagerly():
             return self
         system = dataclasses.replace(self.system, equation=self.closure.localized())
-        return Problem(system, self.path and Path(*captured(self.path)))
+        return Integration(system, self.path and Path(*captured(self.path)))
 
     def states(self, x: Tensors) -> Tensors:
         states, path = self._solve(self._inputs(x))
@@ -65,51 +65,51 @@ def _swept(system: System, path: Path, inputs: Inputs, upstream: list[tf.Tensor]
 
 
 def solution(
-    problem: Problem,
+    integration: Integration,
     inputs: Tensors,
     known: Tensors | None = None,
     backward: Pullback | None = None,
 ) -> list[tf.Tensor]:
     """The lanes of the states, unless they are `known`. `backward` may replace the first sweep."""
-    problem = problem.localized()
+    integration = integration.localized()
 
     def compute(*x: tf.Tensor) -> Tensors:
         if known:
             return [only_by_rule(known[0], x)]
-        return REPORTER.if_unchanged(problem.closure, x[3:], lambda: problem.states(x))
+        return REPORTER.if_unchanged(integration.closure, x[3:], lambda: integration.states(x))
 
     def pullback(x: Tensors, upstream: Sequence[Any]) -> Tensors:
         like = lambda: tf.zeros(tf.concat([tf.shape(x[0]), tf.shape(x[1])], 0), x[1].dtype)
         upstream = [like() if g is None else tf.convert_to_tensor(g) for g in upstream]
-        return _gradients(problem, x, upstream, backward)
+        return _gradients(integration, x, upstream, backward)
 
-    return attach(compute, inputs, pullback, functools.partial(_pushed, problem))
+    return attach(compute, inputs, pullback, functools.partial(_pushed, integration))
 
 
-def _pushed(problem: Problem, inputs: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
-    outputs = solution(problem.tangent, [*inputs, *map(dense, tangents, inputs)])
+def _pushed(integration: Integration, inputs: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
+    outputs = solution(integration.tangent, [*inputs, *map(dense, tangents, inputs)])
     return outputs[len(outputs) // 2 :]
 
 
 def _gradients(
-    problem: Problem, inputs: Tensors, upstream: Tensors, backward: Pullback | None = None
+    integration: Integration, inputs: Tensors, upstream: Tensors, backward: Pullback | None = None
 ) -> list[tf.Tensor]:
     """Jᵀg, for the Jacobian J at the inputs x and the upstream gradient g."""
-    count, problem = len(inputs), problem.localized()
+    count, integration = len(inputs), integration.localized()
 
     def compute(*both: tf.Tensor) -> Tensors:
         x, g = both[:count], both[count:]
-        gradients = lambda: problem.gradients(x, g, backward)
-        return REPORTER.if_unchanged(problem.closure, x[3:], gradients)
+        gradients = lambda: integration.gradients(x, g, backward)
+        return REPORTER.if_unchanged(integration.closure, x[3:], gradients)
 
     def pushforward(both: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
         # Second derivatives commute, so this is the gradient in x of ⟨dg, y⟩ + ⟨g, J dx⟩.
         x, g, tangents = both[:count], both[count:], list(map(dense, tangents, both))
         dx, dg = tangents[:count], tangents[count:]
-        return _gradients(problem.tangent, [*x, *dx], [*dg, *g])[:count]
+        return _gradients(integration.tangent, [*x, *dx], [*dg, *g])[:count]
 
     def pullback(both: Tensors, cotangents: Sequence[Any]) -> Tensors:
         in_inputs = pushforward(both, [*cotangents, *[None] * len(upstream)])
-        return in_inputs + _pushed(problem, both[:count], cotangents)
+        return in_inputs + _pushed(integration, both[:count], cotangents)
 
     return attach(compute, [*inputs, *upstream], pullback, pushforward)

@@ -7,10 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure, trace, trace_eager_code
+from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._solvers.arguments import State
-from tfgrads._solvers.linearize import jacobians, pushed_forward
 from tfgrads._solvers.ode.method import Field
+from tfgrads._transforms.matrices import jacobians
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +28,12 @@ class Equation:
 
     def linearized(self, t: tf.Tensor, y: tf.Tensor) -> list[tf.Tensor]:
         """The slope, and its derivatives in the time and in the state. It needs a graph."""
-        slope = self.field(t, y)
         if self.jacobian is None:
-            in_time, in_state = jacobians(slope, [t, y])
-            return [slope, tf.cast(in_time, y.dtype), in_state]
-        return [slope, *pushed_forward([slope], [t], [tf.ones_like(t)]), self._given_jacobian(t, y)]
+            trace = Trace(lambda point: self.field(*point), (t, y), taped=False)
+            in_time, in_state = jacobians(trace, unrolled=True)
+            return [trace.output, tf.cast(in_time, y.dtype), in_state]
+        trace = Trace(lambda t: self.field(t, y), t, taped=False)
+        return [trace.output, *trace.pushforward([tf.ones_like(t)]), self._given_jacobian(t, y)]
 
     def check(self, t: tf.Tensor) -> tf.Tensor:
         """Call the user's code eagerly, so that its faults are raised as they are."""

@@ -19,7 +19,7 @@ from tfgrads._core.tensors.loops import (
 )
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._numerics.systems.vectors import largest, uneven
+from tfgrads._numerics.systems.vectors import max_norm, uneven
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
@@ -192,6 +192,6 @@ def _fastest_rate(field: Field, t: tf.Tensor, y: tf.Tensor, nudge: float) -> tf.
     slope, scale = field(t, y), min(nudge, 0.03) * (1 + tf.abs(y))
     stretched = lambda direction: finite_part((field(t, y + scale * direction) - slope) / scale)
     once = stretched(uneven(y))
-    first = largest(once)
-    second = largest(stretched(tf.math.divide_no_nan(tf.sign(tf.reduce_sum(once)) * once, first)))
+    first = max_norm(once)
+    second = max_norm(stretched(tf.math.divide_no_nan(tf.sign(tf.reduce_sum(once)) * once, first)))
     return tf.sqrt(first * tf.where(second > 0, second, first))

@@ -19,7 +19,7 @@ from tfgrads._solvers.ode import clock, derivatives, forward
 from tfgrads._solvers.ode.backsolve import backsolve
 from tfgrads._solvers.ode.equation import Equation
 from tfgrads._solvers.ode.system import REPORTER, ROOM_FOR_DERIVATIVES, Inputs, System
-from tfgrads._solvers.ode.taped import Probe
+from tfgrads._solvers.ode.taped import TapedTrials
 
 # Past this many steps, tracing an eager solve costs less than taping it.
 _MOST_TAPED_STEPS = 64
@@ -126,8 +126,8 @@ def _solve_traced(
         backward = None
         if adjoint_control:
             backward = functools.partial(backsolve, tf.stop_gradient(states[0]), adjoint_control)
-    problem = derivatives.Problem(system, path)
-    return derivatives.solution(problem, inputs.flat(), states, backward)[0]
+    integration = derivatives.Integration(system, path)
+    return derivatives.solution(integration, inputs.flat(), states, backward)[0]
 
 
 def _solve_eagerly(
@@ -145,7 +145,9 @@ def _solve_eagerly(
 
     def taped(max_steps: int) -> tuple[list[tf.Tensor], forward.Path]:
         control = dataclasses.replace(system.control, max_steps=max_steps)
-        return forward.solve(dataclasses.replace(system, control=control), inputs, Probe(system))
+        return forward.solve(
+            dataclasses.replace(system, control=control), inputs, TapedTrials(system)
+        )
 
     if system.is_stiff:
         return traced('method="stiff"')

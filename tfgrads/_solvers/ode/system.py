@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
-from tfgrads._numerics.systems.vectors import largest
+from tfgrads._calls.trace import Trace
+from tfgrads._numerics.systems.vectors import max_norm
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Reporter
-from tfgrads._solvers.linearize import copies, pushed_forward
 from tfgrads._solvers.ode import dormand_prince, rosenbrock
 from tfgrads._solvers.ode.method import Field, Trial
 
@@ -57,7 +57,7 @@ class Inputs(NamedTuple):
         scales = [tf.ones([], dtype)]
         for lane in range(1, len(self.y0)):
             pairs = zip(self.lane(0), self.lane(lane), strict=True)
-            sizes = [tf.cast(largest(tf.abs(d) / (1 + tf.abs(x))), dtype) for x, d in pairs]
+            sizes = [tf.cast(max_norm(tf.abs(d) / (1 + tf.abs(x))), dtype) for x, d in pairs]
             if rest := lane & (lane - 1):
                 sizes.append(scales[rest] * scales[lane - rest])
             scales.append(tf.reduce_max(sizes))
@@ -173,8 +173,7 @@ def _confined(f: Field, window: tuple[tf.Tensor, tf.Tensor], t: tf.Tensor, y: tf
 
 
 def _with_tangents(function: Callable[..., Any], *groups: Tensors) -> list[Tensors]:
-    points = [copies(group[: len(group) // 2]) for group in groups]
-    tangents = [x for group in groups for x in group[len(group) // 2 :]]
-    results = list(function(*points))
-    pushed = iter(pushed_forward(tf.nest.flatten(results), tf.nest.flatten(points), tangents))
-    return [group + [next(pushed) for _ in group] for group in results]
+    points = [list(group[: len(group) // 2]) for group in groups]
+    trace = Trace(lambda points: list(function(*points)), points, taped=False)
+    pushed = iter(trace.pushforward([x for group in groups for x in group[len(group) // 2 :]]))
+    return [group + [next(pushed) for _ in group] for group in trace.output]

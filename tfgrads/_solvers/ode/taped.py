@@ -17,7 +17,7 @@ from tfgrads._solvers.ode.method import Trial
 from tfgrads._solvers.ode.system import System, Tensors, Window
 
 
-class Probe:
+class TapedTrials:
     """Tries steps for `forward.solve`."""
 
     def __init__(self, system: System) -> None:

@@ -12,7 +12,7 @@ from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, with_row
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import all_finite, dot, largest, length, limits
+from tfgrads._numerics.systems.vectors import all_finite, dot, length, limits, max_norm
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.residual import Residual
@@ -35,7 +35,7 @@ class _Iterate(NamedTuple):
 
 def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outcome]:
     first, memory = f.value(x0), min(x0.shape[0] or _MEMORY, _MEMORY)
-    eps, was_settled = limits(x0)[0], largest(first) <= control.atol + 200 * f.eps * largest(x0)
+    eps, was_settled = limits(x0)[0], max_norm(first) <= control.atol + 200 * f.eps * max_norm(x0)
 
     def iterate(_: Any, count: tf.Tensor, now: _Iterate, __: Any) -> Any:
         x = now.x + now.step
@@ -66,9 +66,9 @@ def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outc
     start = _Iterate(x0, first, first, tf.constant(True), ring, ring, unused)
     state = all_finite(first), integer(0), start, Cause.NOT_FINITE.code
     *_, last, cause = loop(lambda goes_on, *_: goes_on, iterate, *state)
-    is_short = largest(last.step) <= control.tolerance(largest(last.x))
+    is_short = max_norm(last.step) <= control.tolerance(max_norm(last.x))
     return last.x + choose(is_short, last.step, last.residual), Outcome(
-        cause, largest(last.residual)
+        cause, max_norm(last.residual)
     )
 
 
@@ -89,9 +89,9 @@ def _is_converged(
     control: Control,
     eps: float,
 ) -> tf.Tensor:
-    rounding = max(limits(x)[0], eps / 8) * largest(x)  # Half precision has none to spare.
+    rounding = max(limits(x)[0], eps / 8) * max_norm(x)  # Half precision has none to spare.
     tolerance = control.tolerance(tf.abs(x)) + 16 * rounding
     is_short = is_secant & tf.reduce_all(tf.maximum(tf.abs(residual), tf.abs(step)) <= tolerance)
     # A drift to infinity also ends in a residual that is small beside x, but not beside the first.
-    has_fallen = (largest(residual) <= 0.1 * largest(first)) | was_settled
-    return has_fallen & (is_short | (largest(residual) <= 4 * rounding))
+    has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
+    return has_fallen & (is_short | (max_norm(residual) <= 4 * rounding))

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import all_finite, dot, largest, limits, uneven
+from tfgrads._numerics.systems.vectors import all_finite, dot, limits, max_norm, uneven
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.roots.residual import Residual
 
@@ -43,7 +43,7 @@ class Dense:
         moved = f.pulled(x - self.weighed(f.value(x)), probe)
         change = tf.reduce_sum((moved - uneven(x))[:, None] * inverse, 0)
         is_regular = self._condition * limits(x)[0] <= _MOST_ROUNDING
-        is_regular &= all_finite(change) & (largest(change) <= _MOST_CHANGE * largest(probe))
+        is_regular &= all_finite(change) & (max_norm(change) <= _MOST_CHANGE * max_norm(probe))
         solution = tf.reduce_sum(b[:, None] * inverse, 0) if transposed else dot(inverse, b)
         return solution, Cause.SINGULAR.unless(is_regular)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
-from tfgrads._numerics.systems.vectors import all_finite, largest, length, uneven
+from tfgrads._numerics.systems.vectors import all_finite, length, max_norm, uneven
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.jacobian import Jacobian
@@ -34,10 +34,10 @@ def solve(
         step, exists = jacobian.newton_step(residual)
         exists &= all_finite(step)
         is_short = exists & tf.reduce_all(tf.abs(step) <= control.tolerance(tf.abs(x)))
-        is_near = largest(step) <= _ROUNDING_ALLOWANCE * control.tolerance(largest(x))
+        is_near = max_norm(step) <= _ROUNDING_ALLOWANCE * control.tolerance(max_norm(x))
         # A steep f has short steps too, so one that only atol excuses must have made headway.
-        is_credible = (largest(step) <= _ROUNDING_ALLOWANCE * control.rtol * largest(x)) | (
-            largest(residual) <= 1e-3 * largest(first)
+        is_credible = (max_norm(step) <= _ROUNDING_ALLOWANCE * control.rtol * max_norm(x)) | (
+            max_norm(residual) <= 1e-3 * max_norm(first)
         )
         is_near &= exists & is_credible
         step = choose(exists, step, _NUDGE * (1 + tf.abs(x)) * uneven(x))
@@ -57,7 +57,7 @@ def solve(
     is_finite = all_finite(first) & all_finite(x0)
     start = is_finite, integer(0), integer(0), x0, first, Cause.NOT_FINITE.code
     *_, x, residual, cause = loop(lambda goes_on, *_: goes_on, iterate, *start)
-    return x, Outcome(cause, largest(residual))
+    return x, Outcome(cause, max_norm(residual))
 
 
 def _search(
@@ -70,7 +70,7 @@ def _search(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """A point along the step, its residual, and whether that is lower by enough."""
     weighed = jacobian.weighed(residual)
-    scale = largest(weighed)  # Squares must not overflow.
+    scale = max_norm(weighed)  # Squares must not overflow.
     level = length(weighed / scale)
 
     def attempt(_: Any, share: tf.Tensor, *__: Any) -> Any:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
+from tfgrads._calls.structures import filled
+from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._numerics.systems import krylov
-from tfgrads._solvers.linearize import copies, filled, jacobians, pulled_back, pushed_forward
+from tfgrads._transforms.matrices import jacobians
 
 Tensors = Sequence[tf.Tensor]
 # Builds ops, from a closure and tensors that begin with its parameters.
@@ -27,9 +29,8 @@ def value(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
 def product(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
     """J v or Jᵀ v from (θ, x, v), for J = ∂F/∂x."""
     *parameters, x, v = tensors
-    x = copies([x])
-    y = value(closure, [*parameters, *x])
-    return filled(pulled_back(y, x, [v]), x) if transposed else pushed_forward(y, x, [v])
+    trace = _in_unknowns(closure, parameters, x)
+    return trace.pullback([v]) if transposed else trace.pushforward([v])
 
 
 def linear_residual(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
@@ -43,10 +44,10 @@ def pullback_of(function: Map, count: int, used: tuple[int, ...]) -> Map:
     """From the function's `count` tensors and a cotangent for each result that is `used`."""
 
     def pullback(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
-        sources = copies(tensors[:count])
-        results = function(closure, sources)
-        found = pulled_back([results[i] for i in used], sources, tensors[count:])
-        return filled(found, closure.values(sources))
+        trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
+        given = dict(zip(used, tensors[count:], strict=True))
+        found = trace.pull([given.get(i) for i in range(len(trace.outputs))])
+        return filled(found, closure.values(trace.inputs))
 
     return pullback
 
@@ -56,8 +57,8 @@ def pushforward_of(function: Map, count: int) -> Map:
     """From the function's `count` tensors and a tangent for each."""
 
     def pushforward(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
-        sources = copies(tensors[:count])
-        return pushed_forward(function(closure, sources), sources, tensors[count:])
+        trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
+        return trace.pushforward(tensors[count:])
 
     return pushforward
 
@@ -96,5 +97,8 @@ def _iterated(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.T
 
 def _matrix(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
     *parameters, x = tensors
-    x = copies([x])
-    return jacobians(value(closure, [*parameters, *x])[0], x)
+    return jacobians(_in_unknowns(closure, parameters, x))
+
+
+def _in_unknowns(closure: Closure, parameters: Tensors, x: tf.Tensor) -> Trace:
+    return Trace(lambda x: value(closure, [*parameters, x]), x, taped=False)

@@ -20,7 +20,7 @@ from tfgrads._solvers.roots.residual import Map, Residual, Tensors, pullback_of,
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class Equations:
     name: str
     closure: Closure
     eps: float
@@ -30,78 +30,82 @@ class Problem:
     def reporter(self) -> Reporter:
         return Reporter(f"The derivative of {self.name}", "The solution's magnitude is")
 
-    def localized(self) -> "Problem":
+    def localized(self) -> "Equations":
         return dataclasses.replace(self, closure=self.closure.localized())
 
     def residual(self, parameters: Tensors) -> Residual:
         return Residual(self.closure, parameters, self.eps)
 
 
-def root(problem: Problem, parameters: Tensors, find: Callable[[Residual], tf.Tensor]) -> tf.Tensor:
+def root(
+    equations: Equations, parameters: Tensors, find: Callable[[Residual], tf.Tensor]
+) -> tf.Tensor:
     """The vector that `find` gives, with the derivatives of a root of the problem's residual."""
-    problem = problem.localized()
-    compute = lambda *p: only_by_rule(find(problem.residual(p)), p)
-    return _implicit(problem, residual.value, False, parameters, compute)
+    equations = equations.localized()
+    compute = lambda *p: only_by_rule(find(equations.residual(p)), p)
+    return _implicit(equations, residual.value, False, parameters, compute)
 
 
 def _implicit(
-    problem: Problem,
+    equations: Equations,
     equation: Map,
     transposed: bool,
     inputs: Tensors,
     compute: Callable[..., tf.Tensor],
 ) -> tf.Tensor:
     """A root z of `equation(*inputs, z)`. Its tensors begin with θ and x, and ∂/∂z is J or Jᵀ."""
-    count, point = len(inputs) + 1, slice(len(problem.closure.parameter_places) + 1)
+    count, point = len(inputs) + 1, slice(len(equations.closure.parameter_places) + 1)
 
     def pullback(known: Tensors, upstream: Sequence[Any]) -> Tensors:
-        adjoint = _solved(problem, not transposed, known[point], -dense(upstream[0], known[-1]))
-        return _evaluated(problem, pullback_of(equation, count, (0,)), [*known, adjoint])[:-1]
+        adjoint = _solved(equations, not transposed, known[point], -dense(upstream[0], known[-1]))
+        return _evaluated(equations, pullback_of(equation, count, (0,)), [*known, adjoint])[:-1]
 
     def pushforward(known: Tensors, tangents: Sequence[Any]) -> Tensors:
         tangents = list(map(dense, [*tangents, None], known))
-        [change] = _evaluated(problem, pushforward_of(equation, count), [*known, *tangents])
-        return [_solved(problem, transposed, known[point], -change)]
+        [change] = _evaluated(equations, pushforward_of(equation, count), [*known, *tangents])
+        return [_solved(equations, transposed, known[point], -change)]
 
     return attach(lambda *x: [compute(*x)], inputs, pullback, pushforward, reads_outputs=True)[0]
 
 
-def _solved(problem: Problem, transposed: bool, point: Tensors, b: tf.Tensor) -> tf.Tensor:
+def _solved(equations: Equations, transposed: bool, point: Tensors, b: tf.Tensor) -> tf.Tensor:
     """J⁻¹ b or J⁻ᵀ b at the point (θ, x)."""
-    problem = problem.localized()
+    equations = equations.localized()
 
     def compute(*tensors: tf.Tensor) -> Tensors:
         *parameters, x, b = tensors
-        f = problem.residual(parameters)
+        f = equations.residual(parameters)
         solve = lambda kind: kind(f, x).checked_solve(b, transposed)
-        v, cause = problem.jacobian(x, solve)
+        v, cause = equations.jacobian(x, solve)
         causes = Cause.SINGULAR, Cause.UNSOLVED, Cause.NOT_ELEMENTWISE
         outcome = Outcome(cause, tf.abs(x) if cause.shape.rank else tf.reduce_max(tf.abs(x)))
         found = nan_unless(tf.math.is_finite(x), [v])  # Under XLA, a failed solve left a NaN.
-        return problem.reporter.enforce(outcome, causes, found)
+        return equations.reporter.enforce(outcome, causes, found)
 
     def guarded(*tensors: tf.Tensor) -> tf.Tensor:
-        return problem.reporter.if_unchanged(problem.closure, tensors, lambda: compute(*tensors))[0]
+        return equations.reporter.if_unchanged(
+            equations.closure, tensors, lambda: compute(*tensors)
+        )[0]
 
     equation = residual.oriented(residual.linear_residual, transposed)
-    return _implicit(problem, equation, transposed, [*point, b], guarded)
+    return _implicit(equations, equation, transposed, [*point, b], guarded)
 
 
-def _evaluated(problem: Problem, function: Map, inputs: Tensors) -> list[tf.Tensor]:
+def _evaluated(equations: Equations, function: Map, inputs: Tensors) -> list[tf.Tensor]:
     """A map's results, whose derivatives reach a variable through its value among the inputs."""
-    problem, count = problem.localized(), len(inputs)
-    run = residual.runnable(function, problem.closure)
+    equations, count = equations.localized(), len(inputs)
+    run = residual.runnable(function, equations.closure)
 
     def compute(*tensors: tf.Tensor) -> Tensors:
-        return problem.reporter.if_unchanged(problem.closure, tensors, lambda: run(*tensors))
+        return equations.reporter.if_unchanged(equations.closure, tensors, lambda: run(*tensors))
 
     def pullback(known: Tensors, upstream: Sequence[Any]) -> Tensors:
         used = tuple(i for i, g in enumerate(upstream) if g is not None)
         cotangents = [tf.convert_to_tensor(upstream[i]) for i in used]
-        return _evaluated(problem, pullback_of(function, count, used), [*known, *cotangents])
+        return _evaluated(equations, pullback_of(function, count, used), [*known, *cotangents])
 
     def pushforward(known: Tensors, tangents: Sequence[Any]) -> Tensors:
         tangents = list(map(dense, tangents, known))
-        return _evaluated(problem, pushforward_of(function, count), [*known, *tangents])
+        return _evaluated(equations, pushforward_of(function, count), [*known, *tangents])
 
     return attach(compute, inputs, pullback, pushforward)

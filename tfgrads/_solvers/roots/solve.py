@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import trace, trace_eager_code
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._numerics.systems.vectors import all_finite, largest
+from tfgrads._numerics.systems.vectors import all_finite, max_norm
 from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of
 from tfgrads._solvers.failures import Cause, Outcome, Reporter
 from tfgrads._solvers.roots import anderson, jacobian, newton, rule, unknowns
@@ -162,17 +162,17 @@ def _solve(
             x.set_shape(start.shape)
             return Reporter(name, "The residual is").enforce(outcome, causes, [x])[0]
 
-        problem = rule.Problem(name, closure, epsilon(state.coarsest), choice)
-        return state.unpacked(rule.root(problem, parameters, found))
+        equations = rule.Equations(name, closure, epsilon(state.coarsest), choice)
+        return state.unpacked(rule.root(equations, parameters, found))
 
 
 def _verdict(f: Residual, x: tf.Tensor, control: Control, kind: type[jacobian.Jacobian]) -> Outcome:
     residual = f.value(x)
     step, cause = kind(f, x).checked_solve(residual, False)
-    is_far = largest(step) > control.tolerance(largest(x))
+    is_far = max_norm(step) > control.tolerance(max_norm(x))
     cause = Cause.NOT_A_ROOT.unless(~(is_far & all_finite(step)), cause)
     cause = Cause.NOT_FINITE.unless(all_finite(residual) & all_finite(x), cause)
-    return Outcome(cause, largest(residual))
+    return Outcome(cause, max_norm(residual))
 
 
 def _choice(matrix_free: Any, most_dense: int) -> jacobian.Choice:

@@ -10,28 +10,35 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._transforms.kinds import (
-    FUSED_GRADIENTS,
-    factor_places,
-    is_elementwise,
-    linear_places,
-)
-from tfgrads._transforms.rows import layout, products  # noqa: F401
-from tfgrads._transforms.rows.plan import Plan
-from tfgrads._transforms.rows.stack import STACKING_RULES, Stack, StackingRule, repeated
-from tfgrads._transforms.steps import Step, post_order
+from tfgrads import _internals
+from tfgrads._calls.trace import Rerun
+from tfgrads._core.ops.stacking import as_stacks, at_once
+from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, repeated
+from tfgrads._core.ops.steps import Step, functions_in, post_order
+from tfgrads._core.tensors.control import either
+from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._transforms.rows import loop
+from tfgrads._transforms.rows.plan import CannotVectorize, Plan
 
 Shared = Callable[[tf.Tensor], tf.Tensor]
 _MULTIPLY = ("Mul", "MulNoNan")
+_MOST_COPIES = 64  # Of one op, in a graph that XLA does not compile.
 
 
 class Batch:
-    """The tensors of a plan in the rows `indices`. `shared` gives those that do not vary."""
+    """The tensors of a plan in the rows `indices`. `shared` gives those that do not vary.
 
-    def __init__(self, plan: Plan, indices: Stack, shared: Shared) -> None:
+    Args:
+        most_copies: up to so many rows, an op with no way to stack is copied and not looped.
+    """
+
+    def __init__(self, plan: Plan, indices: Stack, shared: Shared, most_copies: float) -> None:
         self._plan, self._indices, self._shared = plan, indices, shared
-        self._stacks: dict[int, Stack] = {id(plan.index): indices}
+        self._most_copies = most_copies if is_compiling() else max(most_copies, _MOST_COPIES)
         self._totals: dict[int, tf.Tensor] = {}
+        self._operand = plan.rerun([indices], [(x, shared(x)) for x in plan.shared], self._run)
+        for x in plan.measured:  # What can be stacked has one shape in all the rows.
+            self._operand(x)
 
     def stacked(self, x: tf.Tensor) -> tf.Tensor:
         return repeated(self._operand(x), self._indices.count)
@@ -43,53 +50,81 @@ class Batch:
                 self._totals[id(y)] = self._total(y)
         return self._totals[id(x)]
 
-    def _operand(self, x: tf.Tensor) -> Any:
-        if not self._plan.varies(x):
-            return self._shared(x)
-        if id(x) not in self._stacks:
-            for op in post_order([x.op], self._missing):
-                step = Step.of(op)
-                results = self._run(step, [self._operand(x) for x in step.inputs])
-                self._stacks.update(zip(map(id, step.outputs), results, strict=True))
-        return self._stacks[id(x)]
+    def _stack(self, x: tf.Tensor) -> Stack:
+        """One output of a call may turn out to be shared, though others vary."""
+        found = self._operand(x)
+        return found if isinstance(found, Stack) else Stack(self.stacked(x), x.shape)
 
-    def _missing(self, op: tf.Operation) -> list[tf.Operation]:
-        return [x.op for x in op.inputs if self._plan.varies(x) and id(x) not in self._stacks]
-
-    def _run(self, step: Step, operands: list[Any]) -> list[Stack]:
-        count = self._indices.count
+    def _run(self, step: Step, operands: list[Any]) -> Sequence[Any]:
+        is_stacked = [isinstance(x, Stack) for x in operands]
         if step.type == "IdentityN":
-            results = [x if isinstance(x, Stack) else repeated(x, count) for x in operands]
-        else:
-            rule = rule_of(step)
-            result = rule(step, *operands) if rule else None
-            results = self._mapped(step, operands) if result is None else [result]
-        return [_as_stack(x, y) for x, y in zip(results, step.outputs, strict=True)]
+            return operands
+        if step.record.draws:
+            operands = [*operands, self._indices]
+        elif (
+            any(is_stacked)
+            and (on_batches := _internals.vectorized_as(step.op))
+            and functions_in(step.op)
+        ):
+            tensors = [x.values if isinstance(x, Stack) else x for x in operands]
+            return as_stacks(on_batches(tensors, is_stacked), step)
+        elif functions := functions_in(step.op):
+            return self._inside(step, [f.graph for f in functions], operands)
+        elif step.record.reads_only_shape or not any(is_stacked):
+            return step.run([x.values[0] if isinstance(x, Stack) else x for x in operands])
+        for y in step.outputs:
+            is_array = y.dtype not in (tf.variant, tf.resource) and y.shape.rank is not None
+            if not is_array or y.shape.rank > HIGHEST_RANK:
+                raise CannotVectorize(f"{step.type} gives {y.dtype.name} of shape {y.shape}")
+        return at_once(step, operands) or self._one_by_one(step, operands)
 
-    def _mapped(self, step: Step, operands: list[Any]) -> list[tf.Tensor]:
-        places = [i for i, x in enumerate(operands) if isinstance(x, Stack)]
+    def _inside(self, step: Step, bodies: list[Any], operands: list[Any]) -> Sequence[Any]:
+        """A call, or a conditional that takes the same branch in every row, op by op."""
 
-        def row(values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-            given = dict(zip(places, values, strict=False))
-            results = step.run([given.get(i, x) for i, x in enumerate(operands)])
-            for result, y in zip(results, step.outputs, strict=True):
-                result.set_shape(y.shape)
-            return results
+        def through(body: Any, arguments: list[Any]) -> list[Any]:
+            return list(
+                map(Rerun(zip(body.inputs, arguments, strict=True), self._run), body.outputs)
+            )
 
-        stacks = [operands[i].values for i in places] or [self._indices.values]
-        return tf.vectorized_map(tf.autograph.experimental.do_not_convert(row), stacks, warn=False)
+        def in_all_rows(body: Any, arguments: list[Any]) -> Callable[[], list[tf.Tensor]]:
+            return lambda: [repeated(y, self._indices.count) for y in through(body, arguments)]
+
+        if step.type.endswith("PartitionedCall"):
+            if is_compiling() or not _internals.must_compile(step.op):
+                return through(bodies[0], operands)
+            compiled = tf.function(
+                in_all_rows(*bodies, operands), jit_compile=True, autograph=False
+            )
+            return as_stacks(compiled.get_concrete_function()(), step)
+        is_plain = all(y.dtype not in (tf.variant, tf.resource) for y in step.outputs)
+        if step.type in ("If", "StatelessIf") and is_plain and not isinstance(operands[0], Stack):
+            branches = [in_all_rows(body, operands[1:]) for body in bodies]
+            return as_stacks(either(tf.cast(operands[0], tf.bool), *branches), step)
+        raise CannotVectorize(f"{step.type} is control flow")
+
+    def _one_by_one(self, step: Step, operands: list[Any]) -> list[Stack]:
+        if step.record.draws or not all(y.shape.is_fully_defined() for y in step.outputs):
+            raise CannotVectorize(f"the shape that {step.type} gives may differ between rows")
+        count = self._indices.count
+        is_unrolled = loop.is_unrolled(count, self._most_copies)
+        take = lambda x: tf.unstack(x.values, count) if is_unrolled else x.values
+        columns = {i: take(x) for i, x in enumerate(operands) if isinstance(x, Stack)}
+
+        def row(k: Any) -> list[tf.Tensor]:
+            return step.run([columns[i][k] if i in columns else x for i, x in enumerate(operands)])
+
+        return as_stacks(loop.looped(row, count, step.outputs, most_copies=self._most_copies), step)
 
     def _summed_places(self, y: tf.Tensor) -> Sequence[int]:
         """The inputs whose totals give that of y."""
         if not self._plan.varies(y) or id(y) in self._totals or y is self._plan.index:
             return ()
-        step = Step(y.op.type, y.op.inputs, (), {})
+        step = Step(y.op.type, y.op.inputs, ())
         varying = [i for i, x in enumerate(step.inputs) if self._plan.varies(x)]
-        if set(varying) <= set(linear_places(step)) and not _leaves_floats(y):
-            return linear_places(step)
-        alone = [*factor_places(step), FUSED_GRADIENTS.get(step.type)]
-        alone += [0] * (step.type == "RealDiv")
-        return varying if len(varying) == 1 and varying[0] in alone else ()
+        if set(varying) <= set(step.linear_places) and not _leaves_floats(y):
+            return step.linear_places
+        alone = [*step.record.factors, step.record.fused]
+        return varying if len(varying) == 1 and varying[0] in alone and y.value_index == 0 else ()
 
     def _total(self, y: tf.Tensor) -> tf.Tensor:
         if not self._plan.varies(y):
@@ -98,10 +133,10 @@ class Batch:
             inputs = enumerate(y.op.inputs)
             totals = [self._totals[id(x)] if i in places else self._shared(x) for i, x in inputs]
             return Step.of(y.op).run(totals)[y.value_index]
-        if y.op.type in _MULTIPLY:
+        if y.op.type in _MULTIPLY and y.shape.rank is not None and y.shape.rank < HIGHEST_RANK:
             total = self._total_of_product(y)
         else:
-            total = tf.reduce_sum(self._operand(y).compact, 0)
+            total = tf.reduce_sum(self._stack(y).compact, 0)
         return total if y.shape.is_compatible_with(total.shape) else tf.broadcast_to(total, y.shape)
 
     def _total_of_product(self, y: tf.Tensor) -> tf.Tensor:
@@ -111,7 +146,7 @@ class Batch:
             while x.op.type in _MULTIPLY and (places := self._summed_places(x)):
                 scalings.append((x.op, places[0]))
                 x = x.op.inputs[places[0]]
-            cores.append(self._operand(x))
+            cores.append(self._stack(x))
         rank, compact = y.shape.rank, y.shape.is_fully_defined()
         terms = Step.of(y.op).run([x.of_rank(rank, compact=compact) for x in cores])[0]
         total = tf.reduce_sum(terms, 0)
@@ -121,18 +156,7 @@ class Batch:
         return total
 
 
-def rule_of(step: Step | tf.Operation) -> StackingRule | None:
-    return STACKING_RULES.get(step.type, layout.elementwise if is_elementwise(step) else None)
-
-
 def _leaves_floats(y: tf.Tensor) -> bool:
     """A cast to or from integers is not linear."""
     tensors = (y, y.op.inputs[0]) if y.op.type == "Cast" else (y,)
     return not all(x.dtype.is_floating or x.dtype.is_complex for x in tensors)
-
-
-def _as_stack(result: Stack | tf.Tensor, like: tf.Tensor) -> Stack:
-    stack = result if isinstance(result, Stack) else Stack(result, like.shape)
-    if stack.is_full and not tf.executing_eagerly():
-        stack.compact.set_shape([None, *like.shape])
-    return stack

@@ -1,97 +1,90 @@
-"""Which ops of one traced row differ from row to row, and whether they can run side by side."""
+"""One traced row: which ops differ from row to row, and whether they can run side by side."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._internals import functions_of, has_custom_rule, is_stateful
-from tfgrads._transforms.rows.layout import RESHAPES
-from tfgrads._transforms.steps import post_order, runs_functions
+from tfgrads import _internals
+from tfgrads._calls.trace import Trace
+from tfgrads._core.ops.records import record_of
+from tfgrads._core.ops.steps import post_order, runs_functions, with_bodies
 
-_READS_ONLY_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
-_DRAWS = {"RandomUniform", "RandomStandardNormal", "TruncatedNormal"}
-_HARMLESS = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "Assert"}
-_HARMLESS |= {"CheckNumerics", "CheckNumericsV2"}
-# Lists of tensors pass between a loop and its gradient, and an assertion must see every row.
-_ONE_ROW_ONLY = {"While", "StatelessWhile", "PyFuncStateless", "Assert"}
-# Sizes follow the values.
-_RAGGED = {"Where", "Range", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
-_SELECTS = {"GatherV2", "ResourceGather", "OneHot", "Select", "SelectV2", "Cast", "MulNoNan"}
-_HIGHEST_RANK = 5  # Kernels have a limit, and the rows add an axis.
 _ASSUMED_SIZE = 1024  # Of an axis that only run time knows.
 
 
-class Plan:
-    """The `ops` that compute the `outputs` of one row from its `index`.
+class CannotVectorize(Exception):
+    """The rows must be computed one after another. The message says why."""
+
+
+class Plan(Trace):
+    """The `ops` that compute the `outputs` of one row from its `index`, in the current graph.
 
     Attributes:
         needed: the ops between the index and the outputs, in order.
-        checks: the assertions, which no output depends on.
+        measured: the tensors whose shape is read, and might follow the row.
+        shared: the tensors that these read, or that are outputs, and that all rows share.
     """
 
-    def __init__(
-        self, ops: Sequence[tf.Operation], index: tf.Tensor, outputs: Sequence[tf.Tensor]
-    ) -> None:
-        self.ops, self.index, self.outputs = ops, index, outputs
-        self._varying = {id(index)}
+    def __init__(self, row: Callable[[Any], Sequence[tf.Tensor]]) -> None:
+        graph = tf.compat.v1.get_default_graph()
+        self.index = tf.compat.v1.placeholder_with_default(0, [])
+        start, local = graph.num_operations(), lambda k: list(map(tf.identity, row(k)))
+        super().__init__(local, self.index, isolate=False, taped=False)
+        self.ops = graph.get_operations()[start:]
+        self._varying = {id(self.index)}
         self._moving: list[tf.Operation] = []
-        for op in ops:
-            reads_row = op.type not in _READS_ONLY_SHAPE and any(map(self.varies, op.inputs))
-            if reads_row or op.type in _DRAWS:
+        self.measured: list[tf.Tensor] = []
+        for op in self.ops:
+            varying = list(filter(self.varies, op.inputs))
+            if record_of(op.type).reads_only_shape:
+                self.measured += [x for x in varying if not x.shape.is_fully_defined()]
+            elif varying or any(record_of(inner.type).draws for inner in with_bodies([op])):
                 self._moving.append(op)
                 self._varying.update(map(id, op.outputs))
-        self.needed = list(post_order(self._sources(outputs), lambda op: self._sources(op.inputs)))
-        self.checks = [op for op in ops if any(x.type == "Assert" for x in _within([op]))]
+        wanted = self._makers_of([*self.outputs, *self.measured])
+        self.needed = list(post_order(wanted, lambda op: self._makers_of(op.inputs)))
+        read = [*self.outputs, *(x for op in self.needed for x in op.inputs)]
+        self.shared = [x for x in read if not self.varies(x)]
 
     def varies(self, x: tf.Tensor) -> bool:
         return id(x) in self._varying
 
-    def is_feasible(self) -> bool:
-        effects = [op for op in _within(self.ops) if is_stateful(op)]
-        if any(op.type not in _HARMLESS | _DRAWS and not runs_functions(op.type) for op in effects):
-            return False
-        if any(op.type in _DRAWS and op.graph is not self.index.graph for op in effects):
-            return False
-        if any(op.type in _ONE_ROW_ONLY | _RAGGED for op in _within(self._moving)):
-            return False
-        return all(map(self._has_plain_outputs, self._moving))
-
-    def loses_a_rule(self, ops: Sequence[tf.Operation]) -> bool:
-        """Whether copies of these ops would have other derivatives than they have."""
-        return any(map(has_custom_rule, _within(ops)))
-
-    def reads_variables(self) -> bool:
-        return any(map(is_stateful, self.ops))
+    def require_feasible(self) -> None:
+        for op in effects(self.ops):
+            if not record_of(op.type).draws:
+                raise CannotVectorize(f"{op.type} has an effect")
+        for op in with_bodies(self._moving):
+            if not op.outputs and _internals.is_stateful(op):
+                raise CannotVectorize(f"{op.type} must see every row")
 
     def bytes_per_row(self) -> int:
         """The size of all that a row computes, as if nothing were freed or fused."""
-        made = [op for op in _within(self.needed) if op.type not in RESHAPES]
-        return sum(_bytes(y) for op in made for y in op.outputs) + sum(map(_bytes, self.outputs))
+        made = [y for op in with_bodies(self.needed) for y in op.outputs if not _is_a_view(y)]
+        return sum(map(_bytes, [*made, *self.outputs]))
 
-    def _sources(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
         return [x.op for x in tensors if self.varies(x) and x is not self.index]
 
-    def _has_plain_outputs(self, op: tf.Operation) -> bool:
-        """Whether they are arrays, of one shape in every row."""
-        sized_by_row = op.type not in _SELECTS and any(
-            self.varies(x) and x.dtype.is_integer for x in op.inputs
-        )
-        return all(
-            y.dtype not in (tf.variant, tf.resource)
-            and y.shape.rank is not None
-            and y.shape.rank <= _HIGHEST_RANK
-            and (y.shape.is_fully_defined() or not (sized_by_row or y.dtype.is_integer))
-            for y in op.outputs
-        )
+
+def effects(ops: Sequence[tf.Operation]) -> list[tf.Operation]:
+    """Those that change some state, or draw noise, among these ops and in their functions."""
+    stateful = [op for op in with_bodies(ops) if _internals.is_stateful(op)]
+    return [op for op in stateful if not (record_of(op.type).harmless or runs_functions(op.type))]
 
 
-def _within(ops: Sequence[tf.Operation]) -> Iterator[tf.Operation]:
-    """These ops, and those of the functions that they run."""
-    for op in ops:
-        yield op
-        for function in functions_of(op) if runs_functions(op.type) else ():
-            yield from _within(function.graph.get_operations())
+def writes(ops: Sequence[tf.Operation]) -> bool:
+    return not all(_internals.is_seeded_by_attributes(op.type) for op in effects(ops))
+
+
+def loses_a_rule(ops: Sequence[tf.Operation]) -> bool:
+    """Whether copies of these ops would have other derivatives than they have."""
+    return any(map(_internals.has_custom_rule, with_bodies(ops)))
+
+
+def _is_a_view(y: tf.Tensor) -> bool:
+    return y.op.type in ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")
 
 
 def _bytes(x: tf.Tensor) -> int:

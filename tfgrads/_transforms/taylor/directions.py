@@ -10,10 +10,16 @@ from tfgrads._calls.arguments import checked_integer
 from tfgrads._calls.callbacks import calls_user_code
 from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import as_point, dense, fresh, is_differentiable, matching, packed
+from tfgrads._calls.trace import Trace
+from tfgrads._internals import runs_python
 from tfgrads._transforms.axes import Axes, as_real_point
+from tfgrads._transforms.independence import if_independent
 from tfgrads._transforms.rows.mapping import map_rows
-from tfgrads._transforms.taylor.series import Series
-from tfgrads._transforms.taylor.trace import Opaque, Trace
+from tfgrads._transforms.taylor.expansions import expand
+from tfgrads._transforms.taylor.nested import nested
+from tfgrads._transforms.taylor.series import Opaque, Series
+
+_HIGHEST_ORDER = 170  # The factorial of the next is past the largest float64.
 
 
 @calls_user_code
@@ -22,10 +28,10 @@ def directional_derivatives(f: Callable[..., Any], x: Any, v: Any, order: int) -
 
     The cost grows as the square of the order, where nested tapes cost exponentially more.
     """
-    order = checked_integer(order, "order")
+    order = checked_integer(order, "order", most=_HIGHEST_ORDER)
     x = as_point(x, "x")
     tangents = list(map(fresh, matching(v, x, "v", "x")))
-    trace = Trace(Target(f, x), x)
+    trace = observed(f, x)
     found = _derivatives(trace, tangents, range(1, order + 1))
     return [trace.output, *(packed(trace.output, leaves) for leaves in found)]
 
@@ -34,27 +40,44 @@ def directional_derivatives(f: Callable[..., Any], x: Any, v: Any, order: int) -
 def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     """For each element of `f(x)`, the sum of its second derivatives in the elements of `x`.
 
-    The first `batch_dims` axes of `x` and `f(x)` index examples that do not affect one another.
+    The first `batch_dims` axes of `x` and `f(x)` index examples. It raises if they interact.
     The value, the Jacobian and the Laplacian go forward together (Li et al., "Forward Laplacian",
     2023), and no Hessian is built.
     """
     x = as_real_point(x)
     axes = Axes(x, batch_dims)
-    trace = Trace(Target(f, x), x)
+    trace = observed(f, x)
     axes.check_outputs(trace.output)
     places = [i for i, y in enumerate(trace.outputs) if is_differentiable(y)]
 
-    def second(index: int, k: Any) -> list[tf.Tensor]:
-        [found] = _derivatives(trace, axes.units(trace.inputs, index, k), [2])
+    def second(tangents: list[Any]) -> list[tf.Tensor]:
+        [found] = _derivatives(trace, tangents, [2])
         return [found[i] for i in places]
 
+    def along_axis(index: int, k: Any) -> list[tf.Tensor]:
+        return second(axes.units(trace.inputs, index, k))
+
+    def response(weights: tf.Tensor) -> list[tf.Tensor]:
+        found = second([axes.directions(x, weights) for x in trace.inputs])
+        return list(map(axes.by_example, found))
+
     shares = [
-        map_rows(functools.partial(second, index), axes.size(leaf), None, summed=True)
+        map_rows(functools.partial(along_axis, index), axes.size(leaf), summed=True)
         for index, leaf in enumerate(trace.inputs)
         if places and not axes.is_empty(leaf)
     ]
     totals = dict(zip(places, map(tf.add_n, zip(*shares, strict=True)), strict=False))
-    return packed(trace.output, [dense(totals.get(i), y) for i, y in enumerate(trace.outputs)])
+    sums = [dense(totals.get(i), y) for i, y in enumerate(trace.outputs)]
+    if shares and any(axes.may_interact(trace.outputs[i]) for i in places):
+        plain = response(tf.ones([axes.count(trace.inputs[0])], tf.float64))
+        sums = if_independent(sums, response, plain, degree=2)
+    return packed(trace.output, sums)
+
+
+def observed(f: Callable[..., Any], x: Any) -> Trace:
+    """The trace that Taylor mode reads."""
+    target = Target(f, x)
+    return Trace(target, x, isolate=target.isolate, persistent=True, observed=True)
 
 
 def pushed_forward(
@@ -62,7 +85,7 @@ def pushed_forward(
 ) -> list[list[Any]]:
     """For each order, the derivative of each output by Taylor mode. It may raise `Opaque`."""
     with trace.resumed():
-        series = Series(trace, tangents, linear_only)
+        series = Series(trace, tangents, expand, linear_only)
         return [
             [
                 dense(series.derivative(y, k), y) if is_differentiable(y) else None
@@ -76,11 +99,11 @@ def _derivatives(trace: Trace, tangents: Sequence[Any], orders: Sequence[int]) -
     try:
         return pushed_forward(trace, tangents, orders)
     except (Opaque, LookupError) as cause:  # Nested passes may do without a missing rule.
-        if cause.args == ("EagerPyFunc",) and orders[-1] > 1:
+        if runs_python(str(cause)) and orders[-1] > 1:
             raise ValueError(
                 "f calls tf.py_function, whose second derivative TensorFlow takes for zero. Give "
                 "that call a custom gradient made of TensorFlow ops"
             ) from None
     with trace.resumed():
-        found = trace.nested(tangents, orders[-1])
+        found = nested(trace, tangents, orders[-1])
     return [list(map(dense, found[k - 1], trace.outputs)) for k in orders]

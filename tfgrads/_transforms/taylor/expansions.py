@@ -1,84 +1,72 @@
 """How each kind of step turns the derivatives of its inputs into those of its outputs."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._calls.recording import Transposed
 from tfgrads._calls.structures import dense, fresh, is_differentiable
+from tfgrads._calls.trace import Transposed
+from tfgrads._core.ops.bounds import FINITE, Known
+from tfgrads._core.ops.steps import Step, runs_functions
+from tfgrads._core.rules import registry
 from tfgrads._core.rules.absorbing import over, times
-from tfgrads._core.rules.provenance import Known, Origin, assume, known
+from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import static_plan
-from tfgrads._internals import PASSING_RECORDS, is_function_record
+from tfgrads._internals import Author
 from tfgrads._switch import is_enabled
-from tfgrads._transforms import kinds
-from tfgrads._transforms.steps import Step, runs_functions
+from tfgrads._transforms.taylor.series import Expansion, Opaque, Series
 from tfgrads._transforms.taylor.terms import Term, as_term, leibniz, scaled, total
-from tfgrads._transforms.taylor.trace import Opaque, TapedRule
-
-if TYPE_CHECKING:
-    from tfgrads._transforms.taylor.series import Series
 
 Terms = Sequence[Term | None]
 _SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1)}
 
 
-@dataclasses.dataclass(frozen=True)
-class Expansion:
-    """The k-th derivatives of a step's outputs, `at(k)`, which reads those of `needs`."""
-
-    needs: Sequence[tf.Tensor]
-    at: Callable[[int], Terms]
-
-
-def expand(series: "Series", step: Step | TapedRule) -> Expansion:
-    if isinstance(step, TapedRule):
+def expand(series: Series, step: Step) -> Expansion:
+    if step.author:
         return _taped(series, step)
     has_lists = any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs))
     if has_lists or runs_functions(step.type) or "PyFunc" in step.type:
         raise Opaque(step.type)
     if step.type not in _internals.gradient_entries():
         raise LookupError(f"gradient registry has no entry for: {step.type}")
-    if kinds.is_overridden(step.type):
+    if registry.is_overridden(step.type):
         if series.linear_only:
             raise Opaque(step.type)
     elif step.type in ("Identity", "IdentityN", "ReadVariableOp"):
         return Expansion(step.inputs, lambda k: [series.term(x, k) for x in step.inputs])
     elif operand := series.weighted_operand(step):
         return _multiple(series, operand)
-    elif places := kinds.linear_places(step):
+    elif places := step.linear_places:
         return Expansion([step.inputs[i] for i in places], lambda k: _linear(series, step, k))
-    elif places := kinds.factor_places(step):
+    elif len(places := step.record.factors) == 2:
         return Expansion([step.inputs[i] for i in places], lambda k: [_product(series, step, k)])
     elif step.type == "RealDiv":
         return Expansion(step.inputs, lambda k: [_quotient(series, step, k)])
-    elif kinds.is_elementwise(step) and all(x.dtype.is_floating for x in step.inputs):
+    elif step.record.elementwise and all(x.dtype.is_floating for x in step.inputs):
         return _elementwise(series, step)
     return _through_gradient(series, step, lambda g: _apply_rule(series, step, step.inputs, g))
 
 
-def _taped(series: "Series", step: TapedRule) -> Expansion:
-    if step.type in PASSING_RECORDS and len(step.inputs) == 1:
+def _taped(series: Series, step: Step) -> Expansion:
+    if step.author is Author.COPY and len(step.inputs) == 1:
         return _multiple(series, Term(1, step.inputs[0]))
-    is_users = step.type != "Tfgrads"
-    if is_function_record(step.backward) or (is_users and series.linear_only):
-        raise Opaque(step.type)
+    if step.author is Author.FUNCTION or (series.linear_only and not step.is_ours):
+        raise Opaque(step.function)
     if (forward := step.forward) is None or not all(map(is_differentiable, step.inputs)):
         return _through_gradient(series, step, lambda g: step.backward(*g))
     push = lambda tangents: forward(*map(dense, tangents, step.inputs))
     return _through_tangent(series, step, step.inputs, push)
 
 
-def _multiple(series: "Series", of: Term) -> Expansion:
+def _multiple(series: Series, of: Term) -> Expansion:
     return Expansion([of.tensor], lambda k: [scaled(series.term(of.tensor, k), of.weight)])
 
 
-def _linear(series: "Series", step: Step, k: int) -> Terms:
-    places = kinds.linear_places(step)
+def _linear(series: Series, step: Step, k: int) -> Terms:
+    places = step.linear_places
     terms = {i: term for i in places if (term := series.term(step.inputs[i], k))}
     if not terms:
         return [None] * len(step.outputs)
@@ -96,8 +84,8 @@ def _linear(series: "Series", step: Step, k: int) -> Terms:
     return [Term(weight, y) for y in step.run(inputs)]
 
 
-def _product(series: "Series", step: Step, k: int) -> Term | None:
-    left, right = kinds.factor_places(step)
+def _product(series: Series, step: Step, k: int) -> Term | None:
+    left, right = step.record.factors
     a, b = series.of(step.inputs[left]), series.of(step.inputs[right])
     if step.type == "Mul" or (step.type == "MulNoNan" and is_enabled()):
         return leibniz(_times, *((a, b) if series.varies(step.inputs[right]) else (b, a)), k)
@@ -108,7 +96,7 @@ def _product(series: "Series", step: Step, k: int) -> Term | None:
     return leibniz(multiply, a, b, k, commutes=False)
 
 
-def _quotient(series: "Series", step: Step, k: int) -> Term | None:
+def _quotient(series: Series, step: Step, k: int) -> Term | None:
     """Leibniz's rule for a = y b, solved for y⁽ᵏ⁾."""
     (a, b), [y] = step.inputs, step.outputs
     lower = lambda j: series.term(y, j) if j < k else None
@@ -119,9 +107,9 @@ def _quotient(series: "Series", step: Step, k: int) -> Term | None:
     return top and Term(top.weight, (over if is_enabled() else tf.realdiv)(top.tensor, b))
 
 
-def _elementwise(series: "Series", step: Step) -> Expansion:
+def _elementwise(series: Series, step: Step) -> Expansion:
     """y′ = Σ slope · x′, where the slopes are what the rule makes of a gradient of ones."""
-    [y], place = step.outputs, kinds.FUSED_GRADIENTS.get(step.type)
+    [y], place = step.outputs, step.record.fused
     if place is not None and series.weight_of(step.inputs[place]) != 1:
         g, ones = step.inputs[place], series.ones_like(y)
         [slope] = step.run([ones if i == place else x for i, x in enumerate(step.inputs)])
@@ -142,7 +130,7 @@ def _elementwise(series: "Series", step: Step) -> Expansion:
     return Expansion([x for _, x in pairs], lambda k: [total(share(*pair, k) for pair in pairs)])
 
 
-def _identity(series: "Series", step: Step, ones_place: int | None) -> Hashable:
+def _identity(series: Series, step: Step, ones_place: int | None) -> Hashable:
     """Two elementwise steps that agree in this compute the same."""
     terms = [series.term(x, 0) for i, x in enumerate(step.inputs) if i != ones_place]
     operands = [(weight, id(x)) for weight, x in filter(None, terms)]
@@ -150,21 +138,21 @@ def _identity(series: "Series", step: Step, ones_place: int | None) -> Hashable:
 
 
 def _through_gradient(
-    series: "Series", step: Step | TapedRule, backward: Callable[[list[Any]], Any]
+    series: Series, step: Step, backward: Callable[[list[Any]], Any]
 ) -> Expansion:
     def gradients(upstream: list[Any]) -> list[Any]:
         pairs = zip(upstream, step.outputs, strict=True)
         found = _listed(backward([tf.zeros_like(y) if y.dtype.is_integer else g for g, y in pairs]))
         return [g if series.varies(x) else None for g, x in zip(found, step.inputs, strict=False)]
 
-    push = Transposed(gradients, step.outputs, f"the gradient of {step.type}")
+    push = Transposed(gradients, step.outputs, f"the gradient of {step.type or step.function}")
     inputs = [None if g is None else x for x, g in zip(step.inputs, push.outputs, strict=False)]
-    return _through_tangent(series, step, inputs, push)
+    return _through_tangent(series, step, inputs, push.pull)
 
 
 def _through_tangent(
-    series: "Series",
-    step: Step | TapedRule,
+    series: Series,
+    step: Step,
     inputs: Sequence[Any],
     push: Callable[[list[Any]], Sequence[Any]],
 ) -> Expansion:
@@ -186,7 +174,7 @@ def _through_tangent(
     return Expansion([x for x in inputs if x is not None], at)
 
 
-def _apply_rule(series: "Series", step: Step, inputs: Any, upstream: list[Any]) -> list[Any]:
+def _apply_rule(series: Series, step: Step, inputs: Any, upstream: list[Any]) -> list[Any]:
     skipped = [i for i, x in enumerate(inputs) if not series.varies(x)]
     op = step.type, list(inputs), step.flat_attributes, list(step.outputs)
     found = _listed(_internals.apply_rule(op, skipped, upstream))
@@ -203,7 +191,7 @@ def _times(slope: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         return tf.multiply(slope, x)
     if tf.executing_eagerly() or not (known(x).is_finite and _is_never_infinite(known(slope))):
         return times(slope, x)
-    return assume(tf.multiply(slope, x), Known(Origin.SMOOTH))
+    return assume(tf.multiply(slope, x), FINITE)
 
 
 def _is_never_infinite(fact: Known) -> bool:

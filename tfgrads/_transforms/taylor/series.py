@@ -7,26 +7,38 @@ cost of k² products (Griewank and Walther, "Evaluating Derivatives", chapter 13
 approximated: the error is that of rounding.
 """
 
-from collections.abc import Hashable, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._calls.structures import is_differentiable
+from tfgrads._calls.trace import Trace
+from tfgrads._core.ops.steps import Step, post_order, runs_functions
 from tfgrads._core.primitives.attach import localize
+from tfgrads._core.rules import registry
 from tfgrads._core.tensors.selection import filled_like
-from tfgrads._internals import serial_number
-from tfgrads._transforms.kinds import has_zero_gradient, is_overridden
-from tfgrads._transforms.steps import Step, post_order
-from tfgrads._transforms.taylor.expansions import Expansion, expand
-from tfgrads._transforms.taylor.terms import Derivatives, Term, as_term, scaled, total
-from tfgrads._transforms.taylor.trace import TapedRule, Trace
+from tfgrads._internals import gradient_entries, is_taped, serial_number
+from tfgrads._transforms.taylor.terms import Derivatives, Term, as_term, total
 
 _EXACT_WEIGHTS = (0.5, 1, 2)  # These change no rounding, wherever they are multiplied in.
 
 
+class Opaque(Exception):
+    """A step that no series passes through: a call, control flow, or Python code."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    """The k-th derivatives of a step's outputs, `at(k)`, which reads those of `needs`."""
+
+    needs: Sequence[tf.Tensor]
+    at: Callable[[int], Sequence[Term | None]]
+
+
 class Series:
-    """Derivatives along `tangents`. Use it while the trace is resumed.
+    """Derivatives along `tangents`. Use it while the trace is resumed. `expand` knows the steps.
 
     Attributes:
         linear_only: refuse a user's rule, which need not be linear in its upstream gradient.
@@ -34,14 +46,20 @@ class Series:
             steps up again and again, as sine and cosine do.
     """
 
-    def __init__(self, trace: Trace, tangents: Sequence[Any], linear_only: bool = False) -> None:
-        self._trace, self.linear_only = trace, linear_only
+    def __init__(
+        self,
+        trace: Trace,
+        tangents: Sequence[Any],
+        expand: Callable[["Series", Step], Expansion],
+        linear_only: bool,
+    ) -> None:
+        self._trace, self._expand, self.linear_only = trace, expand, linear_only
         self.seen: dict[Hashable, tf.Tensor] = {}
         self._start = serial_number(tf.constant(0))
         self._known: dict[tuple[int, int], Term | None] = {}
         self._values: dict[tuple[float, int], tuple[Term, tf.Tensor]] = {}
         self._varies: dict[int, bool] = {}
-        self._expansions: dict[Step | TapedRule, Expansion] = {}
+        self._expansions: dict[Step, Expansion] = {}
         self._given: dict[int, tuple[tf.Tensor, Derivatives]] = {}
         self._ones: dict[int, tf.Tensor] = {}
         for x, v in zip(trace.inputs, tangents, strict=True):
@@ -119,14 +137,18 @@ class Series:
                 return Term(weight, x)
         return None
 
-    def _without_weights(self, x: tf.Tensor) -> Term | None:
-        step = self._plain_maker(x) if id(x) not in self._given else None
-        operand = step and self.weighted_operand(step)
-        return scaled(self.term(operand.tensor, 0), operand.weight) if operand else Term(1, x)
+    def _without_weights(self, x: tf.Tensor) -> Term:
+        """x as a multiple of the tensor that a chain of negations and doublings began with."""
+        weight: float = 1
+        while id(x) not in self._given and (step := self._plain_maker(x)):
+            if not (operand := self.weighted_operand(step)):
+                break
+            weight, x = weight * operand.weight, operand.tensor
+        return Term(weight, x)
 
     def _plain_maker(self, x: tf.Tensor) -> Step | None:
         step = self._trace.maker(x)
-        return step if isinstance(step, Step) and not is_overridden(step.type) else None
+        return step if step and step.type and not registry.is_overridden(step.type) else None
 
     def _seed(self, x: tf.Tensor, v: tf.Tensor) -> None:
         tangent = total([Term(1, v), self.term(x, 1) if id(x) in self._given else None])
@@ -134,16 +156,23 @@ class Series:
 
     def _sources(self, y: tf.Tensor) -> Sequence[tf.Tensor]:
         may_vary = is_differentiable(y) or y.dtype in (tf.resource, tf.variant)
-        step = self._trace.maker(y) if may_vary and id(y) not in self._varies else None
-        if step is None or (isinstance(step, Step) and has_zero_gradient(step.type)):
+        if not may_vary or id(y) in self._varies:
             return ()
-        return step.inputs
+        step = self._trace.maker(y)
+        if step is None and is_differentiable(y) and self._trace.is_within(y) and is_taped(y):
+            raise Opaque("an op that is hidden from callbacks")
+        return () if step is None or _has_zero_gradient(step.type) else step.inputs
 
     def _missing(self, tensors: Sequence[tf.Tensor], k: int) -> list[Any]:
         wanted = [x for x in tensors if id(x) not in self._given and self.varies(x)]
         return [self._trace.maker(x) for x in wanted if (id(x), k) not in self._known]
 
-    def _expansion(self, step: Step | TapedRule) -> Expansion:
+    def _expansion(self, step: Step) -> Expansion:
         if step not in self._expansions:
-            self._expansions[step] = expand(self, step)
+            self._expansions[step] = self._expand(self, step)
         return self._expansions[step]
+
+
+def _has_zero_gradient(op_type: str) -> bool:
+    is_registered = op_type in gradient_entries() and not runs_functions(op_type)
+    return is_registered and registry.lookup(op_type) is None

@@ -1,4 +1,4 @@
-"""One application of an op, which can be run again on other inputs, and walks over many."""
+"""One application of an op or of a taped rule, and walks over many."""
 
 import dataclasses
 import functools
@@ -10,27 +10,55 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._internals import functions_of, share_function
+from tfgrads._core.ops.records import Record, record_of
+from tfgrads._internals import Author
 
 _Node = TypeVar("_Node")
 
 
 @dataclasses.dataclass(eq=False)
 class Step:
-    """An op of a graph, or one that ran eagerly."""
+    """An op, of a graph or run eagerly, or a rule that Python put on the tapes.
+
+    Attributes:
+        type: the op's type. It is empty for a rule, so no function is mistaken for an op.
+        function, author, backward, forward: a rule's name, who wrote it, and its maps.
+        is_recorded: whether tapes were recording when it ran.
+        name, place: for the debuggers, what the user knows it by, and the line that ran it.
+    """
 
     type: str
     inputs: Sequence[tf.Tensor]
     outputs: Sequence[tf.Tensor]
-    attributes: dict[str, Any]
-    functions: Sequence[Any] = ()
+    attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    op: tf.Operation | None = None
+    function: str = ""
+    author: Author | None = None
+    backward: Any = None
+    forward: Any = None
+    is_recorded: bool = True
+    name: str = ""
+    place: Any = None
 
     @classmethod
     def of(cls, op: tf.Operation) -> "Step":
-        kinds = _attribute_kinds(op.type)
-        attributes = {name: op.get_attr(name) for name in kinds}
-        functions = functions_of(op) if runs_functions(op.type) else ()
-        return cls(op.type, list(op.inputs), op.outputs, attributes, functions)
+        attributes = {name: op.get_attr(name) for name in _attribute_kinds(op.type) if name}
+        return cls(op.type, list(op.inputs), op.outputs, attributes, op)
+
+    @property
+    def record(self) -> Record:
+        return record_of(self.type)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.author is Author.TFGRADS
+
+    @property
+    def linear_places(self) -> Sequence[int]:
+        """The places of the inputs in which it is linear, all together."""
+        if self.record.factors and len(self.inputs) == 1:  # An einsum of one operand.
+            return [0]
+        return range(len(self.inputs))[self.record.linear]
 
     @property
     def flat_attributes(self) -> tuple[Any, ...]:
@@ -41,8 +69,8 @@ class Step:
         """The same op on these inputs, eagerly or in the graph that is being built."""
         if self.type == "Const":
             return [tf.constant(tf.make_ndarray(self.attributes["value"]), self.outputs[0].dtype)]
-        for function in () if tf.executing_eagerly() else self.functions:
-            share_function(function)
+        for function in functions_in(self.op) if self.op and not tf.executing_eagerly() else ():
+            _internals.share_function(function)
         input_names, attribute_names = _keywords(self.type)
         attributes, remaining = self.attributes | changed, iter(inputs)
         keywords = {new: attributes[name] for name, new in attribute_names.items()}
@@ -55,6 +83,19 @@ class Step:
                 keywords[keyword] = next(remaining)
         results = getattr(tf.raw_ops, self.type)(**keywords)
         return tf.nest.flatten(results) if self.outputs else []
+
+
+def functions_in(op: tf.Operation) -> list[Any]:
+    """The functions that a call, a conditional or a loop runs. Each has a `graph`."""
+    return _internals.functions_of(op) if runs_functions(op.type) else []
+
+
+def with_bodies(ops: Iterable[tf.Operation]) -> Iterator[tf.Operation]:
+    """These ops, and those of the functions that they run."""
+    for op in ops:
+        yield op
+        for function in functions_in(op):
+            yield from with_bodies(function.graph.get_operations())
 
 
 def runs_functions(op_type: str) -> bool:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import copy
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,35 +12,15 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import unwrapped
 from tfgrads._calls.subject import Subject
-from tfgrads._explain.places import BISECTION, Place, current_place
+from tfgrads._calls.trace import Trace
+from tfgrads._core.ops.steps import Step
+from tfgrads._explain.places import BISECTION, current_place
 
-_OUR_PRIMITIVE = "Tfgrads"
-# These read only the shape of their input.
-_SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 _LOCK = threading.RLock()
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Step:
-    """An op, or a function that carries its own rule (`backward`).
-
-    Attributes:
-        name: what the user knows it by. An op that a rule ran goes by that rule's op.
-    """
-
-    op: str
-    name: str
-    inputs: Sequence[tf.Tensor]
-    outputs: Sequence[tf.Tensor]
-    place: Place
-    attributes: Any = ()
-    backward: Callable[..., Any] | None = None
-    is_recorded: bool = True
-    is_ours: bool = False
-
-
-class Trace:
-    """One call of `run`, and the gradient to examine in it.
+class Examination(Trace):
+    """An eager trace of `run` that keeps every step, and the gradient to examine in it.
 
     Args:
         sources: by name, what to differentiate in; by default, each trainable variable it reads.
@@ -49,37 +28,30 @@ class Trace:
     Attributes:
         sources: the same, with each variable's handle in its place.
         outputs, weights: the gradient is that of this weighted sum; a weight of None is 1.
-        steps: in the order in which they ran.
-        producers: the step whose rule counts for a tensor, by the tensor's id.
     """
 
     def __init__(self, run: Callable[[], Any], sources: Mapping[str, Any] | None = None) -> None:
-        self.place = current_place(_call).place
-        self._ran: list[Step] = []
-        self._by_op: dict[str, list[Step]] = collections.defaultdict(list)
+        self.place, self.watches_variables = current_place(_call).place, sources is None
+        self._by_type: dict[str, list[Step]] = collections.defaultdict(list)
         self._gradients: list[tuple[Any, Any, Any]] = []
-        with tf.GradientTape(watch_accessed_variables=sources is None) as tape:
-            tape.watch(list((sources or {}).values()))
-            with self._observing():
-                result = tf.nest.flatten(_call(run), expand_composites=True)
-                self.returns_tensors = any(tf.is_tensor(unwrapped(y)) for y in result)
-                self.outputs = [tf.convert_to_tensor(unwrapped(y)) for y in result if y is not None]
+
+        def outputs(_: Any) -> list[Any]:
+            leaves = list(map(unwrapped, tf.nest.flatten(_call(run), expand_composites=True)))
+            self.returns_tensors = any(map(tf.is_tensor, leaves))
+            return [y for y in leaves if y is not None]
+
+        super().__init__(outputs, list((sources or {}).values()), isolate=False, observed=True)
         self.weights: Sequence[Any] = [None] * len(self.outputs)
-        self.sources = _handles(named(tape.watched_variables()) if sources is None else sources)
-        self.producers = {id(y): step for step in self._ran for y in step.outputs}
-        self.steps = [
-            step
-            for step in self._ran
-            if step.op not in _SHAPE_OPS
-            and any(self.producers[id(y)] is step for y in step.outputs)
-        ]
+        self.sources = _handles(named(self.watched_variables()) if sources is None else sources)
+        counts = lambda step: any(self.maker(y) is step for y in step.outputs)
+        self.steps = [s for s in self.steps if counts(s) and not s.record.reads_only_shape]
 
     @classmethod
-    def of(cls, subject: Subject) -> "Trace":
+    def of(cls, subject: Subject) -> "Examination":
         sources = dict(zip(subject.names, subject.sources, strict=True))
         return cls(lambda: subject(subject.sources), sources if subject.args else None)
 
-    def inner(self) -> list["Trace"]:
+    def inner(self) -> list["Examination"]:
         """The same steps, as each gradient that the function took for itself sees them."""
         views = [copy.copy(self) for _ in self._gradients]
         for view, (targets, weights, sources) in zip(views, self._gradients, strict=True):
@@ -103,44 +75,39 @@ class Trace:
                 steps.append(step)
         return steps[::-1]
 
+    def _targets(self, outputs: list[Any]) -> list[Any]:
+        return outputs  # `Backward` visits the steps one by one.
+
     @contextlib.contextmanager
     def _observing(self) -> Iterator[None]:
         with (
             running_eagerly(),
-            _internals.observing_ops(self._op),
-            _internals.observing_numpy_functions(self._op),
-            _internals.observing_records(self._rule),
+            super()._observing(),
+            _internals.observing_numpy_functions(self._note_op),
             _internals.reading_variables_apart(),
             _internals.observing_gradients(lambda *call: self._gradients.append(call[:3])),
         ):
             yield
 
-    def _op(self, op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
-        inputs, outputs = tf.nest.flatten(inputs), tf.nest.flatten(outputs)
-        name, place = self._named(op)
-        is_recorded = _internals.could_possibly_record()
-        self._ran.append(Step(op, name, inputs, outputs, place, attributes, None, is_recorded))
-        self._by_op[op].append(self._ran[-1])
+    def _keeps(self, step: Step) -> bool:
+        step.is_recorded = _internals.could_possibly_record()
+        return step.author is None or (step.is_recorded and tf.executing_eagerly())
 
-    def _rule(self, name: str, outputs: Any, inputs: Any, backward: Any, *_: Any) -> None:
-        if tf.executing_eagerly() and _internals.could_possibly_record():
-            is_ours = name == _OUR_PRIMITIVE
-            op = (current_place(_call).called or name) if is_ours else name
-            name, place = self._named(op)
-            self._ran.append(
-                Step(op, name, list(inputs), list(outputs), place, (), backward, True, is_ours)
-            )
-
-    def _named(self, op: str) -> tuple[str, Place]:
-        """The name and place of what runs now, which within a rule are those of the rule's op."""
+    def _note(self, step: Step) -> None:
+        """Within an op's rule, a step goes by the name and the place of that op."""
         here = current_place(_call)
+        step.function = here.called if step.is_ours and here.called else step.function
+        step.name = BISECTION if here.is_bisecting else step.type or step.function
+        step.place = here.place
         if here.rule is not None:
-            forward, kept = here.rule
+            op_type, kept = here.rule
             ids = {id(x) for x in kept if x is not None}
-            for step in reversed(self._by_op[forward]):
-                if ids <= {*map(id, step.inputs), *map(id, step.outputs)}:
-                    return step.name, step.place
-        return BISECTION if here.is_bisecting else op, here.place
+            for op in reversed(self._by_type[op_type]):
+                if ids <= {*map(id, op.inputs), *map(id, op.outputs)}:
+                    step.name, step.place = op.name, op.place
+                    break
+        self._by_type[step.type].append(step)
+        super()._note(step)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,62 @@
+"""Telling who wrote a rule that is on a tape or in a graph."""
+
+import enum
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._internals.gradients import is_stock_rule
+from tfgrads._internals.modules import concrete_function, custom_gradient, math_ops, nn_impl, ops
+
+
+class Author(str, enum.Enum):
+    """Who put a rule on a tape. tfgrads records its own rules under these, as their names."""
+
+    TFGRADS = "Tfgrads"
+    COPY = "Identity"  # It only passes a gradient on.
+    FUNCTION = "Function"  # The backward pass of a `tf.function`.
+    BODY = "Body"  # One of TensorFlow's custom gradients that is only the derivative of its body.
+    USER = "User"
+
+
+# By module, the functions that have such a gradient. That of the float64 `tf.tanh` goes through
+# |x|, so that its own second derivative is wrong at 0.
+_AS_THEIR_BODY = ((nn_impl, "swish_impl"), (math_ops, "_tanh_float64"))
+
+
+def author_of(name: Any, backward: Callable[..., Any]) -> Author:
+    """Told from the objects, since a user's function is recorded under whatever name it has."""
+    if isinstance(name, Author):
+        return name
+    if _is_defined_in(backward, custom_gradient):
+        return Author.BODY if _is_as_its_body(backward) else Author.USER
+    if not is_stock_rule(backward):
+        return Author.USER
+    if name in ("captured_value", "ReadVariableOp"):
+        return Author.COPY
+    return Author.FUNCTION if _is_defined_in(backward, concrete_function) else Author.USER
+
+
+def has_custom_rule(op: tf.Operation) -> bool:
+    """Whether a graph op carries a custom gradient that may differ from its body's derivative."""
+    if op.type != "IdentityN" or "_gradient_op_type" not in op.node_def.attr:
+        return False
+    return not _is_as_its_body(ops.get_gradient_function(op))
+
+
+def _is_as_its_body(rule: Any) -> bool:
+    """`tf.custom_gradient` wraps the rule once for tapes, and twice for a graph."""
+    while _is_defined_in(rule, custom_gradient):
+        closure = inspect.getclosurevars(rule).nonlocals
+        rule = closure.get("tape_grad_fn") or closure.get("grad_fn")
+    return any(
+        _is_defined_in(rule, module) and name in rule.__qualname__.split(".")
+        for module, name in _AS_THEIR_BODY
+    )
+
+
+def _is_defined_in(function: Any, module: types.ModuleType) -> bool:
+    return getattr(function, "__globals__", None) is vars(module)

@@ -1,0 +1,138 @@
+"""Graphs, traced functions and what they capture."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+
+from tfgrads._internals.authors import has_custom_rule
+from tfgrads._internals.forward_mode import enclosing_graphs
+from tfgrads._internals.modules import EagerTensor, FuncGraph, context, ops
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def is_from_backward_pass(op: tf.Operation) -> bool:
+    return _BACKWARD_SCOPE.search(op.name) is not None
+
+
+_BACKWARD_SCOPE = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
+
+
+def is_in_backward_function(x: tf.Tensor) -> bool:
+    """Whether x belongs to the backward pass of a whole `tf.function`."""
+    return tf.is_symbolic_tensor(x) and getattr(x.graph, "name", "").startswith("__backward_")
+
+
+def without_names(op: tf.Operation) -> bytes:
+    """An op's type, device and attributes, less the unique name of a rule that is TensorFlow's."""
+    node = type(op.node_def)(op=op.type, device=op.device, attr=op.node_def.attr)
+    if op.type == "IdentityN" and not has_custom_rule(op):
+        node.attr.pop("_gradient_op_type", None)
+    return node.SerializeToString(deterministic=True)
+
+
+def kept_functional() -> contextlib.AbstractContextManager[None]:
+    """A block whose conditionals and loops are never lowered to Switch and Merge.
+
+    The backward pass of a compiled function is traced outside XLA's context. A session would lower
+    its control flow before it hands the function to XLA, which has no Switch.
+    """
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
+def call_with_captures(function: Any, arguments: list[tf.Tensor], captures: list[tf.Tensor]) -> Any:
+    """Call a concrete function with stand-ins for the tensors that it closed over."""
+    return function._call_flat(arguments, captures)
+
+
+@contextlib.contextmanager
+def hiding_captured_floats() -> Iterator[None]:
+    """The graph being built would embed a small eager tensor, whose value rules could then read."""
+    graph = ops.get_default_graph()
+
+    def capture(tensor: tf.Tensor, name: str | None = None, **options: Any) -> tf.Tensor:
+        if isinstance(tensor, EagerTensor) and (
+            tensor.dtype.is_floating or tensor.dtype.is_complex
+        ):
+            return graph.function_captures._create_placeholder_helper(graph, tensor, "captured")
+        return type(graph).capture(graph, tensor, name, **options)
+
+    graph.capture = capture
+    try:
+        yield
+    finally:
+        del graph.capture
+
+
+def eager_caller(function: Any) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
+    """Call a concrete function that captures nothing, unrecorded, in a third of the usual time."""
+    count = len(function.outputs)
+    return lambda x: context.context().call_function(function._inference_function.name, x, count)
+
+
+def functions_of(op: tf.Operation) -> list[Any]:
+    """The functions that a call, a conditional or a loop runs. Each has a `graph`."""
+    kinds = {attribute.name: attribute.type for attribute in op.op_def.attr}
+    named = [op.get_attr(name) for name, kind in kinds.items() if "func" in kind]
+    return [op.graph._get_function(f.name) for f in tf.nest.flatten(named)]
+
+
+def share_function(function: Any) -> None:
+    """Let ops of the graph that is being built refer to a function of another graph."""
+    tf.compat.v1.get_default_graph()._add_function_recursive(function)
+
+
+def with_closures_reachable(rule: _F) -> _F:
+    """Let a rule that is made now read what it closes over, in whichever graph it runs later.
+
+    The gradient of a graph can take tensors only from that graph and from the one around itself.
+    That leaves out variables in a conditional or a loop, and the first pass's tensors in the
+    gradient of a backward function. So each tensor is handed over by way of those two.
+    """
+    home = None if tf.executing_eagerly() else ops.get_default_graph()
+    captures: Any = getattr(home, "function_captures", None)
+
+    def capture(graph: Any, tensor: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tensor:
+        forward = getattr(graph, "_forward_graph", None)
+        is_foreign = lambda x, graphs: not (tf.is_symbolic_tensor(x) and x.graph in graphs)
+        is_from_afar = tf.is_symbolic_tensor(tensor) and is_foreign(tensor, enclosing_graphs(graph))
+        if is_from_afar and (forward is None or forward is home):
+            tensor = captures.by_val_internal.get(id(tensor), tensor)
+        if forward is not None and is_foreign(tensor, (graph, forward)):
+            outer = graph.outer_graph
+            tensor = outer.capture(tensor) if outer.building_function else tensor
+        return type(graph).capture(graph, tensor, *args, **kwargs)
+
+    def run(*args: Any) -> Any:
+        if captures is None or tf.executing_eagerly() or ops.get_default_graph() is home:
+            return rule(*args)
+        with contextlib.ExitStack() as undo:
+            for graph in enclosing_graphs(ops.get_default_graph()):
+                if graph.building_function and not isinstance(graph.capture, functools.partial):
+                    graph.capture = functools.partial(capture, graph)
+                    undo.callback(delattr, graph, "capture")
+            return rule(*args)
+
+    return cast(_F, run)
+
+
+def skipped_by_autograph(function: _F) -> _F:
+    """Keep AutoGraph out of a function, and leave it on for all that the function calls."""
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+def must_compile(call: tf.Operation) -> bool:
+    """Whether this calls a function with `jit_compile=True`, whose ops may need XLA."""
+    return "_XlaMustCompile" in call.node_def.attr and call.get_attr("_XlaMustCompile")
+
+
+@contextlib.contextmanager
+def scratch_graph() -> Iterator[Any]:
+    """A block whose ops go to a graph that never runs. It lists its `captures`."""
+    with FuncGraph("scratch").as_default() as graph:
+        yield graph

@@ -1,0 +1,55 @@
+"""TensorFlow's private modules, and the error for a release that lacks a part of them."""
+
+import tensorflow as tf
+
+
+def unsupported(cause: Exception) -> ImportError:
+    return ImportError(
+        f"tfgrads supports TensorFlow 2.16 to 2.22. TensorFlow {tf.__version__} lacks an "
+        f"internal that it needs: {cause}"
+    )
+
+
+try:
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import (
+        backprop,
+        context,
+        core,
+        forwardprop,
+        forwardprop_util,
+        record,
+        tape,
+    )
+    from tensorflow.python.eager.polymorphic_function import concrete_function
+    from tensorflow.python.framework import (
+        auto_control_deps_utils,
+        op_callbacks,
+        op_def_registry,
+        ops,
+        weak_tensor,
+    )
+    from tensorflow.python.ops import (
+        custom_gradient,
+        math_ops,
+        nn_impl,
+        resource_variable_ops,
+        script_ops,
+    )
+    from tensorflow.python.ops.parallel_for import pfor
+    from tensorflow.python.saved_model import save_context
+    from tensorflow.python.util import _pywrap_util_port
+
+    EagerTensor, FuncGraph = ops.EagerTensor, tf.__internal__.FuncGraph
+    could_possibly_record = record.could_possibly_record
+    in_save_context = save_context.in_save_context
+    record_operation = record.record_operation
+    stop_recording = record.stop_recording
+    VariableWatcher = record.VariableWatcher
+    variable_shape = resource_variable_ops.variable_shape
+    op_definition = op_def_registry.get
+    uses_onednn = _pywrap_util_port.IsMklEnabled
+    autograph, nest = tf.__internal__.autograph, tf.__internal__.nest
+    enclosing_xla_context = tf.__internal__.get_enclosing_xla_context
+except (ImportError, AttributeError) as error:
+    raise unsupported(error) from error

@@ -1,0 +1,92 @@
+"""What the open tapes follow, and recording or running a rule as they do."""
+
+import contextlib
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._internals.modules import backprop, context, forwardprop_util, pywrap_tfe, record, tape
+from tfgrads._internals.tensors import host_array
+
+
+def is_unused(upstream: Any) -> bool:
+    """Whether an upstream gradient is missing, or is zeros that nothing differentiates.
+
+    TensorFlow passes such zeros for an output that nothing used.
+    """
+    if not isinstance(upstream, tf.Tensor):
+        return upstream is None
+    if tf.is_symbolic_tensor(upstream):
+        return getattr(upstream, "_is_zeros_tensor", False) and not is_taped(upstream)
+    if is_followed([upstream]):
+        return False
+    # Small zeros are cached, which spares a wait for the device.
+    key = upstream._shape_tuple(), upstream.dtype, context.context().device_name
+    if context.context().zeros_cache().get(key) is upstream:
+        return True
+    values = host_array(upstream)
+    return not (tf.math.count_nonzero(upstream) if values is None else values.any())
+
+
+def is_taped(tensor: tf.Tensor) -> bool:
+    """Whether an open tape follows this tensor."""
+    return record.should_record_backprop([tensor])
+
+
+def is_followed(tensors: Sequence[tf.Tensor]) -> bool:
+    """Whether an open tape or accumulator follows any of these eager tensors."""
+    tensors = list(tensors)
+    has_tangent = bool(forwardprop_util.pack_tangents(tensors).tangents)
+    return has_tangent or record.should_record_backprop(tensors)
+
+
+def possible_gradient_order(tensors: Sequence[tf.Tensor]) -> int:
+    """0 if nothing watches these tensors, 2 if a higher derivative may be taken, and else 1."""
+    return pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes(list(tensors))
+
+
+@contextlib.contextmanager
+def resume_recording() -> Iterator[None]:
+    """Undo `stop_recording` for a while, so that code which opens tapes of its own works."""
+    stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped()
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        if stopped:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+
+
+@contextlib.contextmanager
+def recording_again(closed: tf.GradientTape) -> Iterator[None]:
+    """Let a persistent tape record more, its own backward passes too, without a warning."""
+    tape.push_tape(closed._tape)
+    try:
+        yield
+    finally:
+        tape.pop_tape(closed._tape)
+
+
+def record_op(op_type: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any]) -> None:
+    """Tell the open tapes that an op ran. They keep of it what they keep of a real one."""
+    backprop.record_gradient(op_type, list(inputs), attributes, list(outputs))
+
+
+def apply_rule(
+    op: tuple[str, Any, Any, Any], skipped: Sequence[int], upstream: Sequence[Any]
+) -> Any:
+    """Run the registered rule, as a tape would, for an op as `observing_ops` reports it."""
+    op_type, inputs, attributes, outputs = op
+    return backprop._gradient_function(
+        op_type, attributes, len(inputs), inputs, outputs, upstream, tuple(skipped), None
+    )
+
+
+def rule_in(frame: types.FrameType) -> tuple[str, list[Any]] | None:
+    """If a tape runs an op's rule in this frame: the op's type, and the tensors kept of it."""
+    if frame.f_code is not backprop._gradient_function.__code__:
+        return None
+    names = frame.f_locals
+    return names["op_name"], [*(names["inputs"] or ()), *(names["outputs"] or ())]

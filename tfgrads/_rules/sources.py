@@ -1,0 +1,9 @@
+"""Arguments, variables and assertions. They keep stock's rules."""
+
+from tfgrads._core.ops.bounds import FINITE, Known, Origin
+from tfgrads._core.ops.records import describe
+
+describe("Placeholder", gives=Known(Origin.DATA))
+describe("ReadVariableOp", gives=FINITE, harmless=True)
+describe("VariableV2", gives=FINITE)
+describe("VariableShape", "Assert", harmless=True)
