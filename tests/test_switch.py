@@ -1,3 +1,4 @@
+import asyncio
 import concurrent.futures
 import gc
 import math
@@ -8,7 +9,31 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes
+from tests.support.process import python
 from tfgrads import _internals
+
+EVERY_PATCH = """
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import forwardprop_util
+from tensorflow.python.eager.polymorphic_function import concrete_function
+from tensorflow.python.framework import ops
+from tensorflow.python.ops.parallel_for import pfor
+
+owners = pywrap_tfe, forwardprop_util, concrete_function._TapeGradientFunctions, tf.raw_ops
+tables = [pfor._pfor_converter_registry, *map(vars, owners)]
+state = lambda: [type(ops.gradient_registry), *map(dict, tables)]
+before = state()
+
+import tfgrads.register
+assert state() != before
+x = tf.Variable([[2.0, 1.0], [1.0, 3.0]])
+with tf.GradientTape() as tape:
+    y = tf.math.zeta(x + 1, 2.0) * tf.linalg.det(x)
+tape.jacobian(y, x), tfgrads.laplacian(tf.sin, x), tfgrads.audit(tf.sin, x)
+tfgrads.disable()
+print(state() == before)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +108,52 @@ def test_blocks_nest_and_restore_on_exceptions():
         tfgrads.disable()
         assert slope(xdivy) == 0
     assert not tfgrads.is_enabled()
+
+
+def test_blocks_of_generators_may_overlap():
+    def holding(**options):
+        with tfgrads.enabled(**options):
+            yield
+
+    first, second = holding(on=False), holding(exclude=["Sqrt"])
+    next(first), next(second)
+    first.close()
+    assert tfgrads.is_enabled() and slope(xdivy) == 0.25
+    tfgrads.disable()
+    assert not tfgrads.is_enabled()
+    tfgrads.enable()  # Still within the second block, which undoes it.
+    second.close()
+    assert not tfgrads.is_enabled()
+
+
+def test_blocks_of_tasks_may_overlap():
+    async def task(on, turns, inside=lambda: None):
+        with tfgrads.enabled(on):
+            await asyncio.sleep(0)
+            inside()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return tfgrads.is_enabled()
+
+    async def overlapping():
+        return await asyncio.gather(task(True, 0, tfgrads.disable), task(True, 3))
+
+    assert asyncio.run(overlapping()) == [False, True]
+    assert not tfgrads.is_enabled()
+
+
+def test_one_block_may_be_entered_twice():
+    block = tfgrads.enabled()
+    with block:
+        with tfgrads.enabled(False), block:
+            assert tfgrads.is_enabled()
+        assert tfgrads.is_enabled()
+    assert not tfgrads.is_enabled()
+
+
+def test_disabling_undoes_every_patch():
+    """In a process of its own, where nothing was patched before."""
+    assert python("-c", EVERY_PATCH).stdout == "True\n"
 
 
 def test_a_block_is_not_a_question():
@@ -238,12 +309,23 @@ def test_a_failure_halfway_changes_nothing(monkeypatch):
     assert not tfgrads.is_enabled()
 
 
-def test_a_tensorflow_without_our_internals_is_named(monkeypatch):
+@pytest.mark.parametrize(
+    "remove",
+    [
+        lambda patch: patch.delattr(_internals.forwardprop, "_jvp_function_cache"),
+        lambda patch: patch.delattr(_internals.forwardprop_util, "pack_tangents"),
+        lambda patch: patch.delattr(_internals.concrete_function, "_TapeGradientFunctions"),
+        lambda patch: patch.delitem(_internals.pfor._pfor_converter_registry, "Roll"),
+    ],
+)
+def test_a_tensorflow_without_our_internals_is_named(remove, monkeypatch):
+    before = registry()
     with monkeypatch.context() as patch:
-        patch.delattr(_internals.forwardprop, "_jvp_function_cache")
+        remove(patch)
         with pytest.raises(ImportError, match=r"2\.16 to 2\.22"):
             tfgrads.enable()
-    assert not tfgrads.is_enabled()
+    assert not tfgrads.is_enabled() and registry() == before
+    assert [patch.path for patch in _internals.PATCHES if patch.is_in_place] == []
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward", "reverse graph", "symbolic session"])

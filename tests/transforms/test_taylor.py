@@ -1,5 +1,7 @@
 """Directional derivatives and Laplacians, against mpmath and closed forms."""
 
+import functools
+
 import keras
 import mpmath
 import numpy as np
@@ -276,9 +278,74 @@ def test_edge_cases():
             ValueError,
             "py_f",
         ),
+        (lambda: directional_derivatives(tf.sin, X, V, 171), ValueError, "order .* at most 170"),
+        (lambda: laplacian(tf.sin, X, 10**9), ValueError, "batch_dims must be at most 254"),
+        (lambda: tfgrads.audit(tf.sin, X, order=13), ValueError, "order must be at most 12"),
+        (lambda: tfgrads.testing.check_gradients(tf.sin, X, order=13), ValueError, "at most 12"),
         (lambda: laplacian(None, X), TypeError, "f must be callable"),
     ],
 )
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("run", [eager, modes.graph])
+@pytest.mark.parametrize("kind", [tf.custom_gradient, tfgrads.custom_gradient])
+@pytest.mark.parametrize("name", ["Identity", "captured_value", "swish_impl", "Tfgrads", "Neg"])
+def test_a_custom_rule_is_followed_whatever_its_name(name, kind, run):
+    def f(x):
+        return x, lambda g: g * x**3
+
+    def clipping(x):
+        return x, lambda g: tf.clip_by_value(g, -2, 2)
+
+    for function in (f, clipping):
+        function.__name__ = function.__qualname__ = name
+    x, weights = np.linspace(1, 2, 9), np.arange(18.0).reshape(2, 9)
+
+    def everything(x):
+        tall = tfgrads.jacobian(lambda x: kind(clipping)(x) * weights, x)
+        along = directional_derivatives(kind(f), x, np.ones(9), 2)[1:]
+        return *along, laplacian(kind(f), x), *tf.unstack(tf.linalg.diag_part(tall))
+
+    expected = [x**3, 3 * x**2, 3 * x**2, *np.minimum(weights, 2)]
+    assert_allclose(run(everything)(wide(x)), expected, 1e-12)
+
+
+@pytest.mark.parametrize("run", [eager, modes.graph])
+@pytest.mark.parametrize("gather", [tf.gather, lambda w, i: w.gather_nd(np.reshape(i, [-1, 1]))])
+def test_through_a_lookup_in_a_variable(gather, run, either_switch):
+    w = tf.Variable(np.linspace(1, 2, 10).reshape(5, 2))
+    f = lambda: gather(w, [3, 3, 0, 1, 2, 4]) ** 3
+
+    def everything():
+        series = directional_derivatives(f, w, np.ones((5, 2)), 3)
+        return *series, laplacian(f, w), tf.reduce_sum(tfgrads.jacobian(f, w), [2, 3])
+
+    y = w.numpy()[[3, 3, 0, 1, 2, 4]]
+    assert_allclose(run(everything)(), [y**3, 3 * y**2, 6 * y, 6 + 0 * y, 6 * y, 3 * y**2], 1e-12)
+
+
+CHAINS = {
+    "negations": (tf.negative, lambda x: -x),
+    "sines": (tf.sin, mpmath.sin),
+    "halves": (lambda x: tf.negative(x * 0.5 * 2.0), lambda x: -x),
+    "products": (lambda x: x * 1.001, lambda x: x * 1.001),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "run"), [*((name, eager) for name in CHAINS), ("negations", modes.graph)]
+)
+def test_a_long_chain_of_ops(name, run):
+    chained = lambda step, x: functools.reduce(lambda y, _: step(y), range(1500), x)
+    step, reference = CHAINS[name]
+    found = run(lambda x: directional_derivatives(lambda x: tf.sin(chained(step, x)), x, 1, 2))
+    expected = exact(lambda x: mpmath.sin(chained(reference, x)), 2, 0.5)
+    assert_allclose(found(wide(0.5)), expected, 1e-9)
+
+
+def test_the_highest_order():
+    assert_allclose(directional_derivatives(tf.sin, wide(0), 1, 170)[-3:], [0, 1, 0])

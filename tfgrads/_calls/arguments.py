@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 FLOATS = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
-# Of tools that nest one tape for each order, whose time at least doubles with each.
+# The limit for tools that nest a tape for each order, each of which at least doubles the time.
 HIGHEST_NESTED_ORDER = 12
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -25,7 +25,7 @@ def checked_integer(value: Any, argument: str, least: int = 0, most: float = mat
     if not isinstance(value, numbers.Integral) or value < least:
         kind = "positive" if least else "non-negative"
         raise ValueError(f"{argument} must be a {kind} integer, got {value!r:.60}")
-    if value > most:
+    if int(value) > most:
         raise ValueError(f"{argument} must be at most {most}, got {value!r:.60}")
     return int(value)
 

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
-from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._core.ops.steps import Step, post_order, with_bodies
 from tfgrads._internals import Author, serial_number
 
+_T = TypeVar("_T")
 Run = Callable[[Step, list[Any]], Sequence[Any]]
 
 
@@ -43,6 +44,9 @@ class Trace:
     ) -> None:
         leaves = tf.nest.flatten(x)
         copied = [isolate] * len(leaves) if isinstance(isolate, bool) else isolate
+        self._anew = lambda: Trace(f, x, isolate=isolate, persistent=True, observed=observed)
+        self._graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+        self._first_op = self._graph.num_operations() if self._graph else 0
         self.steps: list[Step] = []
         self._makers: dict[int, Step] = {}
         self._start = serial_number(tf.constant(0)) if observed else 0
@@ -53,6 +57,18 @@ class Trace:
             with self._observing() if observed else contextlib.nullcontext():
                 self.output = tf.nest.map_structure(_as_tensor, f(packed(x, self.inputs)))
                 self.outputs = self._targets(tf.nest.flatten(self.output))
+
+    def ops(self) -> list[tf.Operation]:
+        """All that its graph has gained since the trace began."""
+        return self._graph.get_operations()[self._first_op :] if self._graph else []
+
+    def again(self, use: Callable[["Trace"], _T]) -> _T:
+        """`use(trace)` for a further pass. If a rule can run only once, `f` is called anew."""
+        if not any(_internals.runs_python(op.type) for op in with_bodies(self.ops())):
+            # The errors of a tape that is not persistent, and of an eager `tf.py_function`.
+            with contextlib.suppress(RuntimeError, tf.errors.UnknownError):
+                return use(self)
+        return use(self._anew())
 
     def watch(self, tensors: Sequence[Any]) -> None:
         if self._tape is not None:

@@ -70,7 +70,8 @@ def _root_or_one(x: tf.Tensor) -> tf.Tensor:
 
 
 def _clip_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-    # Subtracting an exact zero with slope -1 gives even these ops, without the rule, slope 1.
+    # The last term is an exact 0 with slope 1, so these ops have the right slope even without the
+    # rule.
     finite = keep_where(tf.math.is_finite(t), t)
     return tf.stop_gradient(tf.clip_by_value(t, low, high)) - (tf.stop_gradient(finite) - finite)
 

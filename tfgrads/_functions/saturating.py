@@ -40,7 +40,8 @@ def _sigmoid(order: int, x: tf.Tensor) -> tf.Tensor:
 def _tanh(order: int, x: tf.Tensor) -> tf.Tensor:
     if order:
         return _tanh_derivative(order, x)
-    # Where autodiff falls back on these ops, the gap keeps the slope that 1 − tanh² would lose.
+    # If these ops are differentiated without the rule, 1 − |tanh| keeps the slope that 1 − tanh²
+    # would lose.
     decay = _decay(2 * x)
     gap = 2 * decay / (1 + decay)
     near_zero = tf.abs(x) < 1

@@ -59,7 +59,7 @@ class Hook(threading.local):
     @classmethod
     def on(cls, module: Any, name: str) -> "Hook":
         wrap = lambda original: functools.partial(hook._call, original)
-        hook = cls(Patch(module, name, wrap, with_rules=False))
+        hook: Hook = cls(Patch(module, name, wrap, with_rules=False))
         return hook
 
     @contextlib.contextmanager

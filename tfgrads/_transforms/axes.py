@@ -16,7 +16,7 @@ from tfgrads._core.tensors.dimensions import (
     reshape,
     shaped_like,
 )
-from tfgrads._transforms.independence import spread_out
+from tfgrads._numerics.systems.vectors import uneven
 
 _MOST_AXES = 254  # Of any tensor.
 
@@ -61,7 +61,7 @@ class Axes:
         unit = reshape(unit, sizes[self.batch_dims :])
         unit = tf.broadcast_to(unit, sizes) if self.batch_dims else unit
         unit.set_shape(x.shape)
-        return [unit if i == index else None for i in range(len(leaves))]
+        return only(leaves, index, unit)
 
     def may_interact(self, x: Any) -> bool:
         """Whether x may hold several examples, each with some elements."""
@@ -106,6 +106,15 @@ class Axes:
                 if not self.batch.is_compatible_with(leaf.shape[: self.batch_dims]):
                     raise ValueError(f"{problem}, and the batch has shape {self.batch}")
                 self.batch = self.batch.merge_with(leaf.shape[: self.batch_dims])
+
+
+def only(leaves: Sequence[Any], index: int, value: tf.Tensor) -> list[Any]:
+    return [value if i == index else None for i in range(len(leaves))]
+
+
+def spread_out(count: Size, dtype: tf.DType) -> tf.Tensor:
+    """Distinct numbers between 1 and 2."""
+    return tf.cast(tf.add(uneven(tf.zeros([count], tf.float64)), 1), dtype)
 
 
 def _sizes(x: Any) -> Dimensions:

@@ -14,8 +14,8 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import are_known, reshape, shaped_like
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems.vectors import dot
-from tfgrads._transforms.axes import Axes, as_real_point
-from tfgrads._transforms.independence import if_independent
+from tfgrads._transforms.axes import Axes, as_real_point, only
+from tfgrads._transforms.independence import checked_blocks, if_independent
 from tfgrads._transforms.products import traced_gradient
 from tfgrads._transforms.rows.mapping import map_rows
 from tfgrads._transforms.taylor.directions import observed, pushed_forward
@@ -47,7 +47,7 @@ def jacobian(
         with contextlib.suppress(Opaque, LookupError):
             blocks = _by_columns(trace, axes, chunk_size)
     blocks = blocks or _by_rows(trace, trace.outputs, axes, chunk_size)
-    return packed(trace.output, _nested_like(x, _checked(blocks, trace, trace.outputs, axes)))
+    return packed(trace.output, _nested_like(x, checked_blocks(blocks, trace, trace.outputs, axes)))
 
 
 @calls_user_code
@@ -63,7 +63,7 @@ def hessian(
     axes = Axes(x, batch_dims)
     trace = traced_gradient(f, x, batch=axes.batch, persistent=True)
     blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
-    return packed(x, _nested_like(x, _checked(blocks, trace, trace.inputs, axes)))
+    return packed(x, _nested_like(x, checked_blocks(blocks, trace, trace.inputs, axes)))
 
 
 @calls_user_code
@@ -79,30 +79,27 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     trace = Trace(matched, x, isolate=target.isolate, persistent=True)
 
     def diagonal(index: int, leaf: Any) -> tf.Tensor:
-        def pulled(cotangents: list[Any]) -> tf.Tensor:
+        def pulled(trace: Trace, cotangents: list[Any]) -> tf.Tensor:
             return axes.by_example(dense(trace.pull(cotangents)[index], leaf))
 
         def summary(rows: tf.Tensor) -> tf.Tensor:
             return dot(finite_part(rows), axes.direction(leaf))
 
         def entries(k: Any) -> list[tf.Tensor]:
-            row = pulled(axes.units(trace.inputs, index, k))
+            row = pulled(trace, axes.units(trace.inputs, index, k))
             diagonal = tf.reduce_sum(keep_where(tf.equal(tf.range(axes.size(leaf)), k), row), 1)
             return [diagonal, summary(row)] if axes.may_interact(leaf) else [diagonal]
 
-        def response(weights: tf.Tensor) -> list[tf.Tensor]:
-            given = [
-                axes.directions(x, weights) if i == index else None
-                for i, x in enumerate(trace.inputs)
-            ]
-            return [summary(pulled(given))[:, None]]
+        def response(trace: Trace, weights: tf.Tensor) -> list[tf.Tensor]:
+            given = only(trace.inputs, index, axes.directions(leaf, weights))
+            return [summary(pulled(trace, given))[:, None]]
 
         if axes.is_empty(leaf):
             return tf.zeros_like(leaf)
         columns, *summaries = map(tf.transpose, map_rows(entries, axes.size(leaf)))
         result = shaped_like(reshape(columns, tf.shape(leaf)), leaf)
         plain = [dot(x, axes.direction(leaf))[:, None] for x in summaries]
-        return if_independent(result, response, plain) if plain else result
+        return if_independent(result, trace, response, plain) if plain else result
 
     return packed(x, [diagonal(index, leaf) for index, leaf in enumerate(trace.inputs)])
 
@@ -119,28 +116,6 @@ def checked_chunk_size(chunk_size: Any) -> int | None:
 
 def _nested_like(x: Any, blocks: Blocks) -> list[Any]:
     return [None if row is None else packed(x, row) for row in blocks]
-
-
-def _checked(blocks: Blocks, trace: Trace, like: list[Any], axes: Axes) -> Blocks:
-    """The blocks of outputs that are shaped like `like`, unless the examples interact."""
-    pairs = zip(blocks, like, strict=True)
-    rows = [(row, y) for row, y in pairs if row and axes.may_interact(y)]
-    places = [i for i, x in enumerate(trace.inputs) if rows and not axes.is_empty(x)]
-
-    def response(weights: tf.Tensor) -> list[tf.Tensor]:
-        given = [axes.directions(y, weights) if is_differentiable(y) else None for y in like]
-        gradients = trace.pullback(given)
-        return [axes.by_example(gradients[i]) for i in places]
-
-    def along_direction(block: tf.Tensor, y: Any, x: Any) -> tf.Tensor:
-        matrices = reshape(block, [axes.count(y), axes.size(y), axes.size(x)])
-        direction = tf.cast(axes.direction(y), block.dtype)
-        return tf.reduce_sum(tf.multiply(matrices, direction[:, None]), 1)
-
-    plain = [
-        tf.add_n([along_direction(row[i], y, trace.inputs[i]) for row, y in rows]) for i in places
-    ]
-    return if_independent(blocks, response, plain) if plain else blocks
 
 
 def _prefers_columns(trace: Trace, axes: Axes) -> bool:

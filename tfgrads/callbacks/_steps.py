@@ -63,7 +63,8 @@ class StepGuard:
         if self._model.run_eagerly or tf.config.functions_run_eagerly():
             with contextlib.ExitStack() as watch:
                 watch.enter_context((saved := Saved()).watching())
-                # Past the gate there is nothing to undo, and watching slows every op.
+                # Writes stop being watched once the gradients prove finite, as watching slows every
+                # op.
                 logs, total = self._checked_step(batch, self._is_gated, watch.close)
             return Attempt(1, batch, logs, bool(np.isfinite(total)), saved.restore)
         if most > 1 and isinstance(iterator, tf.data.Iterator):
@@ -146,7 +147,9 @@ class StepGuard:
         def gated(apply: Callable[..., None], grads: Any, trainable_variables: Any) -> None:
             nonlocal passed
             passed, optimizer = True, self._model.optimizer
-            if not optimizer.built:  # `fit` counts on that, even if the gate stays shut.
+            # `fit` needs a built optimizer after the first step, even if that step's update is
+            # skipped.
+            if not optimizer.built:
                 with keras.name_scope(optimizer.name, caller=optimizer):
                     optimizer.build(list(trainable_variables))
                 optimizer.built = True

@@ -79,7 +79,8 @@ def pinv(a: Any, rcond: Any = None) -> tf.Tensor:
     a = matrices(a, square=False)
     if rcond is None:
         return pseudoinverse(a, _at_numerical_rank)
-    # What this cuts off need not be small, and then it turns the vectors that are kept.
+    # A singular value below the cutoff need not be small, and then it still rotates the singular
+    # vectors that are kept. So the rule must see all of them.
     cutoff = as_column(checked_rcond(rcond, a))
     scale = scale_of(or_identity(is_sound(a), a))
     inverse = singular_value_function(lambda s: _inverted(s, cutoff), divided(a, scale))

@@ -88,7 +88,8 @@ def _if_elementwise(slope: tf.Tensor, pull_back: Function) -> tf.Tensor:
 def _checked(y: Any, x: tf.Tensor) -> tf.Tensor:
     if isinstance(y, numbers.Real):
         return filled_like(x, float(y))
-    if not tf.is_tensor(y):  # An array has left the tape, and would pass for a constant.
+    # A NumPy result has no derivative, and would be taken for a constant.
+    if not tf.is_tensor(y):
         raise TypeError(f"f must return a tensor, but returned {y!r:.60}")
     y = tf.convert_to_tensor(y)
     if y.dtype.real_dtype != x.dtype:

@@ -66,7 +66,7 @@ class Differences:
         levels = np.arange(self._usual, self._usual + 3)
         flat = ~self._sample([*levels, self._reach - 1]).any(axis=(0, 1))
         if (flat & (self._rounding > 64 * self._epsilon)).any():
-            # A large value hides a slope, but not at a vast step: nothing changes if there is none.
+            # The rounding of a large value can hide a slope. A vast step shows it, if there is one.
             vast = self._sample([self._reach - round(math.log2(self._epsilon))])
             flat &= ~np.nan_to_num(vast).any(axis=(0, 1)) | (self._rounding <= 64 * self._epsilon)
         return self._confirm(claims, rtol, levels) | (flat & (claims == 0))
@@ -132,8 +132,8 @@ class Differences:
         is_swamped = noise[0] > np.maximum(extent / 100, 16 * self._rounding)
         error = np.where(is_swamped, np.maximum(error, errors[0]), error)
 
-        # A small result of inner values near 1, such as 1 − sigmoid(x), moves in stairs, and
-        # between them a slope is hidden. Unlike truncation's, their residuals grow slowly.
+        # A result such as 1 − sigmoid(x) is rounded to the spacing at 1, so it moves in stairs that
+        # hide its slope. Their residuals grow far more slowly with the step than truncation's.
         beyond = np.minimum(usable.sum(axis=0) + np.arange(3)[:, np.newaxis], len(levels) - 1)
         first, _, last = residuals[beyond, columns]
         has_stairs = (last < 1000 * first) & (last < 64 * self._epsilon)

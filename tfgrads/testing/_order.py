@@ -20,7 +20,7 @@ _MOST_JACOBIAN_ENTRIES = 10**6
 _PROJECTIONS = 2
 _MOST_FAILURES_PER_SOURCE = 4
 _RTOL = {52: 1e-7, 23: 3e-4, 10: 2e-2, 7: 1e-1}
-# A derivative that rounding hides fails the check only above this.
+# By mantissa length: a derivative that rounding hides is a failure only if it could exceed this.
 _NEGLIGIBLE = {52: 1e-6, 23: 1e-2, 10: 1e-1, 7: 1.0}
 
 

@@ -112,7 +112,8 @@ class Probe:
         disputed = ~confirmed & (has_no_slope | (excess > 0))
         if (disputed | (~confirmed & ~(found.error <= abs(claims) / 4) & (claims != 0))).any():
             confirmed |= self.differences.confirm(claims, rtol)
-        # A wide error matters for a slope that is more than rounding.
+        # A large error in the differences leaves a slope unresolved only if the slope is above
+        # rounding.
         is_large = abs(claims) > 64 * np.maximum(self.cotangents.rounding, 2.0**-self.problem.bits)
         self.is_unresolved = bool((~confirmed & is_large & (found.error > abs(claims) / 4)).any())
         self.unconfirmed = (~confirmed & ~disputed).any(axis=0)

@@ -97,6 +97,13 @@ def prefixed(first: Any, x: tf.Tensor) -> tf.Tensor:
     return tf.concat([tf.cast([first], x.dtype), x], 0)
 
 
+def with_trailing_axes(x: Any, count: int) -> Any:
+    """An operand with so many more axes, of size 1, at the end of each row."""
+    if not isinstance(x, Stack):
+        return reshape(x, [*dimensions(x), *[1] * count])
+    return Stack(with_trailing_axes(x.values, count), x.shape.concatenate([1] * count))
+
+
 def moved(x: tf.Tensor, source: int, target: int) -> tf.Tensor:
     """x with one axis moved to another position."""
     order = [axis for axis in range(x.shape.rank) if axis != source % x.shape.rank]

@@ -85,7 +85,7 @@ class Step:
         return tf.nest.flatten(results) if self.outputs else []
 
 
-def functions_in(op: tf.Operation) -> list[Any]:
+def functions_in(op: Any) -> list[Any]:
     """The functions that a call, a conditional or a loop runs. Each has a `graph`."""
     return _internals.functions_of(op) if runs_functions(op.type) else []
 

@@ -21,7 +21,8 @@ _HEADLINES = {
     "absorbed": "Even our {derivative} for {arguments} is wrong: {op} hides a limit at this point",
     "tied": "Even our {derivative} for {arguments} is wrong: the loss mixes tied values of {op}",
 }
-# A zero has no scale, so the usual step may drown in rounding, or pass over the whole feature.
+# Factors on the usual step, tried in turn. An input of 0 gives no scale, so the usual step may
+# drown in rounding, or pass over the whole feature.
 _ZOOMS = (1, 16, 1 / 16, 1 / 256)
 _MOST_BLAMED = 3
 

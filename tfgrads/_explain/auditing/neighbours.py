@@ -12,12 +12,13 @@ from tfgrads._explain.auditing.program import Program
 from tfgrads._explain.auditing.towers import Tower
 from tfgrads._explain.values import bad, epsilon, first, largest_finite, values
 
-# For steps from large to small, each source's derivative there less that at the point.
+# One side of the point: for each step, from large to small, how each source's derivative changed.
 Side = list[list[np.ndarray]]
 
-# A jump that still changes with the step counts from this share of its source's largest derivative.
+# A jump that is not steady is reported only above this share of its source's largest derivative.
 _SIGNIFICANT = 0.01
-# Where a last weight is 1 less the others, zeros must rise by less than the rest shrink.
+# A second try, which raises zeros only a little. If mixture weights must sum to at most 1, raising
+# the zeros by more than the other weights shrink would leave the domain.
 _SLIGHT_LIFT = 0.02
 
 
@@ -44,7 +45,8 @@ class Neighbours:
         self._program, self._ours, self._order, self._moved = program, ours, order, moved
         self._here = list(map(values, ours.levels[order - 1]))
         self._noise = eps**0.5 * max(map(largest_finite, self._here))
-        # Near a removable singularity, rounding costs eps / step**order. This step equals that.
+        # Near a removable singularity rounding costs eps / step**order, and the step itself costs
+        # about step. The usual step balances the two.
         usual = min(eps ** (1 / (order + 1)), 0.05)
         self._tolerance = float(np.clip(40 * usual, 0.03, 0.25))
         step = min(zoom * usual, 0.1)
@@ -74,7 +76,8 @@ class Neighbours:
             mask = np.all([self._is_limit(s, least, source in converging) for s in sides], axis=0)
             mask &= self._is_near(sides[0][1], sides[-1][1])
             if len(self._steps) < 3:
-                # It also vanishes where the step passed over the whole feature, or all cancelled.
+                # A derivative of 0 beside the point proves no limit: the step may have passed over
+                # the whole feature, or its terms cancelled in rounding.
                 mask &= ~self._is_near(sides[0][1], -self._here[source])
                 # The steps cross nearby kinks too, whose jumps agree on a small part by chance.
                 squares = abs(sides[0][1]) ** 2

@@ -23,7 +23,7 @@ _REMEDIES = {
 _SATURATED = "Even our {derivative} for {arguments} is wrong: {op} is saturated and lost its slope"
 _OVERFLOWED = "The output is not finite, but the gradient is: a zero absorbed a limit of {op}"
 _STABLE = "use a stable formula, such as tf.math.softplus, log_sigmoid or reduce_logsumexp."
-# A lost slope counts from this share of its source's largest gradient.
+# A lost slope is reported if it changes its source's largest gradient by more than this share.
 _SIGNIFICANT = 0.01
 
 

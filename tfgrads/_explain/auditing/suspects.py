@@ -11,7 +11,7 @@ from tfgrads._explain.backward import Backward
 from tfgrads._explain.nonfinite import forward_origin
 from tfgrads._explain.values import bad, epsilon, first, in_words, is_float, values
 
-# Guards such as maximum(x, 1e-36) branch at what is zero for every purpose.
+# Values this close count as tied, so that x = 0 sits on the branch of maximum(x, 1e-36).
 _NEGLIGIBLE = 1e-12
 
 _SERIES = "near this point, use a series under tf.where, or a form that is smooth."
@@ -52,7 +52,8 @@ def _of(backward: Backward, step: Step) -> Iterator[Suspect]:
         index = first(mask) if step.record.elementwise else None
         origin, index = forward_origin(backward.trace, step, index)
         remedy = _MIXTURE if origin.type in ("Log", "Log1p") else _SERIES
-        # A pole outside the domain lies in a dropped branch on every side, so it hides no limit.
+        # Only a pole on the domain's edge can hide a limit. Further out, a `where` drops it on
+        # every side.
         is_edge = (mask & np.any(_zeros(step), axis=0)).any() if step.record.elementwise else False
         yield Suspect("absorbed", 0 if is_edge else 2, origin, in_words(origin, index), remedy)
     elif step.record.kinks is Kinks.AT_TIES:

@@ -37,7 +37,7 @@ def reshaped(step: Step, x: Any, *settings: Any) -> Any:
     return tf.squeeze(x.values, axes) if axes else None
 
 
-# A size of 0 divides only what has no elements.
+# Sizes count as positive: a mean over no elements has no gradient to divide by 0.
 describe("Shape", "ShapeN", "Size", reads_only_shape=True, gives=Known(Origin.SMOOTH, 1))
 describe("Rank", reads_only_shape=True)
 describe("OnesLike", reads_only_shape=True, gives=ONE)

@@ -56,7 +56,8 @@ def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
 @elementwise("Elu", bounds=no_pole, kinks=Kinks.AT_ZERO)
 def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    zero = tf.constant(0, (out if x is None else x).dtype)  # First, so that it takes a tie.
+    # At a tie `minimum` passes the gradient to its first input, which must be the constant.
+    zero = tf.constant(0, (out if x is None else x).dtype)
     # Tapes keep the input of Elu and Selu in recent releases, and the output in older ones.
     slope = tf.minimum(zero, out) + 1 if x is None else tf.exp(tf.minimum(zero, x))
     return lambda g: times(slope, g)
@@ -107,7 +108,8 @@ def softplus(x: tf.Tensor) -> Partial:
 @elementwise("SoftplusGrad", fused=0, bounds=no_pole)
 def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
     """No overflow in the tails at higher orders; zeros absorb."""
-    # Past the second order nearly every such op is a bare slope, whose ones serve again.
+    # Past the second order `upstream` is nearly always all ones, and can then stand in for new
+    # ones.
     is_general = tf.executing_eagerly() or known(upstream) != ONE
 
     def in_x(g: tf.Tensor) -> tf.Tensor:

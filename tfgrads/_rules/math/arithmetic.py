@@ -55,7 +55,8 @@ def multiply(x: tf.Tensor, y: tf.Tensor) -> Partials:
 @elementwise("MulNoNan", widened=False, factors=(0, 1), bounds=bounds.product)
 def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """Conjugates complex values; zeros absorb from either side."""
-    # Not `times`: at the next order g is not 0 where it meets data that the loss had masked.
+    # These mask under every setting: at the next order, g meets the NaN data that the op itself had
+    # dropped.
     return (lambda g: masked_product(y, g)), (lambda g: masked_product(x, g))
 
 

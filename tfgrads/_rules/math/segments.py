@@ -87,7 +87,8 @@ def unsorted_product(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial
 def _shared_by_ties(
     x: tf.Tensor, out: tf.Tensor, g: tf.Tensor, segments: Segments | SortedSegments
 ) -> tf.Tensor:
-    wide = widen(g)  # x stays narrow: XLA may skip its rounding on the way to float32.
+    # x is compared in its own dtype, since XLA may skip its rounding if it is cast to float32.
+    wide = widen(g)
     chosen = tf.cast(tf.equal(computed_once(x), segments.spread(out)), wide.dtype)
     shares = segments.spread(wide / tf.maximum(segments.sum(chosen), 1))
     return narrow(tf.raw_ops.MulNoNan(x=shares, y=chosen), g.dtype)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfgrads._core.ops.records import Kinks, describe
 from tfgrads._core.ops.stacking import broadcastable, stacks
+from tfgrads._core.ops.stacks import with_trailing_axes
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
@@ -18,10 +19,10 @@ def select(condition: tf.Tensor) -> Partials:
 
 
 @stacks("Select", linear=slice(1, 3), selects=True)
-def select_without_broadcasting(step: Step, *operands: Any) -> tf.Tensor | None:
-    if operands[0].shape.rank not in (0, step.outputs[0].shape.rank):
-        return None  # A vector of conditions chooses whole slices.
-    aligned = broadcastable(step, operands)
+def select_slices(step: Step, condition: Any, x: Any, y: Any) -> tf.Tensor | None:
+    """This op's condition spans the first axes."""
+    condition = with_trailing_axes(condition, x.shape.rank - condition.shape.rank)
+    aligned = broadcastable(step, [condition, x, y])
     return aligned and tf.where(*aligned)
 
 

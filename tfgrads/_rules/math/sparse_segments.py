@@ -81,7 +81,7 @@ def _dense_transpose(
     zeros = lambda: tf.zeros(shape, g.dtype)
 
     def usual() -> tf.Tensor:
-        # The vectorized form of the op goes wrong if segments follow the last one with an index.
+        # With the rules off, pfor batches this op wrongly if g has segments past the last id.
         used = g if tf.executing_eagerly() else g[: tf.cast(ids[-1], tf.int32) + 1]
         return fused(grad=used, indices=indices, segment_ids=ids, output_dim0=shape[0])
 

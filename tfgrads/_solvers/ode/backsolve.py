@@ -79,7 +79,8 @@ def backsolve(
         allowed = _allowed_drift(path.peak, [system.control, control])
         is_close = tf.reduce_sum(weight) <= dot(tf.abs(earlier) + tf.abs(adjoint), allowed)
         outcome = Outcome(tf.where(done.arrived, Cause.DRIFT.unless(is_close), done.cause), *done.t)
-        # A later end lengthens this stretch and a later start shortens it, each by its side of f.
+        # The gradient in each end of this interval is the adjoint times f on the inside of that
+        # end.
         at_start = system.slope([t_before], [states[index - 1]], operands, window)[0]
         changes = [-dot(earlier, at_start), dot(adjoint, layout.split(begun.slope[0])[0])]
         in_times = tf.tensor_scatter_nd_add(

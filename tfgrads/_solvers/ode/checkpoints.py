@@ -12,8 +12,8 @@ from tfgrads._core.tensors.xla import is_compiling
 State = list[tf.Tensor]
 Kept = list[tf.Tensor]
 
-# Up to this many numbers, the room does not depend on the count, so `tape.jacobian` can vectorize
-# solves whose counts differ.
+# A buffer of up to so many numbers has a fixed size, so that `tape.jacobian` can vectorize solves
+# that take different numbers of steps.
 _MOST_RESERVED = 1 << 19
 
 

@@ -21,7 +21,8 @@ _SHARES = (0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403
 # fmt: off
 _IN_TIME = (-0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
             0, 0, 0)
-# The states of the last two stages, and the result, each add the stage before to the state before.
+# The last two stages and the result need no row here: each is the previous state plus the previous
+# stage.
 _A = (
     (3.0,),
     (2.849394379747939, 0.45842242204463923),

@@ -23,7 +23,7 @@ from tfgrads._solvers.ode.taped import TapedTrials
 
 # Past this many steps, tracing an eager solve costs less than taping it.
 _MOST_TAPED_STEPS = 64
-# f may see its time rounded by this share of the span, times the state's default rtol.
+# Rounding the time to f's dtype may move it by at most this many default rtols of the span.
 _MOST_BLUR = 100
 
 

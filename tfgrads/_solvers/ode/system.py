@@ -25,7 +25,7 @@ Tensors = list[tf.Tensor]
 Window = tuple[tf.Tensor, tf.Tensor] | None
 
 REPORTER = Reporter("odeint", "The time reached is t =")
-# Steps that also serve derivatives may be this many times as numerous.
+# A solve whose steps must also suit derivatives may take this many times `max_steps`.
 ROOM_FOR_DERIVATIVES = 4
 
 

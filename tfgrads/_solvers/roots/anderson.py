@@ -89,7 +89,8 @@ def _is_converged(
     control: Control,
     eps: float,
 ) -> tf.Tensor:
-    rounding = max(limits(x)[0], eps / 8) * max_norm(x)  # Half precision has none to spare.
+    # Half precision is too coarse for the full allowance below, so it gets an eighth of its unit.
+    rounding = max(limits(x)[0], eps / 8) * max_norm(x)
     tolerance = control.tolerance(tf.abs(x)) + 16 * rounding
     is_short = is_secant & tf.reduce_all(tf.maximum(tf.abs(residual), tf.abs(step)) <= tolerance)
     # A drift to infinity also ends in a residual that is small beside x, but not beside the first.

@@ -64,8 +64,8 @@ class MatrixFree:
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         eps = self._f.eps
         solution, left = self._solve(b, transposed, eps**0.75)
-        # A gradient that a singular J can give is one that its null space does not touch. But a
-        # tangent would be one of many, so J must also solve for an arbitrary vector.
+        # If a singular J solves for a gradient, that gradient is right. A tangent would be one of
+        # many, so J must prove regular by solving for an arbitrary vector too.
         if not transposed:
             left = tf.maximum(left, self._solve(uneven(b), False, eps**0.4)[1])
         return solution, Cause.UNSOLVED.unless(left <= eps**0.4)

@@ -35,7 +35,8 @@ def solve(
         exists &= all_finite(step)
         is_short = exists & tf.reduce_all(tf.abs(step) <= control.tolerance(tf.abs(x)))
         is_near = max_norm(step) <= _ROUNDING_ALLOWANCE * control.tolerance(max_norm(x))
-        # A steep f has short steps too, so one that only atol excuses must have made headway.
+        # A steep f has short steps far from its root too. So if the step is short only by atol, the
+        # residual must also have fallen.
         is_credible = (max_norm(step) <= _ROUNDING_ALLOWANCE * control.rtol * max_norm(x)) | (
             max_norm(residual) <= 1e-3 * max_norm(first)
         )

@@ -16,7 +16,7 @@ Tensors = Sequence[tf.Tensor]
 # Builds ops, from a closure and tensors that begin with its parameters.
 Map = Callable[[Closure, Tensors], list[tf.Tensor]]
 
-# Traces are kept by their map, so whatever makes a map makes it once.
+# A map is the key under which its trace is kept, so equal arguments must give the same object.
 oriented = functools.cache(functools.partial)
 
 

@@ -17,7 +17,8 @@ from tfgrads._solvers.roots import anderson, jacobian, newton, rule, unknowns
 from tfgrads._solvers.roots import bracket as bracketing
 from tfgrads._solvers.roots.residual import Residual
 
-# The most unknowns whose Jacobian is built. A contraction's suits the iterative solver sooner.
+# Up to so many unknowns the Jacobian is built. A fixed point's is well conditioned, so an iterative
+# solver pays sooner.
 _MOST_DENSE, _MOST_DENSE_AT_FIXED_POINT = 512, 64
 # rtol and atol for a solution found elsewhere. Optimizers stop well short of full precision.
 _GIVEN = {

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.trace import Rerun
 from tfgrads._core.ops.stacking import as_stacks, at_once
-from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, repeated
+from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, repeated, vary_only
 from tfgrads._core.ops.steps import Step, functions_in, post_order
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.xla import is_compiling
@@ -56,51 +56,47 @@ class Batch:
         return found if isinstance(found, Stack) else Stack(self.stacked(x), x.shape)
 
     def _run(self, step: Step, operands: list[Any]) -> Sequence[Any]:
-        is_stacked = [isinstance(x, Stack) for x in operands]
         if step.type == "IdentityN":
             return operands
+        if functions_in(step.op):
+            return self._inside(step, operands)
         if step.record.draws:
             operands = [*operands, self._indices]
-        elif (
-            any(is_stacked)
-            and (on_batches := _internals.vectorized_as(step.op))
-            and functions_in(step.op)
-        ):
-            tensors = [x.values if isinstance(x, Stack) else x for x in operands]
-            return as_stacks(on_batches(tensors, is_stacked), step)
-        elif functions := functions_in(step.op):
-            return self._inside(step, [f.graph for f in functions], operands)
-        elif step.record.reads_only_shape or not any(is_stacked):
+        elif step.record.reads_only_shape or vary_only(operands, ()):
             return step.run([x.values[0] if isinstance(x, Stack) else x for x in operands])
-        for y in step.outputs:
-            is_array = y.dtype not in (tf.variant, tf.resource) and y.shape.rank is not None
-            if not is_array or y.shape.rank > HIGHEST_RANK:
-                raise CannotVectorize(f"{step.type} gives {y.dtype.name} of shape {y.shape}")
+        _require_arrays(step)
         return at_once(step, operands) or self._one_by_one(step, operands)
 
-    def _inside(self, step: Step, bodies: list[Any], operands: list[Any]) -> Sequence[Any]:
+    def _inside(self, step: Step, operands: list[Any]) -> Sequence[Any]:
         """A call, or a conditional that takes the same branch in every row, op by op."""
+        bodies = [function.graph for function in functions_in(step.op)]
 
         def through(body: Any, arguments: list[Any]) -> list[Any]:
-            return list(
-                map(Rerun(zip(body.inputs, arguments, strict=True), self._run), body.outputs)
-            )
+            rerun = Rerun(zip(body.inputs, arguments, strict=True), self._run)
+            # Differentiating a function appends to the outputs of its graph.
+            return list(map(rerun, body.outputs[: len(step.outputs)]))
 
         def in_all_rows(body: Any, arguments: list[Any]) -> Callable[[], list[tf.Tensor]]:
             return lambda: [repeated(y, self._indices.count) for y in through(body, arguments)]
 
-        if step.type.endswith("PartitionedCall"):
-            if is_compiling() or not _internals.must_compile(step.op):
-                return through(bodies[0], operands)
-            compiled = tf.function(
-                in_all_rows(*bodies, operands), jit_compile=True, autograph=False
-            )
-            return as_stacks(compiled.get_concrete_function()(), step)
-        is_plain = all(y.dtype not in (tf.variant, tf.resource) for y in step.outputs)
-        if step.type in ("If", "StatelessIf") and is_plain and not isinstance(operands[0], Stack):
+        is_stacked = [isinstance(x, Stack) for x in operands]
+        if any(is_stacked) and (on_batches := _internals.vectorized_as(step.op)):
+            tensors = [x.values if isinstance(x, Stack) else x for x in operands]
+            return as_stacks(on_batches(tensors, is_stacked), step)
+        is_call = step.type.endswith("PartitionedCall")
+        if is_call and (is_compiling() or not _internals.must_compile(step.op)):
+            return through(bodies[0], operands)
+        _require_arrays(step)
+        if is_call:
+            call = tf.function(in_all_rows(bodies[0], operands), jit_compile=True, autograph=False)
+            return as_stacks(call.get_concrete_function()(), step)
+        if step.type in ("If", "StatelessIf") and not is_stacked[0]:
             branches = [in_all_rows(body, operands[1:]) for body in bodies]
             return as_stacks(either(tf.cast(operands[0], tf.bool), *branches), step)
-        raise CannotVectorize(f"{step.type} is control flow")
+        # An eager tape cannot follow a bare conditional.
+        if step.type != "StatelessIf" or tf.executing_eagerly():
+            raise CannotVectorize(f"{step.type} is control flow")
+        return self._one_by_one(step, operands)
 
     def _one_by_one(self, step: Step, operands: list[Any]) -> list[Stack]:
         if step.record.draws or not all(y.shape.is_fully_defined() for y in step.outputs):
@@ -113,7 +109,8 @@ class Batch:
         def row(k: Any) -> list[tf.Tensor]:
             return step.run([columns[i][k] if i in columns else x for i, x in enumerate(operands)])
 
-        return as_stacks(loop.looped(row, count, step.outputs, most_copies=self._most_copies), step)
+        results = loop.looped(row, count, step.outputs, most_copies=self._most_copies)
+        return as_stacks(results, step)
 
     def _summed_places(self, y: tf.Tensor) -> Sequence[int]:
         """The inputs whose totals give that of y."""
@@ -154,6 +151,12 @@ class Batch:
             factors = [total if i == place else self._shared(x) for i, x in enumerate(op.inputs)]
             [total] = Step.of(op).run(factors)
         return total
+
+
+def _require_arrays(step: Step) -> None:
+    for y in step.outputs:
+        if y.dtype in (tf.variant, tf.resource) or y.shape.rank not in range(HIGHEST_RANK + 1):
+            raise CannotVectorize(f"{step.type} gives {y.dtype.name} of shape {y.shape}")
 
 
 def _leaves_floats(y: tf.Tensor) -> bool:

@@ -65,19 +65,19 @@ class _Mapping:
         plan, fast = Plan(self.row), None
         loses_rule = loses_a_rule(plan.needed)
         # Copies of an op with a seed all draw the same noise, so that must be one op in a loop.
-        draws = any(_internals.is_seeded_by_attributes(op.type) for op in effects(plan.ops))
+        draws = any(_internals.is_seeded_by_attributes(op.type) for op in effects(plan.row_ops))
         most_copies = 0 if draws else self.most_copies
         needs_loop = (
             _internals.could_possibly_record()
             or (isinstance(self.count, int) and self.count <= self.most_copies)
-            or any(map(_internals.is_stateful, plan.ops))
+            or any(map(_internals.is_stateful, plan.row_ops))
         )
         if self.chunk_size != 1 and not (loses_rule and needs_loop):
             with contextlib.suppress(CannotVectorize):
                 fast = self._vectorized(plan, lambda x: x)
         if fast is not None and not loses_rule:
             return fast
-        first = None if draws and not writes(plan.ops) else plan.outputs
+        first = None if draws and not writes(plan.row_ops) else plan.outputs
         slow = looped(
             self.row,
             self.count,
@@ -97,9 +97,9 @@ class _Mapping:
         except NEEDS_VALUES as error:
             raise CannotVectorize("a gradient rule needs the values of its tensors") from error
         plan.require_feasible()
-        shared = [op for op in plan.ops if not any(map(plan.varies, op.outputs))]
+        shared = [op for op in plan.row_ops if not any(map(plan.varies, op.outputs))]
         # A tape cannot follow a bare call or loop op.
-        is_changed = loses_a_rule(plan.ops) or any(runs_functions(op.type) for op in shared)
+        is_changed = loses_a_rule(plan.row_ops) or any(runs_functions(op.type) for op in shared)
         if is_changed and _internals.could_possibly_record():
             raise CannotVectorize("a tape would miss derivatives of the replayed ops")
         captured = [(inner, outer) for outer, inner in graph.captures]

@@ -19,7 +19,7 @@ class CannotVectorize(Exception):
 
 
 class Plan(Trace):
-    """The `ops` that compute the `outputs` of one row from its `index`, in the current graph.
+    """The `row_ops` that compute the `outputs` of one row from its `index`, in the current graph.
 
     Attributes:
         needed: the ops between the index and the outputs, in order.
@@ -28,15 +28,14 @@ class Plan(Trace):
     """
 
     def __init__(self, row: Callable[[Any], Sequence[tf.Tensor]]) -> None:
-        graph = tf.compat.v1.get_default_graph()
         self.index = tf.compat.v1.placeholder_with_default(0, [])
-        start, local = graph.num_operations(), lambda k: list(map(tf.identity, row(k)))
+        local = lambda k: list(map(tf.identity, row(k)))
         super().__init__(local, self.index, isolate=False, taped=False)
-        self.ops = graph.get_operations()[start:]
+        self.row_ops = self.ops()
         self._varying = {id(self.index)}
         self._moving: list[tf.Operation] = []
         self.measured: list[tf.Tensor] = []
-        for op in self.ops:
+        for op in self.row_ops:
             varying = list(filter(self.varies, op.inputs))
             if record_of(op.type).reads_only_shape:
                 self.measured += [x for x in varying if not x.shape.is_fully_defined()]
@@ -52,7 +51,7 @@ class Plan(Trace):
         return id(x) in self._varying
 
     def require_feasible(self) -> None:
-        for op in effects(self.ops):
+        for op in effects(self.row_ops):
             if not record_of(op.type).draws:
                 raise CannotVectorize(f"{op.type} has an effect")
         for op in with_bodies(self._moving):

@@ -50,15 +50,15 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     axes.check_outputs(trace.output)
     places = [i for i, y in enumerate(trace.outputs) if is_differentiable(y)]
 
-    def second(tangents: list[Any]) -> list[tf.Tensor]:
+    def second(trace: Trace, tangents: list[Any]) -> list[tf.Tensor]:
         [found] = _derivatives(trace, tangents, [2])
         return [found[i] for i in places]
 
     def along_axis(index: int, k: Any) -> list[tf.Tensor]:
-        return second(axes.units(trace.inputs, index, k))
+        return second(trace, axes.units(trace.inputs, index, k))
 
-    def response(weights: tf.Tensor) -> list[tf.Tensor]:
-        found = second([axes.directions(x, weights) for x in trace.inputs])
+    def response(trace: Trace, weights: tf.Tensor) -> list[tf.Tensor]:
+        found = second(trace, [axes.directions(x, weights) for x in trace.inputs])
         return list(map(axes.by_example, found))
 
     shares = [
@@ -69,8 +69,9 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     totals = dict(zip(places, map(tf.add_n, zip(*shares, strict=True)), strict=False))
     sums = [dense(totals.get(i), y) for i, y in enumerate(trace.outputs)]
     if shares and any(axes.may_interact(trace.outputs[i]) for i in places):
-        plain = response(tf.ones([axes.count(trace.inputs[0])], tf.float64))
-        sums = if_independent(sums, response, plain, degree=2)
+        ones = tf.ones([axes.count(trace.inputs[0])], tf.float64)
+        plain = trace.again(lambda trace: response(trace, ones))
+        sums = if_independent(sums, trace, response, plain, degree=2)
     return packed(trace.output, sums)
 
 

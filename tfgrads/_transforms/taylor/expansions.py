@@ -53,7 +53,8 @@ def expand(series: Series, step: Step) -> Expansion:
 def _taped(series: Series, step: Step) -> Expansion:
     if step.author is Author.COPY and len(step.inputs) == 1:
         return _multiple(series, Term(1, step.inputs[0]))
-    if step.author is Author.FUNCTION or (series.linear_only and not step.is_ours):
+    makes_handle = any(y.dtype == tf.resource for y in step.outputs)
+    if step.author is Author.FUNCTION or makes_handle or (series.linear_only and not step.is_ours):
         raise Opaque(step.function)
     if (forward := step.forward) is None or not all(map(is_differentiable, step.inputs)):
         return _through_gradient(series, step, lambda g: step.backward(*g))
