@@ -8,6 +8,7 @@ import tfgrads
 from tests.support import modes
 from tests.support.growth import indices, normal
 from tests.support.problem import on_tape
+from tfgrads import _internals
 from tfgrads._rules.nn import tiles
 
 
@@ -42,8 +43,27 @@ def assert_one_choice_at_every_order(f, x, run=lambda f: f):
 
 @pytest.fixture
 def tiles_at_any_size(monkeypatch):
-    monkeypatch.setattr(tiles, "_ELEMENTS_PER_TAP", 0)
-    monkeypatch.setattr(tiles, "_kernel_is_faster", lambda _: False)
+    monkeypatch.setattr(tiles, "is_compiling", lambda: True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "widths", "is_tiled"),
+    [
+        ((1, 64, 128, 8), (2, 2), True),
+        ((1, 64, 127, 8), (2, 2), False),
+        ((1, 128, 128, 7), (2, 2), False),
+        ((1, 256, 264, 8), (4, 8), True),
+        ((1, 256, 264, 8), (3, 11), False),
+    ],
+    ids=["enough", "too-few-elements", "too-few-channels", "most-taps", "too-many-taps"],
+)
+def test_either_side_of_where_a_graph_takes_tiles(shape, widths, is_tiled, monkeypatch):
+    monkeypatch.setattr(_internals, "uses_onednn", lambda: False)
+    f, x = lambda x: tf.nn.max_pool2d(x, widths, widths, "SAME"), with_ties(*shape)
+    g = upstream_for(f, x)
+    gradient = modes.graph(pulled_back(f, g)).get_concrete_function(x)
+    assert is_tiled != any(op.type == "MaxPoolGrad" for op in gradient.graph.get_operations())
+    np.testing.assert_array_equal(gradient(x), stocks(f, g, x))
 
 
 @pytest.mark.every_release
@@ -127,15 +147,59 @@ def test_an_empty_batch(shape, stride):
     assert modes.mix(f, "reverse reverse")(tf.zeros(shape)).shape == shape
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_three_dimensions_credit_the_first_maximum_alone(stride):
-    """Stock's CPU kernel credits everything within 1e-5."""
-    f, x = lambda x: tf.nn.max_pool3d(x, 2, stride, "SAME"), with_ties(1, 3, 4, 4, 2) * 1e-6
-    g, expected = upstream_for(f, x), np.zeros(x.shape)
-    for (n, *place, channel), share in np.ndenumerate(g):
-        window = (n, *(slice(i * stride, i * stride + 2) for i in place), channel)
+def at_first_maxima(x, g, widths, strides, padding):
+    """g added at the first maximum of each window, for a width and a stride on every axis."""
+    windows = list(zip(x.shape, g.shape, widths, strides, strict=True))
+    before = [max((m - 1) * s + w - n, 0) // 2 * (padding == "SAME") for n, m, w, s in windows]
+    expected = np.zeros(x.shape)
+    for place, share in np.ndenumerate(g):
+        starts = np.multiply(place, strides) - before
+        window = tuple(slice(max(i, 0), i + w) for i, w in zip(starts, widths, strict=True))
         expected[window].flat[np.argmax(x.numpy()[window])] += share
+    return expected
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("run", [modes.eager, modes.graph, modes.dynamic])
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+@pytest.mark.parametrize(
+    ("widths", "strides"),
+    [
+        ([2, 2, 2], [1, 1, 1]),
+        ([2, 2, 2], [2, 2, 2]),
+        ([3, 2, 3], [2, 3, 1]),
+        ([3, 1, 1], [1, 1, 1]),
+        ([2, 3, 1], [1, 2, 1]),
+        ([1, 1, 1], [1, 1, 1]),
+    ],
+    ids=str,
+)
+def test_three_dimensions_credit_the_first_maximum_alone(widths, strides, padding, run):
+    """Stock's CPU kernel credits everything within 1e-5. The second volume is all masked."""
+    f = lambda x: tf.nn.max_pool3d(x, widths, strides, padding)
+    x = tf.concat([with_ties(1, 3, 4, 4, 2) * 1e-6, tf.fill([1, 3, 4, 4, 2], -np.inf)], 0)
+    g = upstream_for(f, x)
+    expected = at_first_maxima(x, g, [1, *widths, 1], [1, *strides, 1], padding)
+    np.testing.assert_array_equal(run(pulled_back(f, g))(x), expected)
+
+
+def test_three_dimensions_with_channels_first():
+    if not _internals.uses_onednn():
+        pytest.skip("on a CPU, only oneDNN has this forward kernel")
+    f, x = lambda x: tf.nn.max_pool3d(x, 2, 1, "SAME", "NCDHW"), with_ties(2, 2, 3, 4, 3)
+    g = upstream_for(f, x)
+    expected = at_first_maxima(x, g, [1, 1, 2, 2, 2], [1] * 5, "SAME")
     np.testing.assert_array_equal(pulled_back(f, g)(x), expected)
+
+
+def test_pooling_channels_with_strides_that_are_known_only_at_run_time():
+    widths, x = [1, 1, 1, 3], with_ties(2, 3, 2, 6)
+    pool = lambda s: (
+        lambda x: tf.raw_ops.MaxPoolV2(input=x, ksize=widths, strides=s, padding="VALID")
+    )
+    g = upstream_for(pool(widths), x)
+    found = modes.graph(lambda x, s: pulled_back(pool(s), g)(x))(x, tf.constant(widths))
+    np.testing.assert_array_equal(found, at_first_maxima(x, g, widths, widths, "VALID"))
 
 
 @pytest.mark.parametrize(

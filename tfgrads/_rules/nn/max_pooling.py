@@ -5,10 +5,8 @@ A tie goes to the first element in row-major order, at every order of derivative
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
 from tfgrads._core.tensors.dimensions import (
@@ -17,19 +15,19 @@ from tfgrads._core.tensors.dimensions import (
     integers,
     is_one,
     product,
+    reshape,
     shaped_like,
     sizes_of,
 )
 from tfgrads._core.tensors.placement import is_on_cpu
+from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.array.indexing import take
 from tfgrads._rules.nn import tiles
-from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before, spread
+from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before
 
 _ops = tf.raw_ops
-# Up to this many elements, an eager sort takes less time than launching the ops of a search.
-_MOST_SORTED = 16_384
 
 
 class _Pool:
@@ -54,20 +52,21 @@ class _Pool:
 
     def pick(self, v: tf.Tensor) -> tf.Tensor:
         """The elements of v where x has its maxima."""
-        return shaped_like(take(v, self._positions()), self.y)
+        axes = self.axes
+        windows = {i: axis.coordinates() for i, axis in enumerate(axes) if i and _is_pooled(axis)}
+        positions = first_maxima(self.x, [axis.size for axis in axes], windows)
+        return shaped_like(take(v, positions), self.y)
 
     def spread(self, g: tf.Tensor) -> tf.Tensor:
         """Each element of g added where its maximum came from."""
         on_cpu = is_on_cpu(self.x)
         is_plain = self.layout["data_format"][-1] == "C" and are_known(self.widths, self.strides)
         if on_cpu and is_plain and tiles.are_faster(self.x, self.widths, self.strides):
-            compute = lambda x, g: [tiles.spread(x, self.y, g, self.axes[1:-1])]
+            compute = lambda x, g: [tiles.spread(x, g, self.axes[1:-1])]
         elif self._has_kernel(on_cpu):
-            return self._by_kernel(self.x, self.y, g)
-        elif self.is_3d and _is_quick_to_sort(self.x):
-            compute = lambda x, g: [self._by_ranks(x, g)]
+            return self._by_kernel(g)
         else:
-            compute = lambda _, g: [spread(g, self._positions(), [a.size for a in self.axes])]
+            compute = lambda x, g: [narrow(self._by_planes(widen(x), widen(g)), g.dtype)]
 
         self.x, self.y = localize(self.x), localize(self.y)
 
@@ -83,27 +82,37 @@ class _Pool:
         channels = 3 if self.layout["data_format"] == "NHWC" else 1
         return not self.is_3d and (not are_known(self.widths) or self.widths[channels] == 1)
 
-    def _by_kernel(self, x: tf.Tensor, y: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    def _by_kernel(self, g: tf.Tensor) -> tf.Tensor:
         kernel = _ops.MaxPool3DGrad if self.is_3d else _ops.MaxPoolGrad
         if not are_known(self.widths, self.strides):
             kernel = _ops.MaxPoolGradV2
         same = {"ksize": self.widths, "strides": self.strides, **self.layout}
-        return kernel(orig_input=x, orig_output=y, grad=g, **same)
+        return kernel(orig_input=self.x, orig_output=self.y, grad=g, **same)
 
-    def _by_ranks(self, x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
-        """Stock's 3-D kernel on the ranks of x's elements, which hold no tie or near-maximum."""
-        descending = np.argsort(-_internals.host_array(x), axis=None, kind="stable")
-        ranks = tf.constant(-np.argsort(descending).reshape(x.shape), x.dtype)
-        maxima = _ops.MaxPool3D(input=ranks, ksize=self.widths, strides=self.strides, **self.layout)
-        return self._by_kernel(ranks, maxima, g)
-
-    def _positions(self) -> tf.Tensor:
-        windows = {
-            i: axis.coordinates()
-            for i, axis in enumerate(self.axes)
-            if i and not (is_one(axis.width) and is_one(axis.stride))
-        }
-        return first_maxima(self.x, [axis.size for axis in self.axes], windows)
+    def _by_planes(self, x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+        """The 2-D kernel on two axes at a time. Taking the last axes first keeps row-major ties."""
+        axes, steps = self.axes, []
+        padding = "SAME" if self.layout["padding"] == "SAME" else "VALID"
+        last = max((i for i, axis in enumerate(axes) if _is_pooled(axis)), default=0)
+        for end in range(last + 1, 1, -2):
+            start = max(end - 2, 1)
+            plane = [*axes[start:end], Axis(1, 1, 1, 1)][:2]
+            outer = product([axis.size for axis in axes[:start]])
+            inner = product([axis.count for axis in axes[end:]])
+            widths = [axis.width for axis in plane]
+            # Windows over channels always tile them, and their strides may be a tensor.
+            strides = [axis.stride for axis in plane] if self.is_3d else widths
+            window = {"ksize": [1, *widths, 1], "strides": [1, *strides, 1], "padding": padding}
+            images = reshape(x, [outer, *(axis.size for axis in plane), inner])
+            x = _ops.MaxPool(input=images, **window)
+            steps.append((images, x, window, [axis.before for axis in plane]))
+        for images, maxima, window, before in reversed(steps):
+            g = reshape(g, sizes_of(maxima, 4))
+            # Given the maxima, oneDNN takes over, and credits the padding of a window that is all
+            # −∞. TensorFlow's own kernel reads only their shape.
+            maxima = maxima if are_known(before) and not any(before) else g
+            g = _ops.MaxPoolGrad(orig_input=images, orig_output=maxima, grad=g, **window)
+        return reshape(g, [axis.size for axis in axes])
 
     def _before(self, index: int, axis: Axis) -> Size:
         if "explicit_paddings" in self.layout:
@@ -148,11 +157,8 @@ def argmax_pool_backward(
     return lambda _: tf.zeros_like(x), pick
 
 
-def _is_quick_to_sort(x: tf.Tensor) -> bool:
-    values = _internals.host_array(x) if tf.executing_eagerly() else None
-    if values is None or not 0 < values.size <= _MOST_SORTED:
-        return False
-    return x.dtype == tf.float32 and not np.isnan(values).any()
+def _is_pooled(axis: Axis) -> bool:
+    return not (is_one(axis.width) and is_one(axis.stride))
 
 
 def _in_third_input(op: tf.Operation, gradient: tf.Tensor) -> list[Any]:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import Size, are_known, product, reshape, sizes_of
-from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._rules.array.indexing import take
 
 
@@ -74,12 +73,6 @@ def first_maxima(x: tf.Tensor, sizes: list[Size], windows: Mapping[int, tf.Tenso
         values = take(values, chosen)
         positions = chosen if positions is None else take(positions, chosen)
     return reshape(_range(product(sizes), 1) if positions is None else positions, sizes)
-
-
-def spread(g: tf.Tensor, positions: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
-    """The adjoint of `take`, for an x of these sizes."""
-    flat = tf.math.unsorted_segment_sum(widen(g), positions, product(sizes))
-    return narrow(reshape(flat, sizes), g.dtype)
 
 
 def expected_count(sizes: tf.TensorShape) -> float:
