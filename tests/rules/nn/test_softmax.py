@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tests.support import modes, oracle
 from tests.support.linear import pulled_back
-from tfgrads._rules.nn import softmax
 
 INF = np.inf
 LABELS = [1.0, 0.0, 0.0]
@@ -101,8 +100,7 @@ def test_masked_classes_and_unused_rows_change_nothing(f, steps):
         ("symbolic symbolic symbolic graph", 20.0),
     ],
 )
-def test_a_large_graph_looks_for_saturation(name, steps, top, monkeypatch):
-    monkeypatch.setattr(softmax, "_WORTH_A_LOOK", 0)
+def test_saturation_in_graphs(name, steps, top):
     test_saturated_logits_keep_every_digit(name, steps, "float32", top)
 
 

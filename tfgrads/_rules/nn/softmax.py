@@ -7,30 +7,19 @@ is that entry's error, and taking it off restores every digit: one step of itera
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.primitives.attach import Tensors, attach
 from tfgrads._core.rules.absorbing import times, times_saturating, unless_nan
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import unbroadcast
-from tfgrads._core.tensors.control import either
-from tfgrads._core.tensors.dimensions import shaped_like, stretched
-from tfgrads._core.tensors.placement import is_on_cpu
+from tfgrads._core.tensors.dimensions import stretched
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._rules.nn.windows import expected_count
 
 _ops = tf.raw_ops
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-
-# Up to this probability, the plain formulas lose at most four bits.
-_SATURATED = 15 / 16
-# From this many elements on, a graph saves time by looking for saturation before it refines.
-_WORTH_A_LOOK = 2**18
 
 
 @formula("Softmax", widened=True)
@@ -40,7 +29,7 @@ def softmax(out: tf.Tensor) -> Partial:
     def gradient(g: tf.Tensor, product: Product) -> tf.Tensor:
         """p (g − ⟨p, g⟩)."""
         centred = _ops.Sub(x=g, y=_total(product(out, g)))
-        return _refined(product(out, centred), out, product)
+        return _balanced(product(out, centred), out, product)
 
     return lambda g: _absorbing(lambda product: gradient(g, product))
 
@@ -52,7 +41,7 @@ def log_softmax(out: tf.Tensor) -> Partial:
 
     def gradient(g: tf.Tensor, product: Product) -> tf.Tensor:
         """g − p Σg."""
-        return _refined(_balanced(g, p, product), p, product)
+        return _balanced(_balanced(g, p, product), p, product)
 
     return lambda g: _absorbing(lambda product: gradient(g, product))
 
@@ -91,7 +80,7 @@ def sparse_cross_entropy(
     """Accurate when saturated; unused rows absorb."""
     x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
     excess = widen(op.outputs[1])  # p, less 1 at the label.
-    if labels is None and _may_be_certain(excess):
+    if labels is None:  # A tape has not kept them. Take each row's sum off in proportion to p.
         excess -= _ops.Softmax(logits=widen(x)) * _total(excess)
     share = times(excess, _column(g))
     if labels is not None:  # Take each row's sum off its label's entry, in place.
@@ -113,33 +102,8 @@ def _balanced(g: tf.Tensor, p: tf.Tensor, product: Product) -> tf.Tensor:
     return _ops.Sub(x=g, y=product(p, _total(g)))
 
 
-def _refined(d: tf.Tensor, p: tf.Tensor, product: Product) -> tf.Tensor:
-    """A gradient that should sum to 0, balanced again if p may be saturated."""
-    if (values := _internals.host_array(p)) is not None:
-        return d if np.max(values, initial=0) <= _SATURATED else _balanced(d, p, product)
-    is_large = p.shape.rank and expected_count(p.shape) >= _WORTH_A_LOOK
-    if not is_large or is_compiling() or not is_on_cpu(p):
-        return _balanced(d, p, product)
-
-    def compute(d: tf.Tensor, p: tf.Tensor) -> Tensors:
-        return [either(tf.reduce_max(p) <= _SATURATED, lambda: d, lambda: _balanced(d, p, product))]
-
-    def pullback(inputs: Tensors, upstream: Tensors) -> Tensors:
-        """That of the refining branch, so that no conditional is differentiated."""
-        (d, p), v = inputs, densify(upstream[0])
-        return [v - _total(product(p, v)), times(-_total(d), v)]
-
-    return assume(shaped_like(attach(compute, [d, p], pullback)[0], d), known(d))
-
-
 def _through_softmax(logits: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     return softmax(_ops.Softmax(logits=logits))(widen(densify(g)))
-
-
-def _may_be_certain(excess: tf.Tensor) -> bool:
-    """Whether the probability of some row's label may be saturated."""
-    values = _internals.host_array(excess)
-    return values is None or not (np.min(values, axis=1, initial=0) <= _SATURATED - 1).all()
 
 
 def _total(x: tf.Tensor) -> tf.Tensor:
