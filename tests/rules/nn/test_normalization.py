@@ -35,6 +35,16 @@ def test_response_normalization_of_a_large_input(channels, radius, beta, steps):
     assert_close(modes.mix(f, steps)(tf.constant(x, tf.float32)), expected, 2e-5)
 
 
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
+@pytest.mark.parametrize("shape", [(1, 1, 65, 63), (1, 1, 64, 64), (1, 4, 4, 256), (1, 4, 4, 257)])
+def test_response_normalization_either_side_of_4096_elements_and_of_256_channels(shape, steps):
+    f = lambda x: tf.sin(tf.nn.lrn(x, 2, 2, 0.25, 0.75))
+    x = tf.constant(normal(*shape), tf.float32)
+    with tfgrads.enabled(False):
+        expected = modes.reverse(f)(x)
+    assert_close(modes.mix(f, steps)(x), expected, 1e-5)
+
+
 @pytest.mark.parametrize("steps", ["reverse", "reverse reverse"])
 def test_response_normalization_after_a_tile_under_xla(steps):
     f = lambda x: tf.sin(tf.nn.lrn(tf.tile(x, [1, 2, 2, 7]), 2, 1, 0.1, 0.75))

@@ -1,7 +1,6 @@
 """Local response normalization: y = x n^−β, where n = bias + α Σ x² over nearby channels."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,9 +16,9 @@ from tfgrads._rules.nn.windows import expected_count
 
 _ops = tf.raw_ops
 
-# Below this many elements, one slow kernel beats a dozen fast ones.
+# Below this many elements, launching `_backward`'s dozen ops takes longer than stock's one kernel.
 _FEWEST_ELEMENTS = 4096
-# Past this many channels, the whole band matrix costs more than its blocks.
+# Sums over nearby channels are a product with a band matrix. Past this many, it goes by blocks.
 _MOST_CHANNELS, _BLOCK = 256, 32
 
 
@@ -28,17 +27,12 @@ def normalization(
     x: tf.Tensor, out: tf.Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partial:
     """Faster on a CPU."""
-    same: dict[str, Any] = {
-        "depth_radius": depth_radius,
-        "bias": bias,
-        "alpha": alpha,
-        "beta": beta,
-    }
     is_eager_and_deep = tf.executing_eagerly() and x.shape[-1] > _MOST_CHANNELS
     is_small = expected_count(x.shape) < _FEWEST_ELEMENTS
     if is_small or is_eager_and_deep or is_compiling() or not is_on_cpu(x):
+        same = {"depth_radius": depth_radius, "bias": bias, "alpha": alpha, "beta": beta}
         return lambda g: _ops.LRNGrad(input_grads=g, input_image=x, output_image=out, **same)
-    return lambda g: narrow(_backward(widen(g), widen(x), **same), x.dtype)
+    return lambda g: narrow(_backward(depth_radius, bias, alpha, beta, widen(g), widen(x)), x.dtype)
 
 
 @formula("LRNGrad", widened=True)
@@ -46,41 +40,32 @@ def normalization_backward(
     *inputs: tf.Tensor, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partials:
     """Stock has no rule."""
-    same: dict[str, Any] = {
-        "depth_radius": depth_radius,
-        "bias": bias,
-        "alpha": alpha,
-        "beta": beta,
-    }
-    gradients = shared(lambda v: pull_back(functools.partial(_backward, **same), inputs, v))
+    backward = functools.partial(_backward, depth_radius, bias, alpha, beta)
+    gradients = shared(lambda v: pull_back(backward, inputs, v))
     return [lambda v, i=i: gradients(v)[i] for i in range(3)]
 
 
 def _backward(
-    g: tf.Tensor,
-    x: tf.Tensor,
-    y: tf.Tensor | None = None,
-    *,
-    depth_radius: int,
+    radius: int,
     bias: float,
     alpha: float,
     beta: float,
+    g: tf.Tensor,
+    x: tf.Tensor,
+    y: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """g n^−β − 2αβ x Σ g y / n. Without y it need not wait for the forward kernel."""
-    norm = _nearby_sums(tf.square(x), depth_radius, alpha) + bias
-    if alpha >= 0 and tf.is_symbolic_tensor(norm):  # So that earlier layers need no masks.
+    """g n^−β − 2αβ x Σ g y / n. Without y, it can run beside the forward kernel."""
+    norm = _nearby_sums(tf.square(x), radius, alpha) + bias
+    if alpha >= 0 and tf.is_symbolic_tensor(norm):  # Bounded away from 0, it needs no NaN masks.
         assume(norm, known(norm)._replace(low=bias))
     direct = g * _inverse_power(norm, beta)
     weighted = direct * x if y is None else g * y
-    through_norm = _nearby_sums(weighted / norm, depth_radius, -2 * alpha * beta)
+    through_norm = _nearby_sums(weighted / norm, radius, -2 * alpha * beta)
     return shaped_like(direct + x * through_norm, x)
 
 
 def _inverse_power(norm: tf.Tensor, beta: float) -> tf.Tensor:
-    """`Pow` is several times slower, and is needed only for norms that may be negative."""
-    if beta in (0.5, 0.75):  # TensorFlow's default, and AlexNet's.
-        root = tf.math.rsqrt(norm)
-        return root if beta == 0.5 else root * tf.sqrt(root)
+    """`Pow` is several times slower than `Exp`, but a whole power also takes a negative norm."""
     if beta % 1 == 0:
         return tf.math.reciprocal(norm) if beta == 1 else tf.pow(norm, -beta)
     return tf.exp(tf.math.log(norm) * -beta)
