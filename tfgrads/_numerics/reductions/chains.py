@@ -1,9 +1,8 @@
 """Linear recurrences, whose gradients are linear recurrences again and so are right at zeros.
 
 Tensors here have the shape [outer, length, inner], and chains run along the middle axis.
-Where products of the factors stay moderate, a recurrence is two scans in float64, with an error of
-length · eps of the sum of its terms' sizes. Elsewhere it is solved by recursive doubling (Kogge and
-Stone, 1973), which never divides and has an error of the same order in the input's precision.
+They are solved by recursive doubling (Kogge and Stone, 1973), which never divides. Its error is at
+most length · eps of the sum of the terms' sizes.
 """
 
 from collections.abc import Callable
@@ -13,10 +12,8 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
 from tfgrads._core.rules.absorbing import masked_product
-from tfgrads._core.tensors.control import either, traced_once
+from tfgrads._core.tensors.control import traced_once
 from tfgrads._core.tensors.dimensions import Size, along_axis, dimensions, reshape
-from tfgrads._core.tensors.precision import in_double
-from tfgrads._numerics.reductions.ranges import is_moderate
 
 
 class Chain(NamedTuple):
@@ -105,7 +102,8 @@ def by_doubling(
 ) -> tf.Tensor:
     """`recurrence`, in log₂(length) rounds that each compose stretches twice as long.
 
-    A stretch that wraps around the end holds a start, whose factor of 0 `multiply` must let absorb.
+    `rolled` wraps around, and only the 0 at a run's start cuts that off. So `multiply` must give 0
+    whenever its first factor is 0.
     """
 
     def doubled(shift: tf.Tensor, a: tf.Tensor, b: tf.Tensor) -> Tensors:
@@ -119,13 +117,4 @@ def by_doubling(
 
 @traced_once
 def _solve(a: tf.Tensor, b: tf.Tensor, *, step: int) -> tf.Tensor:
-    without_division = lambda: by_doubling(masked_product, a, b, step)
-    if a.dtype.is_complex:  # Older releases compile a complex product, but no complex scan.
-        return without_division()
-    factors = Chain.of_length(tf.shape(a)[1], step).restarted(in_double(a), 1)
-    products = tf.math.cumprod(factors, 1, reverse=step < 0)
-
-    def by_sums() -> tf.Tensor:
-        return tf.cast(products * tf.cumsum(in_double(b) / products, 1, reverse=step < 0), b.dtype)
-
-    return either(tf.reduce_all(is_moderate(tf.abs(products))), by_sums, without_division)
+    return by_doubling(masked_product, a, b, step)

@@ -4,8 +4,6 @@ Out of range, each group is scaled by its largest element first (Higham, "Accura
 Numerical Algorithms", chapter 27). The error is that of the sum of squares, at most size · eps.
 """
 
-import math
-
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
@@ -14,7 +12,6 @@ from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import replace_where
 from tfgrads._numerics.reductions.groups import Axes
-from tfgrads._numerics.reductions.ranges import known_bounds
 
 # Squares that underflow are lost in the rounding of a norm above this, in float32 and in float64.
 _SMALLEST_TRUSTED_NORM = 1e-12
@@ -22,15 +19,11 @@ _SMALLEST_TRUSTED_NORM = 1e-12
 
 def norm_gradient(x: tf.Tensor, norm: tf.Tensor, g: tf.Tensor, axes: Axes) -> tf.Tensor:
     """g · x / ‖x‖, and 0 where the norm is 0. g is real, as is `norm`, which the op computed."""
-    least, greatest = known_bounds(norm)
 
     def value(x: tf.Tensor, g: tf.Tensor) -> Tensors:
         directly = lambda: tf.raw_ops.RealDiv(x=x, y=axes.spread(tf.cast(norm, x.dtype)))
-        if least > _SMALLEST_TRUSTED_NORM and greatest < math.inf:
-            direction = directly()
-        else:
-            is_trusted = tf.reduce_all(is_finite(norm) & (norm > _SMALLEST_TRUSTED_NORM))
-            direction = either(is_trusted, directly, lambda: _polar(x, axes)[0])
+        is_trusted = tf.reduce_all(is_finite(norm) & (norm > _SMALLEST_TRUSTED_NORM))
+        direction = either(is_trusted, directly, lambda: _polar(x, axes)[0])
         return [times(direction, axes.spread(tf.cast(g, x.dtype)))]
 
     def pullback(inputs: Tensors, upstream: Tensors) -> Tensors:

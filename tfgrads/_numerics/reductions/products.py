@@ -18,16 +18,12 @@ from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._internals import unchecked
 from tfgrads._numerics.reductions.chains import Chain, recurrence
 from tfgrads._numerics.reductions.groups import Groups
-from tfgrads._numerics.reductions.ranges import products_stay_within
 
 
 def product_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
     """For each element, the product of the rest of its group."""
-    is_tame = products_stay_within(x, bits=1000 if x.dtype.real_dtype == tf.float64 else 120)
 
     def value(x: tf.Tensor) -> Tensors:
-        if is_tame:
-            return [tf.raw_ops.RealDiv(x=groups.spread(groups.prod(x)), y=x)]
         with unchecked():  # An overflow on the way is expected, and mended.
             return [_quotient_or(lambda: _carefully(x, groups), x, groups)]
 
@@ -71,16 +67,13 @@ def _quotient_or(otherwise: Callable[[], tf.Tensor], x: tf.Tensor, groups: Group
 
 
 def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
-    """The product of the other regular elements, then of those not finite, then of the zeros."""
+    """`product_of_others` in double precision, with zeros, infinities and NaN set apart."""
     is_zero, is_wild = tf.equal(x, 0), ~is_finite(x)
-    has_zero, has_wild = tf.reduce_any(is_zero), tf.reduce_any(is_wild)
-    regular = in_double(
-        either(has_zero | has_wild, lambda: replace_where(is_zero | is_wild, x, 1), lambda: x)
-    )
-    others = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
-    finite = tf.cast(others, x.dtype)
-    nonzero = either(has_wild, lambda: _times_wild(finite, x, is_wild, groups), lambda: finite)
-    return either(has_zero, lambda: _times_zeros(nonzero, x, is_zero, groups), lambda: nonzero)
+    regular = in_double(replace_where(is_zero | is_wild, x, 1))
+    quotients = _quotient_or(lambda: _by_logarithms(regular, groups), regular, groups)
+    others = tf.cast(quotients, x.dtype)
+    mended = lambda: _times_zeros(_times_wild(others, x, is_wild, groups), x, is_zero, groups)
+    return either(tf.reduce_any(is_zero | is_wild), mended, lambda: others)
 
 
 def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
@@ -90,16 +83,17 @@ def _by_logarithms(x: tf.Tensor, groups: Groups) -> tf.Tensor:
 
 
 def _times_wild(others: tf.Tensor, x: tf.Tensor, is_wild: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """`others` times the infinities and NaN in the rest of each element's group."""
     wild = replace_where(~is_wild, x, 1)
     count = _sum_of_others(tf.cast(is_wild, tf.float64), groups)
-    # An infinity cannot be divided out of the product. Multiplying by it cancels its sign as well.
+    # An element's own infinity cannot be divided out. A second factor of it cancels its sign.
     return tf.where(count > 0, others * groups.spread(groups.prod(wild)) * wild, others)
 
 
 def _times_zeros(others: tf.Tensor, x: tf.Tensor, is_zero: tf.Tensor, groups: Groups) -> tf.Tensor:
-    # The product of the other zeros: 1 for none, and that zero itself, not a constant 0, for one.
-    # `tf.vectorized_map` drops our rule and differentiates these ops, and needs the dependence.
-    # Summing 1 + x over zeros gives both their count and, less 1, a lone zero.
+    """`others` times the zeros in the rest of each element's group."""
+    # Σ (1 + x) over those zeros counts them. For a lone zero, that count less 1 is the zero itself,
+    # with a derivative, which `tf.vectorized_map` needs: it drops our rule and goes by these ops.
     count = _sum_of_others(keep_where(is_zero, 1 + x), groups)
     zeros = tf.cast(tf.equal(count, 0), x.dtype) + keep_where(tf.equal(count, 1), count - 1)
     return times(zeros, others)

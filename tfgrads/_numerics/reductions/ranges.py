@@ -7,16 +7,10 @@ import tensorflow as tf
 
 from tfgrads._internals import host_array
 
-MODERATE_BITS = 128
 _WIDEST_EXPONENT = 1022
 _POWERS_OF_TWO = np.ldexp(1.0, np.arange(-_WIDEST_EXPONENT, _WIDEST_EXPONENT + 1))
-# Beyond this many elements a look costs more than it saves, and seldom succeeds.
+# Beyond this many elements, bounding their products in NumPy costs more time than it saves.
 _MOST_TO_INSPECT = 10_000
-
-
-def is_moderate(size: tf.Tensor) -> tf.Tensor:
-    """Whether dividing by a number of this size leaves most of the range of float64."""
-    return (size > 2.0**-MODERATE_BITS) & (size < 2.0**MODERATE_BITS)
 
 
 def known_bounds(x: tf.Tensor) -> tuple[float, float]:

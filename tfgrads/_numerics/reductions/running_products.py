@@ -1,7 +1,7 @@
 """The Jacobian of a running product, applied from either side.
 
 Dividing the running products by each element is the fastest way, and is taken where it is right.
-Zeros take the two recurrences of `products.curvature`, and all else `wide_products`. Each way runs
+Zeros take a linear recurrence, and all else `wide_products`. Each way runs
 in float64, with an error of length · eps of the sum of the terms' sizes (Higham, "Accuracy and
 Stability of Numerical Algorithms", chapters 3 and 4).
 """
@@ -17,19 +17,17 @@ from tfgrads._core.tensors.dimensions import dimensions, reshape
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._numerics.reductions.chains import Chain, Scan, by_doubling, rolled
 from tfgrads._numerics.reductions.products import curvature
-from tfgrads._numerics.reductions.ranges import (
-    MODERATE_BITS,
-    is_moderate,
-    products_stay_within,
-)
+from tfgrads._numerics.reductions.ranges import products_stay_within
 from tfgrads._numerics.reductions.wide_products import wide_jacobian_times
 
 _ops = tf.raw_ops
-# Products start from BOOST, so that they underflow long after they have ceased to count.
+# Running products are scaled up by this, so that they outlast the results that are made from them.
 _BOOST = 2.0**400
 _LARGEST_BOOSTED = 2.0**800
-# A product below this, over a moderate element, is 64 bits below the smallest float64.
-_LOG_NEGLIGIBLE = -(1022 + MODERATE_BITS + 64) * math.log(2)
+# Dividing by an element within 2 ** ± this leaves most of the range of float64.
+_MODERATE_BITS = 128
+# A product below this, over such an element, is 64 bits below the smallest float64.
+_LOG_NEGLIGIBLE = -(1022 + _MODERATE_BITS + 64) * math.log(2)
 
 
 def jacobian_times(x: tf.Tensor, v: tf.Tensor, scan: Scan, transposed: bool) -> tf.Tensor:
@@ -80,7 +78,7 @@ def _value(x: tf.Tensor, v: tf.Tensor, *, step: int, transposed: bool) -> tf.Ten
         return tf.cumsum(v / x, 1, reverse=reverse) * boosted * (1 / _BOOST)
 
     def by_recurrences() -> tf.Tensor:
-        multiply = lambda x, y: _ops.MulNoNan(x=y, y=x)  # Enough, as first factors are finite.
+        multiply = lambda x, y: _ops.MulNoNan(x=y, y=x)  # x is finite, and its zeros absorb.
         before = chain.previous(tf.math.cumprod(x, 1, reverse=reverse), 1)
         if transposed:
             return multiply(
@@ -96,7 +94,9 @@ def _value(x: tf.Tensor, v: tf.Tensor, *, step: int, transposed: bool) -> tf.Ten
 def _can_divide(size: tf.Tensor, boosted_size: tf.Tensor, reverse: bool) -> tf.Tensor:
     """Whether the elements are moderate, and no product overflows or returns from underflow."""
     underflowed = tf.equal(boosted_size, 0)
-    in_range = tf.reduce_all(is_moderate(in_double(size)) & (boosted_size < _LARGEST_BOOSTED))
+    wide = in_double(size)
+    is_moderate = (wide > 2.0**-_MODERATE_BITS) & (wide < 2.0**_MODERATE_BITS)
+    in_range = tf.reduce_all(is_moderate & (boosted_size < _LARGEST_BOOSTED))
 
     def stays_negligible() -> tf.Tensor:
         logarithms = tf.cumsum(in_double(tf.math.log(size)), 1, reverse=reverse)
@@ -106,7 +106,7 @@ def _can_divide(size: tf.Tensor, boosted_size: tf.Tensor, reverse: bool) -> tf.T
 
 
 def _double_has_the_range(size: tf.Tensor) -> tf.Tensor:
-    """Whether no stretch of elements can lift what underflows in float64 into their own range."""
+    """Whether a product that underflows in float64 can never grow back into the input's range."""
     headroom = float(np.finfo(size.dtype.as_numpy_dtype).tiny) / np.finfo(np.float64).tiny
     size = in_double(size)
     growth = tf.reduce_prod(tf.where(size < 1, tf.ones_like(size), size), 1)

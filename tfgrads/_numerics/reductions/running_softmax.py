@@ -15,7 +15,7 @@ from tfgrads._numerics.reductions.chains import Scan, recurrence, rolled
 from tfgrads._numerics.reductions.ranges import known_bounds
 
 _ops = tf.raw_ops
-# One level serves inputs this close together: ten orders of derivatives stay inside float64.
+# Inputs this close together share one level, and exp(x − level) to the tenth is still a float64.
 _NARROW = 60
 
 
