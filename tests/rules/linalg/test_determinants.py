@@ -72,6 +72,21 @@ def test_single_precision_on_either_side_of_the_quick_way(n, smallest, dtype):
         np.testing.assert_allclose(found, expected, atol=2e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize("bits", [16, 20, 22, 30, 37, 45])
+def test_double_precision_on_either_side_of_each_condition_number(bits):
+    """The way changes at about 2¹⁸, 2²⁴ for cofactors and 2³⁹ for the inverse."""
+    a = with_singular_values([2, 1, 1, 2.0**-bits], 4, 4, "float64")
+    with mp.workdps(60):
+        exact = mp.matrix(a.tolist())
+        inverse, determinant = np.array((exact**-1).T.tolist(), float), float(mp.det(exact))
+    for f, expected, error in (
+        (log_size, inverse, 2.0 ** (bits - 49)),
+        (tf.linalg.det, inverse * determinant, 2.0 ** (bits - 49) if bits < 30 else 1e-14),
+    ):
+        found = modes.reverse(f)(tf.constant(a))
+        np.testing.assert_allclose(found, expected, 0, error * abs(expected).max())
+
+
 def test_a_single_precision_batch_of_every_kind():
     members = [[[1, 2], [3, 4]], [[1, 2], [2, 4]], [[0, 0], [0, 0]], [[1e30, 0], [0, -1e30]]]
     for a in map(tf.constant, np.array([[members[0], x] for x in members], "float32")):

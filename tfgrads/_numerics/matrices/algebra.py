@@ -74,6 +74,12 @@ def outside(u: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
     return a - dot(u, inner(u, a))
 
 
+def inverse_by_qr(a: tf.Tensor) -> tf.Tensor:
+    """A⁻¹. At a singular A it is not finite, where `tf.linalg.inv` would raise."""
+    q, r = tf.linalg.qr(a)
+    return tf.linalg.triangular_solve(r, adjoint(q), lower=False)
+
+
 def hermitian_part(a: tf.Tensor) -> tf.Tensor:
     return (a + adjoint(a)) * like(0.5, a)
 
@@ -149,5 +155,5 @@ def scale_of(a: tf.Tensor, axes: int | tuple[int, ...] = MATRIX_AXES) -> tf.Tens
 
 
 def divided(a: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """A complex division would square the divisor, which can overflow."""
+    """a / real. A complex division would square the divisor, which can overflow."""
     return a * like(tf.math.reciprocal(real), a)

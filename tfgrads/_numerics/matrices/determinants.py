@@ -7,6 +7,7 @@ Both come from one inverse in double precision, by the first way that suits the 
 3. `eliminate`, if a member is near enough to singular for that to happen.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -15,6 +16,7 @@ from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
 from tfgrads._core.tensors.control import either
+from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.precision import epsilon, in_double
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.matrices.algebra import (
@@ -22,10 +24,10 @@ from tfgrads._numerics.matrices.algebra import (
     adjoint,
     as_column,
     as_row,
-    diagonal,
     divided,
     dot,
     inner,
+    inverse_by_qr,
     like,
     outer,
     per_matrix,
@@ -37,8 +39,8 @@ from tfgrads._numerics.matrices.algebra import (
 from tfgrads._numerics.matrices.elimination import eliminate
 from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan, sparing
 
-# The condition numbers, roughly, up to which the kernels serve. Their inverse and their determinant
-# come from different eliminations, so that the product loses that many digits.
+# The condition numbers, roughly, up to which the inversion kernel serves. Cofactors allow less:
+# they multiply its result by another kernel's determinant, and the two round differently.
 _FOR_AN_INVERSE, _FOR_COFACTORS = 2.0**39, 2.0**24
 
 
@@ -70,18 +72,10 @@ class Equilibrated(NamedTuple):
 def inverse_adjoint(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
     """A⁻ᴴ, or (A⁺)ᴴ for a member marked as singular. If A is complex, det(A)'s sign too."""
 
-    def compute(a: tf.Tensor, singular: tf.Tensor) -> Tensors:
-        def quickly() -> Tensors:
-            return [inverse, _sign(a)] if a.dtype.is_complex else [inverse]
-
-        def carefully() -> Tensors:
-            found = _careful_inverse(a, as_column(singular > like(0, singular)))
-            return [like(x, a) for x in found[: 1 + a.dtype.is_complex]]
-
-        _, inverse, is_accurate = _quick_inverse(a)
-        results = either(is_accurate, quickly, carefully)
-        results[0].set_shape(a.shape)
-        return results
+    def compute(a: tf.Tensor, marks: tf.Tensor) -> Tensors:
+        carefully = lambda: _careful_inverse(a, as_column(marks > like(0, marks)))
+        inverse = _quick_inverse(a, lambda inverse: inverse, carefully)
+        return [inverse, _sign(a)] if a.dtype.is_complex else [inverse]
 
     def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
         y, g = known[2], upstream[0]
@@ -101,86 +95,79 @@ def sign_pullback(sign: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     return tf.complex(tf.zeros_like(turn), turn)
 
 
-def cofactors(a: tf.Tensor, determinant: tf.Tensor) -> tf.Tensor:
-    """det(A) A⁻ᵀ, and its limit at a singular A. The determinant given lends only its sign.
+def cofactors(a: tf.Tensor) -> tf.Tensor:
+    """det(A) A⁻ᵀ, and its limit at a singular A.
 
     The product is accurate however ill-conditioned A is, if both factors come from one
     rank-revealing decomposition (Stewart, 1998, "On the adjugate matrix").
     """
 
-    def compute(a: tf.Tensor, determinant: tf.Tensor) -> Tensors:
-        def quickly() -> tf.Tensor:
-            anew = lambda: _sign(a)
-            lent = lambda: tf.sign(determinant)
-            is_lent = tf.reduce_all(tf.not_equal(determinant, like(0, determinant)))
-            sign = anew() if a.dtype.is_complex else either(is_lent, lent, anew)
-            log_size = tf.reduce_sum(tf.math.log(tf.abs(diagonal(r))), -1)
+    def compute(a: tf.Tensor) -> Tensors:
+        def times_determinant(inverse: tf.Tensor) -> tf.Tensor:
+            sign, log_size = tf.linalg.slogdet(in_double(a))
             # In two halves, for the determinant may be out of range where its cofactors are not.
-            half = like(per_matrix(tf.exp(log_size * like(0.5, log_size))), a)
+            half = per_matrix(tf.exp(log_size * like(0.5, log_size)))
             return tf.math.conj(inverse) * half * (per_matrix(sign) * half)
 
-        r, inverse, is_accurate = _quick_inverse(a)
-        result = either(is_accurate, quickly, lambda: _careful_cofactors(a))
-        result.set_shape(a.shape)
-        return [result]
+        return [_quick_inverse(a, times_determinant, lambda: _careful_cofactors(a))]
 
-    def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
+    def pullback(known: Tensors, upstream: Tensors) -> Tensors:
         along = lambda a: tf.math.conj(_cofactors_along(a, tf.math.conj(upstream[0])))
-        return [sparing(along, known[:1], upstream), None]
+        return [sparing(along, known, upstream)]
 
-    return attach_batched(compute, [a, tf.stop_gradient(determinant)], pullback)[0]
+    return attach_batched(compute, [a], pullback)[0]
 
 
-def _quick_inverse(a: tf.Tensor) -> Tensors:
-    """A triangle T with |det T| = |det A|, A⁻ᴴ, and whether every member kept enough digits."""
+def _quick_inverse(
+    a: tf.Tensor, finish: Callable[[tf.Tensor], tf.Tensor], otherwise: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """`finish(A⁻ᴴ)` if every member is well conditioned, and else `otherwise()`, in A's dtype."""
     with _internals.unchecked():  # A singular member's results need not be finite.
         solve = _by_reflections if a.dtype.real_dtype == tf.float64 else _by_normal_equations
-        triangle, inverse, is_accurate = solve(in_double(a))
-        return triangle, like(inverse, a), tf.reduce_all(is_accurate)
+        inverse, is_accurate = solve(in_double(a))
+    result = either(tf.reduce_all(is_accurate), lambda: finish(inverse), otherwise)
+    return shaped_like(like(result, a), a)
 
 
 def _by_reflections(a: tf.Tensor) -> Tensors:
-    """A⁻ᴴ = Q R⁻ᴴ. The relative error is about ε ‖A‖ ‖A⁻¹‖ / √n, so at most 6e-11."""
-    q, r = tf.linalg.qr(a)
-    inverse = tf.linalg.triangular_solve(r, adjoint(q), lower=False)
+    """A⁻ᴴ, and whether its relative error, about ε ‖A‖ ‖A⁻¹‖ / √n, is at most 6e-11."""
+    inverse = inverse_by_qr(a)
     # The floor turns away scales at which the squares inside QR underflow.
-    first, second = (x + like(2.0**-512, x) for x in map(_squared_norm, (r, inverse)))
-    return r, adjoint(inverse), first * second <= like(size(a), first) * like(2.0**36, first)
+    first, second = (x + like(2.0**-512, x) for x in map(_squared_norm, (a, inverse)))
+    return adjoint(inverse), first * second <= like(size(a), first) * like(2.0**36, first)
 
 
 def _by_normal_equations(a: tf.Tensor) -> Tensors:
-    """A⁻ᴴ ≈ L⁻ᴴ L⁻¹ A, where L Lᴴ = A Aᴴ + τ, which suffices for data of half the precision.
+    """A⁻ᴴ ≈ L⁻ᴴ L⁻¹ A for L Lᴴ = A Aᴴ + τ, and whether that suffices for single precision.
 
-    τ outweighs the rounding, so that L exists. It biases the result by Σ τ / (s² + τ), and that is
-    what ‖L⁻¹ A‖² falls short of n by.
+    The shift τ outweighs the rounding, so L always exists. It costs a relative error of at most
+    Σ τ / (s² + τ) over A's singular values, which equals n − ‖L⁻¹ A‖².
     """
     total = _squared_norm(a)
     shift = total * like(16 * epsilon(a.dtype), total) + like(2.0**-512, total)
     root = tf.linalg.cholesky(plus_diagonal(outer(a, a), like(as_column(shift), a)))
     half = tf.linalg.triangular_solve(root, a)
     bias = like(size(a), total) - _squared_norm(half)
-    return root, tf.linalg.triangular_solve(root, half, adjoint=True), bias < like(2e-5, bias)
+    return tf.linalg.triangular_solve(root, half, adjoint=True), bias < like(2e-5, bias)
 
 
 def _sign(a: tf.Tensor) -> tf.Tensor:
-    return like(tf.linalg.slogdet(in_double(a))[0], a)
+    """That of det(A), or 1 for a member that is not finite."""
+    with _internals.unchecked():  # A singular member's logarithm is −∞.
+        return like(tf.linalg.slogdet(Equilibrated.of(a).matrix)[0], a)
 
 
 def _squared_norm(a: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.math.real(tf.math.conj(a) * a), MATRIX_AXES)
 
 
-def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
-    """A⁻ᴴ and the sign, in double precision."""
+def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> tf.Tensor:
     scaled = Equilibrated.of(a)
-    sign, _, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
-
-    def regular() -> Tensors:
-        inverse = adjoint(tf.linalg.inv(scaled.matrix))
-        return divided(divided(inverse, scaled.rows), scaled.columns), sign
-
-    inverse, sign = either(is_regular, regular, lambda: _pseudoinverse(scaled, is_singular))
-    return or_nan(scaled.is_sound, inverse), sign
+    *_, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
+    unscaled = lambda x: divided(divided(x, scaled.rows), scaled.columns)
+    regular = lambda: unscaled(adjoint(tf.linalg.inv(scaled.matrix)))
+    inverse = either(is_regular, regular, lambda: _pseudoinverse(scaled, is_singular))
+    return or_nan(scaled.is_sound, inverse)
 
 
 def _careful_cofactors(a: tf.Tensor) -> tf.Tensor:
@@ -188,14 +175,13 @@ def _careful_cofactors(a: tf.Tensor) -> tf.Tensor:
     sign, log_size, is_regular = _probe(scaled.matrix, _FOR_COFACTORS)
     regular = lambda: (log_size, per_matrix(sign) * tf.linalg.inv(scaled.matrix))
     log_factor, adjugate = either(is_regular, regular, lambda: _adjugate(scaled.matrix))
-    adjugate.set_shape(a.shape)
-    return like(scaled.cofactors(log_factor, transpose(adjugate)), a)
+    return scaled.cofactors(log_factor, transpose(shaped_like(adjugate, a)))
 
 
 def _probe(a: tf.Tensor, condition: float) -> Tensors:
     """The sign and logarithm of det(A), and whether every member is better conditioned than this.
 
-    A determinant is stable if a small change to each entry, in no special pattern, hardly moves it.
+    It is, if changing each entry by 1 / condition, in no special pattern, hardly moves det(A).
     """
     index = tf.cast(tf.range(size(a)) + 1, tf.float64)
     nudge = as_column(tf.sin(index * index) * like(0.25 / condition, index)) * tf.cos(index)
@@ -224,7 +210,7 @@ def _polar(x: tf.Tensor) -> Tensors:
 
 
 def _adjugate(a: tf.Tensor) -> Tensors:
-    """As a logarithm and a matrix: the product of all pivots but the last is set apart."""
+    """c and M, with adj(A) = exp(c) M. Nothing is divided by the last pivot, which may be 0."""
     p, pivots, q, sign = _diagonalized(a)
     lengths, phases = _polar(pivots[..., :-1])
     ratios = divided(pivots[..., -1:], lengths) * tf.math.conj(phases)
@@ -233,9 +219,9 @@ def _adjugate(a: tf.Tensor) -> Tensors:
     return tf.reduce_sum(tf.math.log(lengths), -1), dot(q * as_row(weights), p)
 
 
-def _pseudoinverse(scaled: Equilibrated, is_singular: tf.Tensor) -> Tensors:
-    """The adjoint of a generalized inverse, projected off the null spaces. And the sign."""
-    p, pivots, q, sign = _diagonalized(scaled.matrix)
+def _pseudoinverse(scaled: Equilibrated, is_singular: tf.Tensor) -> tf.Tensor:
+    """(A⁺)ᴴ. In a member marked as singular, pivots of the size of rounding errors count as 0."""
+    p, pivots, q, _ = _diagonalized(scaled.matrix)
     p, q = divided(p, transpose(scaled.rows)), divided(q, transpose(scaled.columns))
     lengths, phases = _polar(pivots)
     noise = like(size(p), lengths) * like(epsilon(p.dtype), lengths)
@@ -243,20 +229,19 @@ def _pseudoinverse(scaled: Equilibrated, is_singular: tf.Tensor) -> Tensors:
     weights = tf.where(is_null, like(0, p), divided(tf.math.conj(phases), lengths))
 
     def projected(vectors: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        # The null vectors come last; put first, they span the leading columns of the basis.
+        """x less its part along the null vectors, which are the last columns of `vectors`."""
         basis = tf.linalg.qr(tf.reverse(vectors, [-1]))[0] * as_row(like(is_null[..., ::-1], x))
         return x - dot(basis, inner(basis, x))
 
-    inverse = outer(projected(adjoint(p), adjoint(p)), projected(q, q * as_row(weights)))
-    return inverse, sign * tf.reduce_prod(phases, -1)
+    return outer(projected(adjoint(p), adjoint(p)), projected(q, q * as_row(weights)))
 
 
 def _cofactors_along(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
     """The derivative of the cofactors along E: det(A) (tr(A⁻¹E) A⁻¹ − A⁻¹ E A⁻¹)ᵀ.
 
     Near a singular A its terms cancel. But it is a cubic in z at A + z R, for any R of rank 3, so
-    four values of z give it exactly. R lifts the three smallest pivots above the fourth, and then
-    nothing cancels in the determinant's first four derivatives.
+    four values of z give it exactly. With an R that makes the three smallest pivots as large as the
+    fourth smallest, nothing cancels in the determinant's first four derivatives.
     """
     scaled = Equilibrated.of(a)
     p, pivots, q, sign = _diagonalized(scaled.matrix)
@@ -278,6 +263,7 @@ def _cofactors_along(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
     def at_nodes(x: tf.Tensor) -> tf.Tensor:
         return as_column(reciprocals) * tf.expand_dims(dot(p, dot(x, q)), -3)
 
+    # The step's value is 0. It is there to carry the derivatives in A.
     step = at_nodes(scaled.matrix - tf.stop_gradient(scaled.matrix))
     determinant, inverse = _near_identity(plus_diagonal(step, like(1, step)))
     moved = dot(inverse, at_nodes(divided(divided(in_double(e), scaled.rows), scaled.columns)))

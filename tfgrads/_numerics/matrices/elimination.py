@@ -28,7 +28,7 @@ def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return tf.one_hot(position, n, dtype=a.dtype)
 
     def step(k: tf.Tensor, rest: tf.Tensor, free: tf.Tensor, *factors: tf.Tensor) -> tuple:
-        merit = tf.abs(rest) + free  # A spent row or column has -1 here.
+        merit = tf.abs(rest) + free  # `free` is −1 in the rows and columns of earlier pivots.
         row = as_column(marking(tf.argmax(tf.reduce_max(merit, -1), -1)))
         column = as_row(marking(tf.argmax(tf.reduce_sum(merit * like(row, merit), -2), -1)))
         down = tf.reduce_sum(rest * column, -1, keepdims=True)

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
-from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.matrices.algebra import inverse_by_qr
 
-_MOST_ROWS_ELIMINATED = 64  # Beyond this, a blocked factorization is faster.
+_MOST_ROWS_ELIMINATED = 64  # Up to this, elimination is faster than QR in a compiled loop.
 
 
 def inverse(matrix: tf.Tensor) -> tf.Tensor:
@@ -20,15 +20,8 @@ def inverse(matrix: tf.Tensor) -> tf.Tensor:
     if size == 1:
         return 1 / matrix
     scales = tf.reduce_max(tf.abs(matrix), 1)
-    invert = _eliminated if size is not None and size <= _MOST_ROWS_ELIMINATED else _factorized
+    invert = _eliminated if size is not None and size <= _MOST_ROWS_ELIMINATED else inverse_by_qr
     return shaped_like(tf.stop_gradient(invert(matrix / scales[:, None]) / scales), matrix)
-
-
-def _factorized(matrix: tf.Tensor) -> tf.Tensor:
-    q, r = tf.linalg.qr(finite_part(matrix))
-    diagonal = tf.linalg.diag_part(r)[:, None]
-    unit = tf.linalg.set_diag(finite_part(r / diagonal), tf.ones_like(diagonal[:, 0]))
-    return tf.linalg.triangular_solve(unit, tf.transpose(q) / diagonal, lower=False) + 0 * matrix
 
 
 def _eliminated(matrix: tf.Tensor) -> tf.Tensor:
@@ -36,7 +29,8 @@ def _eliminated(matrix: tf.Tensor) -> tf.Tensor:
     places = tf.range(size)
     unused, one = tf.fill([size], integer(-1)), tf.ones([], matrix.dtype)
 
-    # Rows stay where they are, and column k of the inverse takes the place of the one eliminated.
+    # In place: step k overwrites column k with one of the inverse. No rows are swapped. Instead,
+    # `turns` records the step at which each row was the pivot, or −1 until then.
     def eliminate(k: tf.Tensor, work: tf.Tensor, turns: tf.Tensor) -> list[tf.Tensor]:
         column = tf.gather(work, k, axis=1)
         pivot = tf.argmax(tf.where(turns < 0, tf.abs(column), -one), output_type=tf.int32)

@@ -11,9 +11,9 @@ from tfgrads._numerics.matrices.determinants import cofactors, inverse_adjoint, 
 
 
 @formula("MatrixDeterminant", holomorphic=True)
-def determinant(a: tf.Tensor, out: tf.Tensor) -> Partial:
+def determinant(a: tf.Tensor) -> Partial:
     """Right to higher orders at repeated singular values and at low rank, and at any scale."""
-    return lambda g: times(cofactors(a, out), per_matrix(g))
+    return lambda g: times(cofactors(a), per_matrix(g))
 
 
 @formula("LogMatrixDeterminant")
