@@ -117,9 +117,9 @@ _traced_table = traced_once(_table, rank=2, same_shape=False)
 
 
 def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level:
-    """Two-point Hermite quadrature, where the nodes are close and f's own rise bears it out.
+    """Two-point Hermite quadrature, where the nodes are close and it agrees with f(b) − f(a).
 
-    It does not across a kink or a jump, nor where f varies faster than `length` says.
+    The two disagree across a kink or a jump, and where f varies faster than `length` says.
     """
     head = Pick(lambda x: tf.expand_dims(x, 1), lambda x: tf.reduce_sum(x, 1))
     tail = Pick(lambda x: tf.expand_dims(x, 0), lambda x: tf.reduce_sum(x, 0))
@@ -138,7 +138,7 @@ def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level
     )
     either_end = lambda x, factor: tf.maximum(*(p.take(x * like(factor, x)) for p in (head, tail)))
     width = tf.abs(gap)
-    # Cancellation inside f is invisible, and would do most harm at the smallest gaps.
+    # f may lose more digits than `noise` says. That matters most at tiny gaps, so allow more there.
     is_tiny = width <= either_end(reach, eps ** (1 / 3))
     allowed = either_end(noise, 4 * eps) * keep_where(is_tiny, like(eps ** (-1 / 3), gap), 1)
     rise = tail.take(samples[0]) - head.take(samples[0])

@@ -17,7 +17,7 @@ from tfgrads._numerics.matrices.spectral import Frame, Spectrum
 
 class SingularSpectrum(Spectrum):
     def frame(self, along: Tensors) -> Frame:
-        """Of the null spaces, it keeps the part that the directions reach: a few columns each."""
+        """The dilation's eigenvectors, with only those null vectors that the directions reach."""
         u, v, s = self.left, self.right, self.values
         more_u = _beyond(u, [dot(e, v) for e in along])
         more_v = _beyond(v, [inner(e, u) for e in along])
@@ -32,7 +32,11 @@ class SingularSpectrum(Spectrum):
 
 @dataclasses.dataclass(frozen=True)
 class _Dilated(Frame):
-    """At the zeros, the odd derivatives are those at the smallest s. They count only if it is 0."""
+    """The frame whose nodes are −s, some zeros, and s.
+
+    f is not sampled at those zeros, so its odd derivatives at the smallest s stand in. They matter
+    only if that s is 0 too.
+    """
 
     rank: Size
     zeros: Size

@@ -23,11 +23,11 @@ from tfgrads._numerics.matrices.algebra import (
     outer,
     plus_diagonal,
 )
-from tfgrads._numerics.matrices.implicit import System
+from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.ties import reciprocal_unless, tied
 
 # Ω Λ − Λ Ω = P between clusters. The constant is 1 / (λⱼ − λᵢ) there, and 0 within them.
-_TURNS = System(
+_TURNS = LinearSystem(
     solve=lambda gaps, p: [gaps[0] * p[0]],
     solve_adjoint=lambda gaps, c: [tf.math.conj(gaps[0]) * c[0]],
     slope=lambda gaps, x, y: [_within(gaps[0], outer(y[0], x[0]) - inner(x[0], y[0]))],
@@ -41,7 +41,7 @@ def hermitian_pullback(
     gaps = like(_reciprocal_gaps(tf.math.real(w), v), v)
 
     def blocks() -> Tensors:
-        """Λ, which is Vᴴ A V, without the products."""
+        """A placeholder with the derivatives of Λ = Vᴴ A V, whose value no solver reads."""
         pullback = lambda known, g: [into_lower(from_bases(known[1], g[0], known[1])), None]
         return attach_batched(lambda _, v: [tf.zeros_like(v)], [a, v], pullback)
 

@@ -77,8 +77,9 @@ def _less_identity(x: Jet) -> Jet:
 def _squared(f: Jet, squarings: tf.Tensor) -> tf.Tensor:
     """The last entry of the jet of I + F, squared so many times.
 
-    Adding I would round away the slow rates of a stiff generator, and never adding it the size of
-    what has decayed. So each diagonal entry keeps its 1 apart until it has fallen below a half.
+    Forming I + F rounds away a tiny F, such as the slow rates of a stiff system. Keeping F alone
+    rounds away an I + F that has decayed. So each diagonal entry of I stays apart, in `ones`, until
+    that of I + F falls below a half.
     """
 
     def step(done: tf.Tensor, f: Jet, ones: tf.Tensor) -> Any:

@@ -13,7 +13,7 @@ Solver = Callable[[Tensors, Tensors], Tensors]
 
 
 @dataclasses.dataclass(frozen=True)
-class System:
+class LinearSystem:
     """T(θ) x = b, with solvers that need to be right only at the present θ.
 
     Attributes:
@@ -30,8 +30,10 @@ class System:
     slope: Callable[[Tensors, Tensors, Tensors], Sequence[tf.Tensor]]
 
     @property
-    def adjoint(self) -> "System":
-        return System(self.solve_adjoint, self.solve, lambda known, y, x: self.slope(known, x, y))
+    def adjoint(self) -> "LinearSystem":
+        return LinearSystem(
+            self.solve_adjoint, self.solve, lambda known, y, x: self.slope(known, x, y)
+        )
 
     def solution(self, constants: Tensors, theta: Callable[[], Tensors], b: Tensors) -> Tensors:
         """x. `theta` is called only if something may differentiate it."""

@@ -56,7 +56,7 @@ def _rotations(a: tf.Tensor, precision: float) -> tf.Tensor:
     rounds = tf.maximum(2 * half - 1, 1)
     tolerance = (tf.sqrt(tf.cast(m, tf.float64)) + 1) * tf.constant(precision, tf.float64)
     eye = tf.one_hot(tf.range(n), n, dtype=a.dtype) + tf.zeros_like(a[..., :1, :1])
-    # A row for each column of A V, followed by that of V. An odd count gets a row that never turns.
+    # Row i holds column i of A V, then that of V. Rows turn in pairs, so zeros make the count even.
     start = tf.pad(tf.concat([transpose(a), eye], -1), [[0, 0], [0, 2 * half - n], [0, 0]])
 
     def goes_on(step: tf.Tensor, quiet: tf.Tensor, _: tf.Tensor) -> tf.Tensor:

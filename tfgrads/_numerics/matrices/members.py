@@ -1,8 +1,8 @@
 """Absorbing zeros matrix by matrix.
 
 The kernels multiply zero by NaN, so a broken member of a batch spoils a shared parameter's gradient
-even if nothing uses it. Such a member gets harmless factors. Masking the result instead would not
-last to the next order.
+even if nothing uses it. Such a member gets harmless factors. Masking the result instead would leave
+the NaN in the next derivative.
 """
 
 import functools
@@ -30,18 +30,12 @@ def is_sound(a: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(is_finite(a), MATRIX_AXES, keepdims=True)
 
 
-def or_zero(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    if a.dtype.is_complex:
-        return keep_where(keep, a)
-    return tf.raw_ops.MulNoNan(x=a, y=like(keep, a))  # A third of the cost of a broadcast `where`.
-
-
 def or_identity(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    return plus_diagonal(or_zero(keep, a), like(~keep[..., 0], a))
+    return plus_diagonal(keep_where(keep, a), like(~keep[..., 0], a))
 
 
 def or_nan(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    """NaN is made, not stored, for `enable_check_numerics`; and it reaches a's gradient too."""
+    """NaN, and a NaN gradient, where not kept. A constant NaN would trip `check_numerics`."""
     flag = tf.cast(keep, a.dtype.real_dtype)
     return a * like(tf.sqrt(flag + flag - like(1, flag)), a)
 
@@ -50,7 +44,7 @@ def sparing(
     pullback: Callable[..., tf.Tensor],
     factors: Sequence[tf.Tensor],
     upstream: Sequence[tf.Tensor],
-    stand_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = or_zero,
+    stand_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = keep_where,
 ) -> tf.Tensor:
     """`pullback(*factors)`, which is zero for a member whose upstream gradients are.
 

@@ -31,7 +31,7 @@ from tfgrads._numerics.matrices.algebra import (
     skew_part,
     with_diagonal,
 )
-from tfgrads._numerics.matrices.implicit import System
+from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.ties import reciprocal_unless, resolution
 
 
@@ -40,7 +40,7 @@ def svd_pullback(
 ) -> tf.Tensor:
     """The gradient in A = U diag(s) Vᴴ, for the bases U and V, which have a column for each s."""
     (u, v), k = bases, size(s)
-    # The sides, 0 for U and 1 for V, that may have room outside their span.
+    # Which bases may not be square, 0 for U and 1 for V. Only those can turn out of their span.
     long = [i for i, x in enumerate(bases) if not (are_known(size(x, -2), k) and size(x, -2) == k)]
 
     def beyond(side: int, x: tf.Tensor) -> tf.Tensor:
@@ -48,11 +48,11 @@ def svd_pullback(
         return rest if are_known(rows, k) else rest * like(rows > k, x)
 
     def blocks() -> Tensors:
-        """Σ, and what A makes of each basis outside the other's span: 0, but not for nearby A."""
+        """Σ, and the parts of A V outside U and of Aᴴ U outside V: 0, with derivatives in A."""
         images = [dot(a, v), inner(a, u) if 1 in long else None]
         return [inner(u, images[0]), *(beyond(side, images[side]) for side in long)]
 
-    system = System(_turns, _turns_adjoint, functools.partial(_slope, long))
+    system = LinearSystem(_turns, _turns_adjoint, functools.partial(_slope, long))
     upstream = [*map(inner, bases, g_bases), *(beyond(side, g_bases[side]) for side in long)]
     middle, *outer_parts = system.adjoint.solution(_constants(s, u, v), blocks, upstream)
     parts = dict(zip(long, outer_parts, strict=True))
@@ -74,7 +74,7 @@ def _constants(s: tf.Tensor, u: tf.Tensor, v: tf.Tensor) -> Tensors:
     )
     for_u = for_v = over_sums
     if u.dtype.is_complex:
-        # A pair's common phase is free. As in stock, the vector on the shorter side keeps its own.
+        # u and v may share any phase. As in stock, the shorter vector's phase is held fixed.
         is_alone = tf.reduce_sum(like(is_tied, s), -1) < like(2, s)
         shift = like(is_alone, s) * (like(tf.greater(size(u, -2), size(v, -2)), s) * 2 - 1)
         for_u, for_v = (

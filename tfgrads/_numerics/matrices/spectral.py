@@ -197,8 +197,9 @@ def _linked(
     a: tf.Tensor,
     *others: Any,
 ) -> Tensors:
-    """A link for each route, so that no order above the one asked for is ever computed.
+    """`compute()`, linked to its inputs by each route: (inputs, pullback, pushforward).
 
+    With separate links, only the routes that are differentiated run, so no higher order is needed.
     `again(spectrum, a, *others, values)` makes the same links for a larger batch.
     """
     sources = [spectrum.fields, a, *others]

@@ -17,7 +17,7 @@ from tfgrads._numerics.matrices.algebra import (
     per_matrix,
     size,
 )
-from tfgrads._numerics.matrices.implicit import System
+from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.members import or_identity, or_nan
 
 _MOST_DOUBLINGS = 60
@@ -25,7 +25,7 @@ _MOST_DOUBLINGS = 60
 
 def solve_adjoint_sylvester(r: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """X with Rᴴ X + X Rᴴ = G, for a principal square root R. It is NaN if R is singular."""
-    system = System(
+    system = LinearSystem(
         solve=lambda known, b: [_solve(known[0], b[0])],
         solve_adjoint=lambda known, c: [adjoint(_solve(known[0], adjoint(c[0])))],
         slope=lambda _, x, y: [-(outer(y[0], x[0]) + inner(x[0], y[0]))],
@@ -50,7 +50,7 @@ def _solve(r: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     log_size = tf.math.real(tf.linalg.slogdet(tf.stop_gradient(root))[1])
     order = like(tf.maximum(size(r), 1), log_size)
     shift = per_matrix(tf.exp(log_size / order))
-    # The root of a negative number lies on the upper edge of the half plane. Turn it inside.
+    # An eigenvalue on the positive imaginary axis never converges, so turn R a little clockwise.
     turn = like(1 - 1j * max(16 * epsilon(r.dtype), 1e-9) if r.dtype.is_complex else 1, root)
     eye = identity_like(root)
     half = tf.linalg.inv(divided(root, shift) * turn + eye)

@@ -20,8 +20,8 @@ def tied(values: tf.Tensor, vectors: tf.Tensor | None = None) -> tf.Tensor:
 def resolution(values: tf.Tensor, vectors: tf.Tensor | None = None) -> tf.Tensor:
     """How far rounding may have moved each value: 4 (1 + √n) ε times the largest.
 
-    That covers the spread that the kernels give a repeated value. Double precision can spare 64
-    times as much; under XLA, whose iterations stop early, it needs 2¹⁶ times as much.
+    That covers the spread that the kernels give a repeated value. In double precision it is 64
+    times wider, as a margin, and 2¹⁶ times wider under XLA, whose iterations stop early.
     """
     sizes = tf.abs(tf.stop_gradient(values))
     if vectors is None:

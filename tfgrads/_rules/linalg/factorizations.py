@@ -28,7 +28,7 @@ from tfgrads._numerics.matrices.algebra import (
     with_diagonal,
 )
 from tfgrads._numerics.matrices.determinants import inverse_adjoint
-from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan, sparing
+from tfgrads._numerics.matrices.members import or_identity, sparing
 
 
 @formula("Cholesky")
@@ -40,12 +40,7 @@ def cholesky(out: tf.Tensor) -> Partial:
         inverse = tf.linalg.triangular_solve(factor, identity_like(factor))
         return hermitian_part(into_bases(inverse, lower_half(inner(factor, g)), inverse))
 
-    def spared(g: tf.Tensor) -> tf.Tensor:
-        """`sparing`, but with a factor that all the rows of a Jacobian share."""
-        sound = is_sound(out)
-        return or_nan(sound | ~is_used(g), pullback(or_identity(sound, out), g))
-
-    return lambda g: unless_nan(lambda: pullback(out, g), lambda: spared(g))
+    return lambda g: sparing(lambda factor: pullback(factor, g), [out], [g], or_identity)
 
 
 @formula("Qr")
@@ -94,7 +89,7 @@ def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.T
     numerator = g_q + dot(q, half + adjoint(half))
 
     def absorbing() -> tf.Tensor:
-        """A zero pivot does not matter if the columns from it on have nothing to divide."""
+        """Put 1 for a zero pivot of R, if the numerator is 0 from that column on."""
         needed = tf.cumsum(tf.reduce_sum(tf.abs(numerator), -2), -1, reverse=True)
         idle = tf.equal(needed + tf.abs(diagonal(r)), like(0, needed))
         return _over_adjoint(numerator, plus_diagonal(r, like(idle, r)))
@@ -105,7 +100,7 @@ def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.T
 def _into_leading_columns(q: tf.Tensor, g: tf.Tensor, k: Size) -> tf.Tensor:
     """A full Q's gradient, as one in its first k columns, which determine the others.
 
-    Q is a product of k reflections, so it fixes the columns of some N = [·; I]. Then Nᴴ dQ N = 0
+    Q is a product of k reflections, so Q N = N for some N = [top; I]. Then Nᴴ dQ N = 0
     says how the other columns turn among themselves (Papanicolopulos, 2024).
     """
     first, rest = q[..., :k], q[..., k:]

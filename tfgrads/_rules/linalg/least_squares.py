@@ -6,15 +6,9 @@ from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.dimensions import are_known
-from tfgrads._numerics.matrices.algebra import (
-    dot,
-    inner,
-    like,
-    outer,
-    plus_diagonal,
-    size,
-)
-from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_zero
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.matrices.algebra import dot, inner, like, outer, plus_diagonal, size
+from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity
 from tfgrads._numerics.matrices.pseudoinverse import pseudoinverse
 
 
@@ -28,7 +22,8 @@ def least_squares(
     @shared
     def gradients(g: tf.Tensor) -> Tensors:
         keep = is_used(g) | (is_sound(out) & is_sound(a))
-        return pullback(or_identity(keep, a), or_zero(keep, b), or_zero(keep, out), regularizer, g)
+        spared = or_identity(keep, a), keep_where(keep, b), keep_where(keep, out)
+        return pullback(*spared, regularizer, g)
 
     return [lambda g, i=i: gradients(g)[i] for i in range(3)]
 
@@ -45,7 +40,7 @@ def _minimum_norm(
 
 def _kernel_pseudoinverse(a: tf.Tensor) -> tf.Tensor:
     """A⁺ at the rank that the kernel found."""
-    span = tf.linalg.qr(a)[0]  # In place of I, which may be far larger.
+    span = tf.linalg.qr(a)[0]  # A⁺ = A⁺ Q Qᴴ, and Q may be far smaller than an identity.
     return outer(tf.linalg.lstsq(a, span, fast=False), span)
 
 

@@ -10,7 +10,7 @@ from tfgrads._core.rules.declare import Partial, Partials, formula, minus, share
 from tfgrads._core.tensors.broadcasting import unbroadcast
 from tfgrads._numerics.matrices import algebra
 from tfgrads._numerics.matrices.algebra import dot, inner, like, outer, size
-from tfgrads._numerics.matrices.implicit import System
+from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, sparing
 
 Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -48,8 +48,7 @@ def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) ->
     bands = tf.range(size(a, -2))
     offsets = -bands if lower else tf.reverse(bands, [0])
     solve_adjoint = lambda a, g: tf.linalg.banded_triangular_solve(a, g, lower, not adjoint)
-    product = lambda x, y: _bands(x, y, offsets)
-    stand_in = lambda keep, a: tf.where(keep, a, algebra.as_column(like(tf.equal(offsets, 0), a)))
+    product, stand_in = _in_bands(offsets)
     return _partials(a, out, solve_adjoint, product, stand_in, adjoint)
 
 
@@ -69,14 +68,9 @@ def tridiagonal_solve(
         above, below = tf.concat([below[..., 1:], zero], -1), tf.concat([zero, above[..., :-1]], -1)
         return solve([tf.stack([above, main, below], -2)], g)
 
-    def product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        zero, y = tf.zeros_like(y[..., :1, :]), tf.math.conj(y)
-        shifted = tf.concat([y[..., 1:, :], zero], -2), y, tf.concat([zero, y[..., :-1, :]], -2)
-        return tf.stack([tf.reduce_sum(x * z, -1) for z in shifted], -2)
-
-    stand_in = lambda keep, a: tf.where(keep, a, tf.constant([[0], [1], [0]], a.dtype))
+    product, stand_in = _in_bands(tf.constant([1, 0, -1]))
     # The solve carries its own rule, for stock's would get the next order wrong.
-    system = System(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
+    system = LinearSystem(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
     in_b = lambda a, g: system.solution([a], lambda: [a], [g])[0]
     return _partials(a, out, in_b, product, stand_in, adjoint=False)
 
@@ -112,10 +106,15 @@ def _in_any_use(holds: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
     return tf.cast(unbroadcast(tf.cast(holds, tf.float32), members, [holds], 2), tf.bool)
 
 
-def _bands(x: tf.Tensor, y: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-    """(X Yᴴ)[i, i + offset] for each offset and i, and 0 outside the matrix."""
-    n = size(y, -2)
-    places = algebra.as_column(offsets) + tf.range(n)
-    padded = tf.concat([tf.math.conj(y), tf.zeros_like(y[..., :1, :])], -2)
-    shifted = tf.gather(padded, tf.where((places >= 0) & (places < n), places, n), axis=-2)
-    return tf.reduce_sum(tf.expand_dims(x, -3) * shifted, -1)
+def _in_bands(offsets: tf.Tensor) -> tuple[Binary, Binary]:
+    """X Yᴴ and `or_identity`, where row k stores a matrix's entries (i, i + offsets[k])."""
+
+    def product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        n = size(y, -2)
+        places = algebra.as_column(offsets) + tf.range(n)
+        padded = tf.concat([tf.math.conj(y), tf.zeros_like(y[..., :1, :])], -2)
+        shifted = tf.gather(padded, tf.where((places >= 0) & (places < n), places, n), axis=-2)
+        return tf.reduce_sum(tf.expand_dims(x, -3) * shifted, -1)
+
+    is_diagonal = algebra.as_column(tf.equal(offsets, 0))
+    return product, lambda keep, a: tf.where(keep, a, like(is_diagonal, a))
