@@ -14,14 +14,14 @@ from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles import gamma, rule, search
 from tfgrads._numerics.quantiles.rule import Ends, Tensors
-from tfgrads._numerics.quantiles.search import EDGE, Local, Target, log, log_factorial
+from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.beta_density import Weight
 from tfgrads._numerics.special.beta_tail import parameter_derivatives
 
-_FIRST = (1, 0), (0, 1)
+_FIRST = (1, 0), (0, 1)  # The orders of the slopes in a and in b.
 
 
 def quantile(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tf.Tensor:
@@ -91,7 +91,7 @@ class _Beta:
 def _kernel(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     precision, (*shapes, p) = p.dtype, (tf.cast(x, tf.float64) for x in (a, b, p))
     ends = Ends.of(shapes, p)
-    (a, b), target = (ends.inside(x, 1) for x in shapes), Target.of(ends.inside(p, 0.5))
+    (a, b), target = (ends.inside(x, 1) for x in shapes), LogTails.of(ends.inside(p, 0.5))
     at = functools.partial(_local, a, b, precision)
     t, log_density = search.invert(at, target, _guess(a, b, target), precision)
     small = tf.exp(-tf.abs(t))
@@ -124,7 +124,7 @@ def _density(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tenso
 
 def _local(a: tf.Tensor, b: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Local:
     x, y = _sides(t)
-    [tail] = parameter_derivatives([(0, 0)], a, b, x, y, precision)  # The upper one is negated.
+    [tail] = parameter_derivatives([(0, 0)], a, b, x, y, precision)  # An upper tail is negative.
     log_w, product = log(_density(a, b, x, y)), x * y
     bend = (2 - a - b) * product
     return Local(
@@ -137,11 +137,11 @@ def _local(a: tf.Tensor, b: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Loc
     )
 
 
-def _guess(a: tf.Tensor, b: tf.Tensor, target: Target) -> tf.Tensor:
+def _guess(a: tf.Tensor, b: tf.Tensor, target: LogTails) -> tf.Tensor:
     """From the leading terms at either end, a gamma limit, or Abramowitz and Stegun's 26.5.22."""
     is_mirrored = a > b
     a, b, target = tf.minimum(a, b), tf.maximum(a, b), target.mirrored(is_mirrored)
-    # These are bounds, as w is below both exp(a t) / B and exp(−b t) / B.
+    # `low` and `high` bound t, as w is below both exp(a t) / B and exp(−b t) / B.
     common = log_factorial(a) + log_factorial(b) - log_factorial(a + b)
     low = (target.lower + common + log((a + b) / b)) / a
     high = -(target.upper + common + log((a + b) / a)) / b

@@ -9,7 +9,7 @@ from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles import rule, search
 from tfgrads._numerics.quantiles.rule import Ends, Tensors
-from tfgrads._numerics.quantiles.search import EDGE, Local, Target, log, log_factorial
+from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.gamma_expansions import Expansions
@@ -49,7 +49,7 @@ def _kernel(is_upper: tf.Tensor, a: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor,
     """Both tails share a compilation."""
     precision, shape, p = p.dtype, tf.cast(a, tf.float64), tf.cast(p, tf.float64)
     ends = Ends.of([shape], p, is_upper)
-    a, target = ends.inside(shape, 1), Target.of(ends.inside(p, 0.5), is_upper)
+    a, target = ends.inside(shape, 1), LogTails.of(ends.inside(p, 0.5), is_upper)
     at = functools.partial(_local, a, precision)
     t, log_density = search.invert(at, target, guess(a, target), precision)
     at_zero = rule.log_density_at_end(shape, tf.zeros_like(shape))
@@ -64,7 +64,7 @@ def _local(a: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Local:
     factor, is_upper = _tail_over_weight(expansions)
     exponent, prefactor = weight.exponent.value, weight.prefactor.value
     log_tail = exponent + log(prefactor * factor.value)
-    if precision == tf.float64:  # The upper tail of a small shape is what little P leaves.
+    if precision == tf.float64:  # For a small shape P is near 1, and 1 − P needs every digit.
         is_slight = expansions.in_series & (a < 0.5)
         slight = _log_lower_of_small_shape(
             keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1)
@@ -74,7 +74,7 @@ def _local(a: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Local:
     return Local(log_tail, is_upper, log_w, (a - x, -x), log_w - t, (a - 1 - x, -x, -x))
 
 
-def guess(a: tf.Tensor, target: Target) -> tf.Tensor:
+def guess(a: tf.Tensor, target: LogTails) -> tf.Tensor:
     """log x from the leading terms of either tail, or between them Wilson and Hilferty's cube."""
     log_gamma = log_factorial(a)
     first = (target.lower + log_gamma) / a

@@ -20,7 +20,7 @@ from tfgrads._numerics.special.normal import rough_quantile
 
 # exp(−EDGE) is still a normal number. Beyond it, the logarithm of the tail is a straight line.
 EDGE = 700.0
-# The longest last step, and the most that the curvature over it may be.
+# The search ends with a Newton step below the first number, whose curvature is below the second.
 _LAST_STEP = {tf.float32: (0.1, 1e-3), tf.float64: (0.01, 1e-8)}
 _MOST_STEPS = 80
 
@@ -28,27 +28,27 @@ _MOST_STEPS = 80
 class Local(NamedTuple):
     """A distribution at one t."""
 
-    log_tail: tf.Tensor  # Of whichever tail is known accurately,
-    is_upper: tf.Tensor  # which this names.
+    log_tail: tf.Tensor  # Of whichever tail is known accurately.
+    is_upper: tf.Tensor  # Whether that is the upper one.
     log_w: tf.Tensor
     slopes: tuple[tf.Tensor, tf.Tensor]  # The first two derivatives of log w.
-    log_density: tf.Tensor  # That of x,
-    density_slopes: tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # and its three derivatives in t.
+    log_density: tf.Tensor  # That of x.
+    density_slopes: tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # Its first three derivatives in t.
 
 
-class Target(NamedTuple):
+class LogTails(NamedTuple):
     """The logarithms of the probabilities below and above a quantile."""
 
     lower: tf.Tensor
     upper: tf.Tensor
 
     @classmethod
-    def of(cls, p: tf.Tensor, is_upper: tf.Tensor | bool = False) -> "Target":
+    def of(cls, p: tf.Tensor, is_upper: tf.Tensor | bool = False) -> "LogTails":
         given, other = log(p), logarithm.log(1 - p, -p)
         return cls(tf.where(is_upper, other, given), tf.where(is_upper, given, other))
 
-    def mirrored(self, condition: tf.Tensor) -> "Target":
-        return Target(*(tf.where(condition, x, y) for x, y in (self[::-1], self)))
+    def mirrored(self, condition: tf.Tensor) -> "LogTails":
+        return LogTails(*(tf.where(condition, x, y) for x, y in (self[::-1], self)))
 
     def normal_quantile(self) -> tf.Tensor:
         x = rough_quantile(tf.minimum(self.lower, self.upper))
@@ -56,7 +56,7 @@ class Target(NamedTuple):
 
 
 def invert(
-    at: Callable[[tf.Tensor], Local], target: Target, guess: tf.Tensor, precision: tf.DType
+    at: Callable[[tf.Tensor], Local], target: LogTails, guess: tf.Tensor, precision: tf.DType
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The quantile's t, and the logarithm of the density of x there. NaN if the search fails."""
     longest, most_curvature = _LAST_STEP[precision]
@@ -80,9 +80,9 @@ def invert(
         step = tf.where(is_beyond, newton, step)
         is_done = is_beyond | ((tf.abs(newton) < longest) & (curvature < most_curvature))
         is_done |= tf.abs(newton) < 1e-15 * tf.abs(t)
-        # Where the tail underflows there is no step, but its side is known.
+        # Narrow the bracket. The shortfall has a sign even where the tail underflows.
         low, high = tf.where(shortfall > 0, t, low), tf.where(shortfall > 0, high, t)
-        # Until both sides are known, it moves by a spread of w that doubles each time.
+        # If the step leaves the bracket, bisect. While one end is missing, take doubling strides.
         spread = tf.minimum(tf.math.rsqrt(tf.abs(bend)), 1) * 2 ** tf.cast(count, t.dtype)
         middle = tf.where(high - low < 4 * EDGE, (low + high) / 2, t + tf.sign(shortfall) * spread)
         after = tf.where((low < t + step) & (t + step < high), t + step, middle)

@@ -159,7 +159,7 @@ def apply(derivative: Callable[[int, tf.Tensor], tf.Tensor], x: Taylor) -> Taylo
 def polynomial(coefficients: Iterable[Operand], x: Operand) -> Operand:
     """Σ coefficients[k] · xᵏ by Horner's rule, for a series or a tensor x."""
     terms = [float(c) if isinstance(c, numbers.Real) else c for c in coefficients]
-    while len(terms) > 1 and _is(terms[-1], 0):  # They would turn an infinite x into NaN.
+    while len(terms) > 1 and _is(terms[-1], 0):  # Leading zeros would make an infinite x NaN.
         terms.pop()
     total = x.lift(terms[-1]) if isinstance(x, Taylor) else tf.constant(terms[-1], x.dtype)
     for c in reversed(terms[:-1]):

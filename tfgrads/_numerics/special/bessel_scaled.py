@@ -26,7 +26,7 @@ from tfgrads._numerics.series.univariate import (
 from tfgrads._numerics.special import bessel, kummer, single
 
 _special = tf.math.special
-# By order: the x up to which the form from Bessel's equation serves.
+# For each order, the x past which the reduction by Bessel's equation cancels too much.
 _REDUCED_FORM_ENDS = {1: 200.0, 2: 30.0}
 _NEAR_ZERO = 0.01
 

@@ -60,7 +60,7 @@ def parameter_derivatives(
     a, b = taylor.variables(tuple(map(max, zip(*wanted, strict=True))), a, b)
     stretch = _stretch(effort, path, length, a.orders)
 
-    # A stretch that ended early leaves nothing, and the series need not converge there.
+    # Past a shorter stretch the integrand is negligible, and the series need not converge.
     has_rest = length >= effort.longest
     near, far = taylor.where(is_lower, a, b), taylor.where(is_lower, b, a)
     t, u = tf.where(is_lower, x, y), tf.where(is_lower, y, x)
@@ -120,11 +120,11 @@ class _Path:
         curvature = self._total * start * (1 - start)
         reach = (slope + tf.sqrt(slope * slope + 2 * target * curvature)) / (2 * target)
         length = 1 / tf.maximum(reach, 1 / longest)
-        # That length takes the fall for a parabola. Where the smaller of t and 1 − t grows, so does
-        # the curvature, exponentially, and the stretch is shorter.
+        # The length so far assumes a constant curvature. Where the smaller of t and 1 − t grows,
+        # the curvature grows exponentially, so shorten the length to about its logarithm.
         growth = length * (1 + length / 2)
         length = tf.where(direction > 0, logarithm.log(1 + growth, growth), length)
-        # The fall is convex, so a Newton step never ends short.
+        # A Newton step towards fall = target. The fall is convex, so it errs on the long side.
         growth = direction * length + _expm1_minus(direction * length)
         steepness = slope + direction * curvature * growth / (1 + start * growth)
         length += (target - self.at(length)[2]) / tf.maximum(steepness, 1 / longest)

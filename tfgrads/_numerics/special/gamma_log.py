@@ -79,7 +79,7 @@ def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> t
     expanded = weight.times(factor)
     complement = (-expanded).with_value(-tf.math.expm1(log_value))
     terms = dict(taylor.where(is_expanded, expanded, complement).terms)
-    # Near x = 0 the powers of 1/x in W's series cancel, and the density's own do not.
+    # Derivatives in x come from the density, as the powers of 1/x in W's series cancel near 0.
     for m, n in itertools.product(range(orders[0] + 1), range(1, orders[1] + 1)):
         term = density_derivative((m, n - 1), a, x) / (math.factorial(m) * math.factorial(n))
         terms[m, n] = tf.where(upper, -term, term)

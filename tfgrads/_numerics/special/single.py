@@ -17,7 +17,7 @@ from tfgrads._numerics.series import logarithm
 from tfgrads._numerics.series.fits import Reference, decaying, fitted
 from tfgrads._numerics.series.univariate import capped
 
-# With these shifts, the fits need the fewest terms.
+# These fits are in 1 / (x + shift), and need the fewest terms with these shifts.
 _I_SHIFT, _DAWSON_SHIFT, _TRIGAMMA_SHIFT = 9.0, 16.0, 1.5
 _WAVES_START = 4.0
 _DECAY_STARTS = 2.0

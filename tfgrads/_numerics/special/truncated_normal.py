@@ -21,9 +21,9 @@ from tfgrads._core.tensors.selection import replace_where
 from tfgrads._numerics.series.legendre import nodes_and_weights
 from tfgrads._numerics.series.univariate import capped, times_power
 
-# In standard deviations: a bound this far from the sample may as well be infinite,
+# A bound this many standard deviations from the sample may as well be infinite.
 _OUT_OF_REACH = 100.0
-# and a sample this far from the mean sits on its bound.
+# A sample this many standard deviations from the mean sits on its bound.
 _FARTHEST = 1e100
 
 

@@ -103,10 +103,11 @@ def _reflected_sum(
     beyond = tf.where(is_negative, 1 - q, above)
     log_nearest = tf.math.log(tf.minimum(above, below))
     total = lambda start: _power_sum(s, start, log_nearest, effort).value
-    # Halfway between two odd poles the large sums cancel, and their rounding would drown the rest.
+    # For an odd s and q halfway between integers, the sums from `above` and `below` cancel exactly.
+    # Both are dropped, as their rounding would drown the rest.
     cancels = is_negative & ~is_even & tf.equal(above, below)
     large = lambda start: replace_where(cancels, total(start))
-    # This is two thirds of the work, and most batches have no use for it.
+    # The two sums over negative bases triple the work, so skip them if no q is negative.
     left = either(
         tf.reduce_any(is_negative),
         lambda: keep_where(is_negative, large(below) - total(beyond)),

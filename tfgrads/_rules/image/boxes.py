@@ -43,7 +43,7 @@ def suppress(*inputs: tf.Tensor, outs: list[tf.Tensor]) -> Partials:
     chosen = outs[0][: outs[2]]
 
     def chosen_scores(boxes: tf.Tensor, scores: tf.Tensor, sigma: tf.Tensor) -> tf.Tensor:
-        """Bodla et al., "Soft-NMS" (ICCV 2017): each box that was chosen earlier takes its toll."""
+        """Bodla et al., "Soft-NMS" (ICCV 2017): a score decays with each earlier box's overlap."""
         order, is_soft = tf.range(tf.size(chosen)), sigma > 0
         overlaps = keep_where(is_soft & (order < order[:, None]), _overlaps(_rows(boxes, chosen)))
         toll = tf.reduce_sum(overlaps * overlaps, 1) / (2 * keep_where(is_soft, sigma, 1))

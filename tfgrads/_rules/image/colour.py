@@ -40,7 +40,7 @@ def to_rgb(image: tf.Tensor) -> Partial:
     turns = hue * 6
     fixed = computed_once(tf.stop_gradient(turns))
     # On an edge, take the sector that RGBToHSV's rule takes: the round trip is then the identity.
-    slack = 8 * epsilon(turns.dtype)  # That op rounds the hue.
+    slack = 8 * epsilon(turns.dtype)  # RGBToHSV rounds the hue.
     number = tf.where(fixed > 3.5, tf.floor(fixed + slack), tf.math.ceil(fixed - slack) - 1)
     number = tf.clip_by_value(number, 0, 5)
     sector, is_clamped = Sector.numbered(number), (fixed < 0) | (fixed > 6)
@@ -62,7 +62,7 @@ def to_rgb(image: tf.Tensor) -> Partial:
 @formula("AdjustHue", widened=True)
 def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
     """Stock has no rule."""
-    # The top and the bottom stay. The middle's distance from its sector's start is C · along.
+    # A turn keeps the top and bottom values. The middle one has moved C · along into its sector.
     before, (top, middle, bottom) = _in_order(image)
     chroma, rose = top - bottom, before.is_rising()
     along = tf.where(rose, middle - bottom, top - middle) / keep_where(chroma > 0, chroma, 1)
@@ -91,7 +91,7 @@ def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
 @formula("AdjustSaturation", widened=True)
 def adjust_saturation(image: tf.Tensor, factor: tf.Tensor) -> Partials:
     """Stock has no rule."""
-    # Each channel's depth below the top is stretched, but no further than to a bottom of 0.
+    # The op scales each channel's distance from the top one, at most until the bottom one is 0.
     sector, (top, middle, bottom) = _in_order(image)
     chroma, asked = top - bottom, tf.cast(factor, image.dtype)
     is_grey = (top <= 0) | (asked < 0)

@@ -94,7 +94,7 @@ def _boxes_pullback(inputs: Tensors, upstream: Tensors) -> list[Any]:
     corners, moves = (tf.split(x, 4, 1) for x in (boxes, densify(upstream[0])))
     y = _Samples(corners[::2], moves[::2], height, new_height)
     x = _Samples(corners[1::2], moves[1::2], width, new_width)
-    # The four pixels around each sample are the two axes in front.
+    # Two leading axes of size 2 run over the four pixels around each sample.
     down = lambda pair: pair[:, None, :, :, None]
     across = lambda pair: pair[None, :, :, None, :]
     pixels = (owners[:, None, None] * height + down(y.pixels)) * width + across(x.pixels)
@@ -152,7 +152,7 @@ def glimpse(
     """Stock has no gradient. The noise outside the image counts as a constant."""
 
     def partial(g: tf.Tensor) -> tf.Tensor:
-        # A glimpse of each pixel's row and column, from 1, shows where the op cuts.
+        # Run the op on each pixel's row and column, counted from 1, to see which pixels it takes.
         batch, height, width, _ = sizes(images)
         grid = tf.stack(tf.meshgrid(tf.range(height), tf.range(width), indexing="ij"), -1)
         seen = getattr(_ops, op_type)(

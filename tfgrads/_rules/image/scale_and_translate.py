@@ -15,7 +15,7 @@ from tfgrads._rules.image.filters import FILTERS, Filter
 from tfgrads._rules.image.sampling import as_float, sampling_pair, sizes
 
 _ops = tf.raw_ops
-# The kernel samples nothing where the weights add up to less.
+# The op's kernel leaves an output at 0 if its weights add up to less than this.
 _LEAST_TOTAL = 1000 * 2.0**-126
 
 
@@ -89,7 +89,7 @@ def _maps(kernel_type: str, antialias: bool) -> tuple[Map, Map, Map]:
             (rows, columns, [2, 1, 0, 3]),
             (columns, rows, [1, 2, 0, 3]),
         ):
-            # Resample the other axis. What is left says how much each of this axis's taps matters.
+            # Resample only the other axis, then find the gradient in each of this axis's weights.
             half = tf.gather_nd(tf.transpose(x, order), others[..., None])
             half = tf.reduce_sum(times(half, weights[:, :, None, None, None]), 1)
             read = tf.gather_nd(tf.transpose(half, [1, 0, 2, 3]), sources[..., None])

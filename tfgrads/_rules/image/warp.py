@@ -145,7 +145,7 @@ def _folded(at: tf.Tensor, size: tf.Tensor, fill_mode: str) -> tuple[tf.Tensor, 
 
 @dataclasses.dataclass(frozen=True)
 class _Samples:
-    """The bilinear samples of a warp. Their four corners are the two axes in front."""
+    """The bilinear samples of a warp. Two leading axes of size 2 run over their corners."""
 
     grid: tf.Tensor  # The rows X, Y and 1.
     depth: tf.Tensor  # p

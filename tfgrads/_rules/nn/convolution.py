@@ -141,7 +141,7 @@ def _by_backward_kernels(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Par
 
     def in_w(g: tf.Tensor) -> tf.Tensor:
         padded, same = x, vars(how)
-        if how.explicit_paddings and is_on_cpu(x):  # `tape.jacobian` would lose the attribute.
+        if how.explicit_paddings and is_on_cpu(x):  # pfor drops this op's `explicit_paddings`.
             padded = tf.pad(x, np.reshape(how.explicit_paddings, [4, 2]))
             same = {**same, "padding": "VALID", "explicit_paddings": ()}
         return _ops.Conv2DBackpropFilter(

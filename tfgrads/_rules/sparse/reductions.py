@@ -54,7 +54,7 @@ def softmax(indices: tf.Tensor, _: None, shape: tf.Tensor, out: tf.Tensor) -> Pa
     def centered(g: tf.Tensor) -> tf.Tensor:
         return g - take(add_at(rows, times(out, g), length), rows)
 
-    # The second pass restores the digits that cancel where one entry has nearly all the weight.
+    # Centring twice restores the digits that cancel where one entry has nearly all the weight.
     return None, lambda g: shaped_like(
         add_at(sources, times(out, centered(centered(g))), length), out
     )
