@@ -29,7 +29,9 @@ def test_arithmetic_and_functions(orders):
     np.testing.assert_allclose(actual, expected, 1e-13)
 
 
-@pytest.mark.parametrize("order", [2, 5], ids=["unrolled", "loop"])
+@pytest.mark.parametrize(
+    "order", [2, 3, 4, 5], ids=["unrolled", "last-unrolled", "first-loop", "loop"]
+)
 def test_fold_and_apply(order):
     @tf.function(autograph=False)
     def derivative():
