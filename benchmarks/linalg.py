@@ -1,6 +1,7 @@
 """The forward and backward pass of each linear algebra op, beside stock's rule and JAX.
 
-The matrices are well conditioned, and every output has a dense upstream gradient.
+The matrices are well conditioned, and every output has a dense upstream gradient. With
+`--shortcuts`, it times each path that exists only for speed beside the general one.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -23,7 +24,11 @@ import tensorflow as tf
 
 sys.path.insert(0, str(pathlib.Path(__file__).parents[1]))
 
+from networks import Shortcut, time_shortcuts
+
 import tfgrads
+from tfgrads._numerics.matrices import determinants, differences, pseudoinverse
+from tfgrads._numerics.systems import elimination
 
 la = tf.linalg
 LARGE, MANY = (256, 256), (512, 8, 8)
@@ -167,6 +172,34 @@ def added_memory(name: str, n: int) -> float:
     return peak() - before
 
 
+def shortcuts() -> Iterable[Shortcut]:
+    matrices = lambda shape, dtype="float32": tf.constant(arguments(shape, dtype)[0])
+    log_size = lambda a: la.slogdet(a)[1]
+    no_quick_way = {"_quick_inverse": lambda a, _, otherwise: tf.cast(otherwise(), a.dtype)}
+    for name, dtype in (("normal equations", "float32"), ("QR", "float64")):
+        for shape in (LARGE, MANY):
+            a, title = matrices(shape, dtype), f"slogdet by {name}, not the kernel, in {dtype}"
+            yield Shortcut(title, log_size, a, "graph", determinants, no_quick_way)
+    name, without = "det by the kernel, not elimination", {"_FOR_COFACTORS": 2.0**-10}
+    ill_scaled = matrices(LARGE) * np.geomspace(1e-6, 1e6, LARGE[0], dtype="float32")
+    yield Shortcut(name, la.det, ill_scaled, "graph", determinants, without)
+    name, without = "pinv of a wide matrix by its adjoint", {"is_wide": lambda _: False}
+    wide = matrices((1024, 1024))[:16]
+    yield Shortcut(name, tfgrads.linalg.pinv, wide, "graph", pseudoinverse, without)
+    name, without = "divided differences in one call", {"_traced_table": differences._table}
+    exp = lambda a: tfgrads.linalg.matrix_function(tf.exp, a)
+    yield Shortcut(name, exp, matrices((8, 8)), "eager", differences, without)
+
+    def inverted_in_a_loop(a: tf.Tensor) -> tf.Tensor:
+        step = lambda k, x: (k + 1, elimination.inverse(x))
+        return a * tf.while_loop(lambda k, _: k < 100, step, (0, tf.stop_gradient(a)))[1]
+
+    name, without = "100 solver inverses by elimination, not QR", {"_MOST_ROWS_ELIMINATED": 0}
+    for n in (8, 64):
+        a = matrices((n, n), "float64")
+        yield Shortcut(name, inverted_in_a_loop, a, "xla", elimination, without)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CASES), help=", ".join(CASES))
@@ -176,8 +209,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="for each row")
     parser.add_argument("--memory", type=int, metavar="N", help="measure memory at this size")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    parser.add_argument("--shortcuts", action="store_true", help="time those instead")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", options.dtype == "float64")
+    if options.shortcuts:
+        clock = time.process_time if options.cpu_time else time.perf_counter
+        time_shortcuts(shortcuts(), options.seconds, clock)
+        return
     if options.memory:
         with tfgrads.enabled():
             print(f"{added_memory(options.names[0], options.memory):.0f} MB")
