@@ -74,12 +74,6 @@ def outside(u: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
     return a - dot(u, inner(u, a))
 
 
-def inverse_by_qr(a: tf.Tensor) -> tf.Tensor:
-    """A⁻¹. At a singular A it is not finite, where `tf.linalg.inv` would raise."""
-    q, r = tf.linalg.qr(a)
-    return tf.linalg.triangular_solve(r, adjoint(q), lower=False)
-
-
 def hermitian_part(a: tf.Tensor) -> tf.Tensor:
     return (a + adjoint(a)) * like(0.5, a)
 

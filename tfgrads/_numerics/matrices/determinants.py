@@ -27,7 +27,6 @@ from tfgrads._numerics.matrices.algebra import (
     divided,
     dot,
     inner,
-    inverse_by_qr,
     like,
     outer,
     per_matrix,
@@ -73,9 +72,9 @@ def inverse_adjoint(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
     """A⁻ᴴ, or (A⁺)ᴴ for a member marked as singular. If A is complex, det(A)'s sign too."""
 
     def compute(a: tf.Tensor, marks: tf.Tensor) -> Tensors:
-        carefully = lambda: _careful_inverse(a, as_column(marks > like(0, marks)))
-        inverse = _quick_inverse(a, lambda inverse: inverse, carefully)
-        return [inverse, _sign(a)] if a.dtype.is_complex else [inverse]
+        is_complex, marked = a.dtype.is_complex, as_column(marks > like(0, marks))
+        quickly = lambda y: [y, tf.linalg.slogdet(in_double(a))[0]] if is_complex else [y]
+        return _quick_inverse(a, quickly, lambda: _careful_inverse(a, marked)[: 1 + is_complex])
 
     def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
         y, g = known[2], upstream[0]
@@ -103,13 +102,13 @@ def cofactors(a: tf.Tensor) -> tf.Tensor:
     """
 
     def compute(a: tf.Tensor) -> Tensors:
-        def times_determinant(inverse: tf.Tensor) -> tf.Tensor:
+        def times_determinant(inverse: tf.Tensor) -> Tensors:
             sign, log_size = tf.linalg.slogdet(in_double(a))
             # In two halves, for the determinant may be out of range where its cofactors are not.
             half = per_matrix(tf.exp(log_size * like(0.5, log_size)))
-            return tf.math.conj(inverse) * half * (per_matrix(sign) * half)
+            return [tf.math.conj(inverse) * half * (per_matrix(sign) * half)]
 
-        return [_quick_inverse(a, times_determinant, lambda: _careful_cofactors(a))]
+        return _quick_inverse(a, times_determinant, lambda: [_careful_cofactors(a)])
 
     def pullback(known: Tensors, upstream: Tensors) -> Tensors:
         along = lambda a: tf.math.conj(_cofactors_along(a, tf.math.conj(upstream[0])))
@@ -119,19 +118,21 @@ def cofactors(a: tf.Tensor) -> tf.Tensor:
 
 
 def _quick_inverse(
-    a: tf.Tensor, finish: Callable[[tf.Tensor], tf.Tensor], otherwise: Callable[[], tf.Tensor]
-) -> tf.Tensor:
+    a: tf.Tensor, finish: Callable[[tf.Tensor], Tensors], otherwise: Callable[[], Tensors]
+) -> Tensors:
     """`finish(A⁻ᴴ)` if every member is well conditioned, and else `otherwise()`, in A's dtype."""
     with _internals.unchecked():  # A singular member's results need not be finite.
         solve = _by_reflections if a.dtype.real_dtype == tf.float64 else _by_normal_equations
         inverse, is_accurate = solve(in_double(a))
-    result = either(tf.reduce_all(is_accurate), lambda: finish(inverse), otherwise)
-    return shaped_like(like(result, a), a)
+    results = either(tf.reduce_all(is_accurate), lambda: finish(inverse), otherwise)
+    results[0].set_shape(a.shape)
+    return [like(x, a) for x in results]
 
 
 def _by_reflections(a: tf.Tensor) -> Tensors:
     """A⁻ᴴ, and whether its relative error, about ε ‖A‖ ‖A⁻¹‖ / √n, is at most 6e-11."""
-    inverse = inverse_by_qr(a)
+    q, r = tf.linalg.qr(a)
+    inverse = tf.linalg.triangular_solve(r, adjoint(q), lower=False)
     # The floor turns away scales at which the squares inside QR underflow.
     first, second = (x + like(2.0**-512, x) for x in map(_squared_norm, (a, inverse)))
     return adjoint(inverse), first * second <= like(size(a), first) * like(2.0**36, first)
@@ -151,23 +152,18 @@ def _by_normal_equations(a: tf.Tensor) -> Tensors:
     return tf.linalg.triangular_solve(root, half, adjoint=True), bias < like(2e-5, bias)
 
 
-def _sign(a: tf.Tensor) -> tf.Tensor:
-    """That of det(A), or 1 for a member that is not finite."""
-    with _internals.unchecked():  # A singular member's logarithm is −∞.
-        return like(tf.linalg.slogdet(Equilibrated.of(a).matrix)[0], a)
-
-
 def _squared_norm(a: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.math.real(tf.math.conj(a) * a), MATRIX_AXES)
 
 
-def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> tf.Tensor:
+def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
+    """A⁻ᴴ and the sign of det(A)."""
     scaled = Equilibrated.of(a)
-    *_, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
+    sign, _, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
     unscaled = lambda x: divided(divided(x, scaled.rows), scaled.columns)
     regular = lambda: unscaled(adjoint(tf.linalg.inv(scaled.matrix)))
     inverse = either(is_regular, regular, lambda: _pseudoinverse(scaled, is_singular))
-    return or_nan(scaled.is_sound, inverse)
+    return [or_nan(scaled.is_sound, inverse), sign]
 
 
 def _careful_cofactors(a: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
-from tfgrads._numerics.matrices.algebra import inverse_by_qr
+from tfgrads._core.tensors.selection import finite_part
 
 _MOST_ROWS_ELIMINATED = 64  # Up to this, elimination is faster than QR in a compiled loop.
 
@@ -20,8 +20,16 @@ def inverse(matrix: tf.Tensor) -> tf.Tensor:
     if size == 1:
         return 1 / matrix
     scales = tf.reduce_max(tf.abs(matrix), 1)
-    invert = _eliminated if size is not None and size <= _MOST_ROWS_ELIMINATED else inverse_by_qr
+    invert = _eliminated if size is not None and size <= _MOST_ROWS_ELIMINATED else _factorized
     return shaped_like(tf.stop_gradient(invert(matrix / scales[:, None]) / scales), matrix)
+
+
+def _factorized(matrix: tf.Tensor) -> tf.Tensor:
+    """Divides by R's diagonal itself, as XLA's triangular solve may pass over a zero there."""
+    q, r = tf.linalg.qr(finite_part(matrix))
+    diagonal = tf.linalg.diag_part(r)[:, None]
+    unit = tf.linalg.set_diag(finite_part(r / diagonal), tf.ones_like(diagonal[:, 0]))
+    return tf.linalg.triangular_solve(unit, tf.transpose(q) / diagonal, lower=False) + 0 * matrix
 
 
 def _eliminated(matrix: tf.Tensor) -> tf.Tensor:
