@@ -175,11 +175,11 @@ def added_memory(name: str, n: int) -> float:
 def shortcuts() -> Iterable[Shortcut]:
     matrices = lambda shape, dtype="float32": tf.constant(arguments(shape, dtype)[0])
     log_size = lambda a: la.slogdet(a)[1]
-    no_quick_way = {"_quick_inverse": lambda a, _, otherwise: tf.cast(otherwise(), a.dtype)}
+    no_quick_way = {"_quick_inverse": lambda a, _, otherwise: [tf.cast(otherwise()[0], a.dtype)]}
     for name, dtype in (("normal equations", "float32"), ("QR", "float64")):
-        for shape in (LARGE, MANY):
+        for shape, mode in ((LARGE, "graph"), (MANY, "graph"), (MANY, "eager")):
             a, title = matrices(shape, dtype), f"slogdet by {name}, not the kernel, in {dtype}"
-            yield Shortcut(title, log_size, a, "graph", determinants, no_quick_way)
+            yield Shortcut(title, log_size, a, mode, determinants, no_quick_way)
     name, without = "det by the kernel, not elimination", {"_FOR_COFACTORS": 2.0**-10}
     ill_scaled = matrices(LARGE) * np.geomspace(1e-6, 1e6, LARGE[0], dtype="float32")
     yield Shortcut(name, la.det, ill_scaled, "graph", determinants, without)
