@@ -149,5 +149,5 @@ def scale_of(a: tf.Tensor, axes: int | tuple[int, ...] = MATRIX_AXES) -> tf.Tens
 
 
 def divided(a: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """A complex division would square the divisor, which can overflow."""
+    """a / real. A complex division would square the divisor, which can overflow."""
     return a * like(tf.math.reciprocal(real), a)

@@ -11,7 +11,7 @@ from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
 from tfgrads._core.tensors.selection import finite_part
 
-_MOST_ROWS_ELIMINATED = 64  # Beyond this, a blocked factorization is faster.
+_MOST_ROWS_ELIMINATED = 64  # Up to this, elimination is faster than QR in a compiled loop.
 
 
 def inverse(matrix: tf.Tensor) -> tf.Tensor:
@@ -25,6 +25,7 @@ def inverse(matrix: tf.Tensor) -> tf.Tensor:
 
 
 def _factorized(matrix: tf.Tensor) -> tf.Tensor:
+    """Divides by R's diagonal itself, as XLA's triangular solve may pass over a zero there."""
     q, r = tf.linalg.qr(finite_part(matrix))
     diagonal = tf.linalg.diag_part(r)[:, None]
     unit = tf.linalg.set_diag(finite_part(r / diagonal), tf.ones_like(diagonal[:, 0]))
@@ -36,7 +37,8 @@ def _eliminated(matrix: tf.Tensor) -> tf.Tensor:
     places = tf.range(size)
     unused, one = tf.fill([size], integer(-1)), tf.ones([], matrix.dtype)
 
-    # Rows stay where they are, and column k of the inverse takes the place of the one eliminated.
+    # In place: step k overwrites column k with one of the inverse. No rows are swapped. Instead,
+    # `turns` records the step at which each row was the pivot, or −1 until then.
     def eliminate(k: tf.Tensor, work: tf.Tensor, turns: tf.Tensor) -> list[tf.Tensor]:
         column = tf.gather(work, k, axis=1)
         pivot = tf.argmax(tf.where(turns < 0, tf.abs(column), -one), output_type=tf.int32)
