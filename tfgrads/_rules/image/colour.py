@@ -6,6 +6,7 @@ saturation is C / top. The hue turns by a sixth as t = (middle − bottom) / C g
 
 import tensorflow as tf
 
+from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula
@@ -15,7 +16,7 @@ from tfgrads._core.tensors.xla import computed_once
 from tfgrads._rules.image.hexagon import Sector, Triple, channels
 
 
-@formula("RGBToHSV", widened=True)
+@formula("RGBToHSV", widened=True, stacking=over_leading_axes())
 def to_hsv(image: tf.Tensor) -> Partial:
     """Right where a channel is 0 or negative, and for dark or nearly grey colours."""
     sector, (top, middle, bottom) = _in_order(image)
@@ -33,7 +34,7 @@ def to_hsv(image: tf.Tensor) -> Partial:
     return partial
 
 
-@withheld_formula("HSVToRGB", widened=True)
+@withheld_formula("HSVToRGB", widened=True, stacking=over_leading_axes())
 def to_rgb(image: tf.Tensor) -> Partial:
     """Stock has no gradient. A hue outside [0, 1] is clamped, as the kernel clamps it."""
     hue, saturation, value = channels(image)
@@ -59,7 +60,7 @@ def to_rgb(image: tf.Tensor) -> Partial:
     return partial
 
 
-@formula("AdjustHue", widened=True)
+@formula("AdjustHue", widened=True, stacking=over_leading_axes())
 def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
     """Stock has no rule."""
     # A turn keeps the top and bottom values. The middle one has moved C · along into its sector.
@@ -88,7 +89,7 @@ def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
     return by_image, lambda g: tf.cast(6 * tf.reduce_sum(times(chroma, ranked(g)[1])), delta.dtype)
 
 
-@formula("AdjustSaturation", widened=True)
+@formula("AdjustSaturation", widened=True, stacking=over_leading_axes())
 def adjust_saturation(image: tf.Tensor, factor: tf.Tensor) -> Partials:
     """Stock has no rule."""
     # The op scales each channel's distance from the top one, at most until the bottom one is 0.
@@ -115,7 +116,7 @@ def adjust_saturation(image: tf.Tensor, factor: tf.Tensor) -> Partials:
     return by_image, by_factor
 
 
-@formula("AdjustContrastv2", widened=True)
+@formula("AdjustContrastv2", widened=True, stacking=over_leading_axes())
 def adjust_contrast(image: tf.Tensor, factor: tf.Tensor) -> Partials:
     """Older releases have no rule; half means in float32."""
     mean = lambda x: tf.reduce_mean(x, [-3, -2], keepdims=True)

@@ -4,6 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.rules.withheld import withheld_formula
@@ -113,6 +116,15 @@ def area(images: tf.Tensor, *, align_corners: bool) -> Partial:
         return cast(spread_taps(g, *taps, *original), images.dtype)
 
     return partial
+
+
+_RESIZING: dict[str, Any] = {"linear": FIRST, "stacking": over_examples(0)}
+describe(
+    "ResizeBilinear", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad", bounds=sums, **_RESIZING
+)
+describe("ResizeBicubic", "ResizeArea", **_RESIZING)
+describe("ResizeBilinearGrad", linear=FIRST, bounds=sums, stacking=over_examples(0, 1))
+describe("ResizeBicubicGrad", linear=FIRST, stacking=over_examples(0, 1))
 
 
 def _overlaps(size: Size, new_size: Size, align_corners: bool) -> Taps:

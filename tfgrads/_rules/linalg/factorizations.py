@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import Size, are_known
@@ -31,7 +32,7 @@ from tfgrads._numerics.matrices.determinants import inverse_adjoint
 from tfgrads._numerics.matrices.members import or_identity, sparing
 
 
-@formula("Cholesky")
+@formula("Cholesky", stacking=over_leading_axes())
 def cholesky(out: tf.Tensor) -> Partial:
     """An unused member of a batch that is not positive definite gets zero, not NaN."""
 
@@ -43,7 +44,7 @@ def cholesky(out: tf.Tensor) -> Partial:
     return lambda g: sparing(lambda factor: pullback(factor, g), [out], [g], or_identity)
 
 
-@formula("Qr")
+@formula("Qr", stacking=over_leading_axes())
 def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
     """Works in every shape, known or not, and beside unused columns that are dependent."""
     m, n = size(a, -2), size(a, -1)
@@ -67,7 +68,7 @@ def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Parti
     return partial
 
 
-@formula("Lu")
+@formula("Lu", stacking=over_leading_axes())
 def lu(outs: Sequence[tf.Tensor]) -> Partial:
     """Stock has no rule. The pivots are held fixed."""
     packed, order = outs

@@ -1,9 +1,13 @@
 """Inverses and square systems. For A X = B, B's gradient is Y = A⁻ᴴ G, and A's is −Y Xᴴ."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.stacking import as_columns, over_leading_axes
+from tfgrads._core.ops.stacks import Stack
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
@@ -16,7 +20,19 @@ from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, s
 Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-@formula("MatrixInverse")
+def _stacked(step: Step, matrix: Any, right: Any) -> Any:
+    """The rows become more columns, so that the matrix is neither copied nor factored again."""
+    if not isinstance(matrix, Stack) and matrix.shape.rank == right.shape.rank == 2:
+        return as_columns(lambda wide: step.run([matrix, wide])[0], right)
+    if step.type == "MatrixSolve":
+        return over_leading_axes(2)(step, matrix, right)
+    rank = step.outputs[0].shape.rank  # The triangular kernel broadcasts.
+    return step.run(
+        [x.of_rank(rank, compact=False) if isinstance(x, Stack) else x for x in (matrix, right)]
+    )
+
+
+@formula("MatrixInverse", stacking=over_leading_axes())
 def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     """An unused member of a batch that is not finite gets zero, not NaN."""
 
@@ -27,14 +43,14 @@ def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     return lambda g: sparing(lambda x: pullback(x, g), [out], [g])
 
 
-@formula("MatrixSolve")
+@formula("MatrixSolve", factors=(1,), stacking=_stacked)
 def solve(a: tf.Tensor, out: tf.Tensor, *, adjoint: bool) -> Partials:
     """An unused member of a batch whose solution is not finite gets zero, not NaN."""
     solve_adjoint = lambda a, g: tf.linalg.solve(a, g, adjoint=not adjoint)
     return _partials(a, out, solve_adjoint, outer, or_identity, adjoint)
 
 
-@formula("MatrixTriangularSolve", core_ranks=2)
+@formula("MatrixTriangularSolve", core_ranks=2, factors=(1,), stacking=_stacked)
 def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
     """An unused member of a batch that is singular gets zero, not NaN."""
     solve_adjoint = lambda a, g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
@@ -52,7 +68,7 @@ def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) ->
     return _partials(a, out, solve_adjoint, product, stand_in, adjoint)
 
 
-@formula("TridiagonalSolve")
+@formula("TridiagonalSolve", factors=(1,), stacking=over_leading_axes(2))
 def tridiagonal_solve(
     a: tf.Tensor, out: tf.Tensor, *, partial_pivoting: bool, perturb_singular: bool
 ) -> Partials:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import Kinks
+from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import as_row, dot, inner, like, outer, size
 from tfgrads._numerics.matrices.eigenvectors import general_pullback, hermitian_pullback, into_lower
@@ -11,7 +13,7 @@ from tfgrads._numerics.matrices.members import sparing
 from tfgrads._numerics.matrices.singular_vectors import svd_pullback
 
 
-@formula("SelfAdjointEigV2")
+@formula("SelfAdjointEigV2", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
 def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -29,7 +31,7 @@ def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial
     return partial if compute_v else of_values
 
 
-@formula("Eig")
+@formula("Eig", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
 def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -41,7 +43,7 @@ def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     return partial if compute_v else of_values
 
 
-@formula("Svd")
+@formula("Svd", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
 def svd(
     a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_uv: bool, full_matrices: bool
 ) -> Partial:

@@ -2,10 +2,13 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.rules.declare import Partial, formula
 
 
-@formula("AvgPool3D")
+@formula("AvgPool3D", linear=FIRST, bounds=sums, stacking=over_examples(0))
 def average_pool(
     x: tf.Tensor, *, ksize: list[int], strides: list[int], padding: str, data_format: str
 ) -> Partial:
@@ -14,3 +17,13 @@ def average_pool(
     return lambda g: tf.raw_ops.AvgPool3DGrad(
         orig_input_shape=tf.shape(x, tf.int32), grad=g, **same
     )
+
+
+describe("AvgPool", linear=FIRST, bounds=sums, stacking=over_examples(0))
+describe(
+    "AvgPoolGrad",
+    "AvgPool3DGrad",
+    linear=slice(1, 2),
+    bounds=sums,
+    stacking=over_examples(1, sizes=0),
+)

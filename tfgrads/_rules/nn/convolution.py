@@ -6,14 +6,18 @@ A convolution's gradients are convolutions again, in which stride and dilation t
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.records import describe
+from tfgrads._core.ops.stacking import mend_pfor, over_examples
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.dimensions import Size, product, reshape, shaped_like, sizes_of
 from tfgrads._core.tensors.placement import is_on_cpu
 from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._rules.nn.convolution_rows import stacked_convolution, stacked_kernel_gradient
 from tfgrads._rules.nn.windows import at_least, framed, padding_before
 
 _ops = tf.raw_ops
@@ -38,7 +42,14 @@ class Geometry:
         return padding_before(size, span, self.strides[axis], self.padding)
 
 
-@formula("Conv2D")
+_IN_IMAGE: dict[str, Any] = {
+    "factors": (1, 2),
+    "mixes": True,
+    "stacking": over_examples(2, sizes=0),
+}
+
+
+@formula("Conv2D", factors=(0, 1), mixes=True, stacking=stacked_convolution)
 def conv2d(
     x: tf.Tensor,
     w: tf.Tensor,
@@ -55,7 +66,7 @@ def conv2d(
     return convolution_partials(x, w, how)
 
 
-@formula("Conv2DBackpropInput")
+@formula("Conv2DBackpropInput", **_IN_IMAGE)
 def conv2d_transpose(
     _: tf.Tensor,
     w: tf.Tensor,
@@ -77,7 +88,7 @@ def conv2d_transpose(
     )
 
 
-@formula("Conv")
+@formula("Conv", factors=(0, 1), mixes=True)
 def conv(
     x: tf.Tensor,
     w: tf.Tensor,
@@ -131,6 +142,15 @@ def convolution_partials(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Par
     if None in depths:
         return _as_one_group(x, w, how)
     return _by_backward_kernels(x, w, how)
+
+
+describe(
+    "Conv3D", "DepthwiseConv2dNative", factors=(0, 1), mixes=True, stacking=stacked_convolution
+)
+describe("Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput", **_IN_IMAGE)
+_IN_KERNEL = "Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"
+describe(*_IN_KERNEL, factors=(0, 2), mixes=True, stacking=stacked_kernel_gradient)
+mend_pfor("Conv2DBackpropFilter")  # Its converter hands the rows to the groups of a convolution.
 
 
 def _by_backward_kernels(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Partial, Partial]:

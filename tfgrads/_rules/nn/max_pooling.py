@@ -7,6 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import no_pole
+from tfgrads._core.ops.records import describe
+from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
 from tfgrads._core.tensors.dimensions import (
@@ -122,14 +125,21 @@ class _Pool:
         return padding_before(axis.size, axis.width, axis.stride, self.layout["padding"])
 
 
-@rule("MaxPool", "MaxPoolV2", "MaxPool3D")
+@rule("MaxPool", "MaxPoolV2", "MaxPool3D", selects=True, stacking=over_examples(0))
 def max_pool(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
     """Faster where windows do not overlap; pools channels; in 3-D, credits only the maximum."""
     x, *settings = op.inputs
     return [_Pool(op, x, op.outputs[0]).spread(densify(g)), *(None for _ in settings)]
 
 
-@rule("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
+@rule(
+    "MaxPoolGrad",
+    "MaxPoolGradV2",
+    "MaxPool3DGrad",
+    factors=(2,),
+    bounds=no_pole,
+    stacking=over_examples(0, 1, 2),
+)
 def max_pool_backward(op: tf.Operation, v: tf.Tensor) -> list[tf.Tensor | None]:
     """Right with unknown shapes, explicit padding and infinite input."""
     return _in_third_input(op, _Pool(op, *op.inputs[:2]).pick(densify(v)))
@@ -155,6 +165,9 @@ def argmax_pool_backward(
         return take(v, argmax + starts[:, None, None, None])
 
     return lambda _: tf.zeros_like(x), pick
+
+
+describe("MaxPoolGradGrad", "MaxPool3DGradGrad", factors=(2,), stacking=over_examples(0, 1, 2))
 
 
 def _is_pooled(axis: Axis) -> bool:

@@ -5,6 +5,8 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import no_pole
+from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.rules.restated import pull_back
@@ -22,7 +24,7 @@ _FEWEST_ELEMENTS = 4096
 _MOST_CHANNELS, _BLOCK = 256, 32
 
 
-@formula("LRN")
+@formula("LRN", bounds=no_pole, stacking=over_examples(0))
 def normalization(
     x: tf.Tensor, out: tf.Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partial:
@@ -35,7 +37,7 @@ def normalization(
     return lambda g: narrow(_backward(depth_radius, bias, alpha, beta, widen(g), widen(x)), x.dtype)
 
 
-@formula("LRNGrad", widened=True)
+@formula("LRNGrad", widened=True, bounds=no_pole, stacking=over_examples(0, 1, 2))
 def normalization_backward(
     *inputs: tf.Tensor, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partials:

@@ -6,10 +6,14 @@ is that entry's error, and taking it off restores every digit: one step of itera
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.bounds import within
+from tfgrads._core.ops.stacking import over_examples, over_leading_axes
+from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import times, times_saturating, unless_nan
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.rules.provenance import assume, known
@@ -22,7 +26,12 @@ _ops = tf.raw_ops
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-@formula("Softmax", widened=True)
+def _of_one_shape(step: Step, logits: Any, labels: Any) -> list[tf.Tensor] | None:
+    is_broadcast = logits.shape.as_list() != labels.shape.as_list()
+    return None if is_broadcast else over_examples(0, 1)(step, logits, labels)
+
+
+@formula("Softmax", widened=True, bounds=within(0, 1), stacking=over_leading_axes())
 def softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
 
@@ -34,7 +43,7 @@ def softmax(out: tf.Tensor) -> Partial:
     return lambda g: _absorbing(lambda product: gradient(g, product))
 
 
-@formula("LogSoftmax", widened=True)
+@formula("LogSoftmax", widened=True, bounds=within(high=0), stacking=over_leading_axes())
 def log_softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
     p = _ops.Exp(x=out)
@@ -46,7 +55,7 @@ def log_softmax(out: tf.Tensor) -> Partial:
     return lambda g: _absorbing(lambda product: gradient(g, product))
 
 
-@rule("SoftmaxCrossEntropyWithLogits")
+@rule("SoftmaxCrossEntropyWithLogits", mixes=True, stacking=_of_one_shape)
 def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[tf.Tensor | None]:
     """Right for labels of any sum, in the labels at higher orders, and when saturated."""
     x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
@@ -73,7 +82,7 @@ def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[t
     ]
 
 
-@rule("SparseSoftmaxCrossEntropyWithLogits")
+@rule("SparseSoftmaxCrossEntropyWithLogits", mixes=True, stacking=over_examples(0, 1))
 def sparse_cross_entropy(
     op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor
 ) -> list[tf.Tensor | None]:

@@ -2,18 +2,20 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import no_pole, within
+from tfgrads._core.ops.records import Kinks
 from tfgrads._core.rules.absorbing import times, times_saturating
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 
 
-@elementwise("Softsign")
+@elementwise("Softsign", bounds=within(-1, 1), kinks=Kinks.AT_ZERO)
 def softsign(x: tf.Tensor) -> Partial:
     """No overflow for huge x; zeros absorb."""
     root = _root_of_slope(x)
     return lambda g: times_saturating(root, times_saturating(root, g))
 
 
-@elementwise("SoftsignGrad")
+@elementwise("SoftsignGrad", fused=0, bounds=no_pole, kinks=Kinks.AT_ZERO)
 def softsign_backward(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
     """No overflow for huge x; zeros absorb."""
     in_upstream = softsign(x)

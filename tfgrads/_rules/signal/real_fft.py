@@ -7,6 +7,8 @@ others, the adjoint of rfft is g ↦ irfft(g · N / c), and that of irfft is g �
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (
@@ -22,13 +24,13 @@ _FORWARD = {1: _ops.RFFT, 2: _ops.RFFT2D, 3: _ops.RFFT3D}
 _INVERSE = {1: _ops.IRFFT, 2: _ops.IRFFT2D, 3: _ops.IRFFT3D}
 
 
-@formula("RFFT", "RFFT2D", "RFFT3D")
+@formula("RFFT", "RFFT2D", "RFFT3D", linear=FIRST, stacking=over_leading_axes())
 def real_fft(signal: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions; one inverse transform, and no matrices."""
     return lambda g: _fitted(_rfft_adjoint(g, integers(lengths), _rank(op_type)), signal)
 
 
-@formula("IRFFT", "IRFFT2D", "IRFFT3D")
+@formula("IRFFT", "IRFFT2D", "IRFFT3D", linear=FIRST, stacking=over_leading_axes())
 def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions."""
 
@@ -37,6 +39,11 @@ def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -
         return _fitted(_rfft(g, known, _rank(op_type)) * _shares(known, spectrum.dtype), spectrum)
 
     return partial
+
+
+describe(
+    "FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D", linear=FIRST, stacking=over_leading_axes()
+)
 
 
 def _rank(op_type: str) -> int:

@@ -1,0 +1,32 @@
+"""Adding a bias to each channel. These ops keep stock's rules."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.ops import bounds
+from tfgrads._core.ops.bounds import sums
+from tfgrads._core.ops.records import ALL, FIRST
+from tfgrads._core.ops.stacking import by_elements, mend_pfor, stacks
+from tfgrads._core.ops.stacks import Stack, with_trailing_axes
+from tfgrads._core.ops.steps import Step
+from tfgrads._core.tensors.broadcasting import accumulate
+
+
+@stacks("BiasAdd", linear=ALL, bounds=bounds.added)
+def bias_add(step: Step, x: Any, bias: Any) -> Any:
+    bias = with_trailing_axes(bias, x.shape.rank - 1 - _channel_axis(step, x))
+    return by_elements(Step("AddV2", step.inputs, step.outputs), x, bias)
+
+
+@stacks("BiasAddGrad", linear=FIRST, bounds=sums)
+def bias_gradient(step: Step, g: Stack) -> tf.Tensor:
+    others = [axis + 1 for axis in range(g.shape.rank) if axis != _channel_axis(step, g)]
+    return accumulate(g.values, others)
+
+
+def _channel_axis(step: Step, x: Any) -> int:
+    return 1 if step.attributes["data_format"] == b"NCHW" else x.shape.rank - 1
+
+
+mend_pfor("BiasAdd", "BiasAddGrad")  # With channels first, its converters are for rank 4 alone.
