@@ -42,7 +42,7 @@ ROWS = [
         grow=growing("RGBToHSV", image.rgb_to_hsv),
     ),
     Row("HSVToRGB", traced(image.hsv_to_rgb), [HSV], corner=True),
-    Row("AdjustHue", image.adjust_hue, [COLOURS, -0.38], dtypes=SINGLE),
+    Row("AdjustHue", image.adjust_hue, [COLOURS, -0.42], dtypes=SINGLE),
     Row("AdjustSaturation", image.adjust_saturation, [COLOURS, 1.3], dtypes=SINGLE, corner=True),
     Row(
         "AdjustContrastv2",

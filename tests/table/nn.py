@@ -281,8 +281,9 @@ def batch_norm(op, outputs=3, **attributes):
 
 
 def batch_norm_backward(op, **attributes):
+    """Through a sine, as the norm of a normalized batch hardly depends on the batch."""
     f = batch_norm(op.replace("Grad", ""), outputs=1, **attributes)
-    return pulled_back(lambda *inputs: f(*inputs)[0])
+    return pulled_back(lambda *inputs: tf.sin(f(*inputs)[0]))
 
 
 def lrn(radius, beta):
