@@ -9,10 +9,10 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import beside_stock, checks, edges, oracle, placement
-from tests.support.compare import assert_close
+from tests.support.compare import assert_close, largest
 from tests.support.problem import Problem
 from tests.support.row import Row, uniform
-from tests.table import beta_zeta
+from tests.table import ROWS, beta_zeta
 from tfgrads._rules import RULES
 
 ops = tf.raw_ops
@@ -36,6 +36,52 @@ def test_a_missing_rule_fails_however_small_the_function():
     checks.run(checks.first_order, Problem(TINY_SINE))
     with tfgrads.override({"Sin": lambda op, g: None}), pytest.raises(AssertionError):
         checks.run(checks.first_order, Problem(TINY_SINE))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_rule_scaled_by_1_004_fails(dtype):
+    row = dataclasses.replace(SINE, dtypes=[dtype])
+    checks.run(checks.first_order, Problem(row))
+    scaled = tfgrads.override({"Sin": lambda op, g: 1.004 * right(op, g)})
+    with scaled, pytest.raises(AssertionError, match="Not equal to tolerance"):
+        checks.run(checks.first_order, Problem(row))
+
+
+def in_single_precision(check):
+    """With the rows whose op gives float32 whatever it is given."""
+    is_single = lambda row: (
+        row.dtypes[-1] == "float32" or row.name == "ResizeBilinear-align_corners"
+    )
+    rows = [row for row in ROWS if is_single(row) and checks.applies(check, row)]
+    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+
+
+def with_gradients_changed(row, change, places):
+    changed = tf.custom_gradient(lambda x: (tf.identity(x), change))
+    f = lambda *args: row.f(*(changed(x) if i in places else x for i, x in enumerate(args)))
+    return Problem(dataclasses.replace(row, f=f))
+
+
+@in_single_precision(checks.first_order)
+def test_a_single_precision_row_fails_if_any_one_gradient_is_scaled_by_1_004(row):
+    places = [i for i, gradient in enumerate(Problem(row).expected[0]) if largest(gradient)]
+    assert places
+    for i in places:
+        problem = with_gradients_changed(row, lambda g: 1.004 * g, [i])
+        with pytest.raises(AssertionError, match="Not equal to tolerance"):
+            checks.run(checks.first_order, problem)
+
+
+@in_single_precision(checks.higher_orders)
+def test_a_single_precision_row_fails_if_only_its_second_order_is_scaled_by_1_004(row):
+    steeper = lambda g: g + 0.004 * (g - tf.stop_gradient(g))
+    problem = with_gradients_changed(row, steeper, range(len(row.args)))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        checks.run(checks.higher_orders, problem)
+
+
+def test_no_row_has_a_tolerance_that_would_hide_such_an_error():
+    assert [row.name for row in ROWS if row.tolerance and row.tolerance.relative > 1e-3] == []
 
 
 @pytest.mark.parametrize(

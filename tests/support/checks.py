@@ -16,7 +16,8 @@ from tests.support.problem import in_graph, on_tape, products, wide
 
 # Relative errors in double and in single precision.
 BETWEEN_MODES = (1e-9, 2e-4)
-AGAINST_DIFFERENCES = (1e-6, 1e-2)
+AGAINST_DIFFERENCES = (1e-6, 5e-4)
+STOCK_IS_RIGHT = (1e-6, 1e-2)
 NARROWER = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 2e-5, "complex64": 2e-5}
 # Larger arguments are moved along one direction, not entry by entry.
 MOST_ENTRIES = 40
@@ -29,19 +30,41 @@ def runs_the_op(p, close):
 
 def first_order(p, close):
     step, upstream = 2.0**-17 if p.is_double else 2.0**-8, p.upstream(p.values)
-    noise = 4 * p.eps / step * np.linalg.norm(products(p.values, upstream))
+    roundings = 4 if p.is_double else 1
+    noise = roundings * p.eps / step * np.linalg.norm(products(p.values, upstream))
+
+    def compare(i, probes):
+        slopes, differences = [], []
+        for probe in probes:
+            along = [probe if k == i else 0 for k in range(len(p.args))]
+            changes = _differences(p, p.row.outputs, step, along)
+            differences.append(products(changes, upstream).sum())
+            slopes.append(products([p.expected[0][i]], [probe]).sum())
+        close(np.array(slopes), np.array(differences), AGAINST_DIFFERENCES, noise)
+
     for i, gradient in enumerate(p.expected[0]):
         assert gradient.shape == p.args[i].shape
-        slopes, differences = [], []
-        for probe in _probes(p.directions[i], p.row.corner):
-            along = [probe if k == i else 0 for k in range(len(p.args))]
-            ahead, behind = (p.row.outputs(*p.moved(h, along)) for h in (step, -step))
-            change = [wide(a) - wide(b) for a, b in zip(ahead, behind, strict=True)]
-            differences.append(products(change, upstream).sum() / (2 * step))
-            slopes.append(products([gradient], [probe]).sum())
-        close(np.array(slopes), np.array(differences), AGAINST_DIFFERENCES, noise)
+        compare(i, _probes(p.directions[i], p.row.corner))
+        if not p.is_double:  # Along a random direction, the slope may cancel down to the noise.
+            compare(i, [np.sign(wide(gradient)) * np.abs(p.directions[i])])
     if len(p.values) > 1:
         _each_output(p, close)
+
+
+def _differences(p, f, step, directions=None):
+    """The derivative of f's tensors along the directions, by central differences.
+
+    Single precision needs a long step, so there Richardson's rule removes the error in step².
+    """
+
+    def central(h):
+        ahead, behind = f(*p.moved(h, directions)), f(*p.moved(-h, directions))
+        return tf.nest.map_structure(lambda a, b: (wide(a) - wide(b)) / (2 * h), ahead, behind)
+
+    if p.is_double:
+        return central(step)
+    extrapolated = lambda near, far: (4 * near - far) / 3
+    return tf.nest.map_structure(extrapolated, central(step), central(2 * step))
 
 
 def _each_output(p, close):
@@ -63,11 +86,10 @@ def _probes(direction, just_one):
 
 
 def higher_orders(p, close):
-    step = 2.0**-19 if p.is_double else 2.0**-8
-    ahead, behind = (p.orders(2)(*p.moved(h)) for h in (step, -step))
-    differences = tf.nest.map_structure(lambda a, b: (a - b) / (2 * step), ahead, behind)
+    step, roundings = (2.0**-19, 16) if p.is_double else (2.0**-8, 2)
+    differences = _differences(p, p.orders(2), step)
     for k, actual in enumerate(p.orders(3)(*p.args)[1:]):
-        noise = 16 * p.eps / step * largest(p.expected[: k + 1])
+        noise = roundings * p.eps / step * largest(p.expected[: k + 1])
         close(actual, differences[k], AGAINST_DIFFERENCES, noise)
 
 
@@ -160,7 +182,7 @@ def jacobian(p, close):
         stock_loops = True
         with tfgrads.enabled(False), contextlib.suppress(Exception):
             gradients, looped_too = _through_pfor(p)
-            close(gradients, p.expected[0], AGAINST_DIFFERENCES)
+            close(gradients, p.expected[0], STOCK_IS_RIGHT)
             stock_loops = looped_too
         assert stock_loops, f"pfor loops over {looped}, and over nothing on stock"
 
