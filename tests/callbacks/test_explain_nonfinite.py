@@ -119,6 +119,15 @@ def test_names_bad_data_with_its_index(part, value, text, either_switch):
     assert model.optimizer.iterations == 0
 
 
+@pytest.mark.parametrize(("count", "rest"), [(10, ""), (11, " and 1 more")])
+def test_ten_rows_are_printed(count, rest):
+    x, y = data(12)
+    x[:count, 0] = np.nan
+    report = fit(small(**EAGER), x, y, batch_size=12)
+    assert report.rows == list(range(count))
+    assert f"rows of the batch: {list(range(10))}{rest}." in str(report)
+
+
 def test_a_normalization_that_spreads_bad_data_is_not_blamed():
     x, y = data(8)
     x[1, 2] = np.nan

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 import tensorflow as tf
 
 import tfgrads
@@ -25,6 +26,45 @@ def test_a_number_beside_long_vectors_is_not_broadcast_first(runner):
     y = np.arange(20_000.0).reshape(2, -1)
     found = modes.mix(with_length, runner)(tf.constant(3.0, tf.float64), tf.constant(y))
     np.testing.assert_array_equal(found, 3 * y + 1)
+
+
+def product_and_length(x, y):
+    return x * y, tf.zeros_like(y) + tf.cast(tf.size(y), y.dtype)
+
+
+# By the size of the input, the length of the vectors that the kernel sees.
+LENGTHS = {64: 64, 65: 1024, 1024: 1024, 1025: 8192, 8192: 8192}
+IN_PIECES = {8193: 8192, 2**18: 8192, 2**18 + 1: 2**17, 2**22: 2**17, 2**22 + 1: 2**21}
+IN_ONE_CALL = {8193: 2**14, 2**14: 2**14, 2**14 + 1: 2**15}
+
+
+@pytest.mark.parametrize("runner", ["", "graph", "dynamic"])
+def test_both_sides_of_each_bucket(runner):
+    run = modes.mix(compiled(product_and_length), runner)
+    for size, length in (LENGTHS | (IN_ONE_CALL if runner == "dynamic" else IN_PIECES)).items():
+        x = np.arange(size, dtype=np.float32)
+        product, lengths = run(tf.constant(x), tf.constant(x[::-1]))
+        np.testing.assert_array_equal(product, x * x[::-1])
+        np.testing.assert_array_equal(lengths, np.full(size, length))
+
+
+@pytest.mark.parametrize(
+    ("runner", "size", "seen"),
+    [("graph", 1024, 1024), ("graph", 1025, 1), ("", 8192, 8192), ("", 8193, 1)],
+)
+def test_the_first_size_at_which_a_number_stays_one(runner, size, seen):
+    x = np.arange(size, dtype=np.float32)
+    kernel = compiled(lambda x, y: x * y + tf.cast(tf.size(y), y.dtype), broadcasts=True)
+    found = modes.mix(kernel, runner)(tf.constant(x), tf.constant(3.0))
+    np.testing.assert_array_equal(found, 3 * x + seen)
+
+
+@pytest.mark.parametrize("runner", ["", "graph"])
+def test_a_special_function_on_both_sides_of_each_bucket(runner):
+    slope = modes.mix(modes.reverse(tf.math.digamma), runner)
+    for size in (64, 65, 1024, 1025, 8192, 8193):
+        x = np.linspace(0.1, 30, size)
+        np.testing.assert_allclose(slope(tf.constant(x)), scipy.special.polygamma(1, x), 1e-13)
 
 
 @pytest.mark.parametrize("runner", ["", "graph"])

@@ -207,3 +207,28 @@ def test_a_training_step_is_examined_by_its_own_gradient_and_undone():
     assert (finding.kind, finding.op, finding.lineno) == ("inf", "Sqrt", line_of(loss))
     np.testing.assert_equal(model.get_weights(), before)
     assert "returns no tensor" in str(explain_gradient(model.predict_on_batch, x))
+
+
+@pytest.mark.parametrize("count", [5, 6])
+def test_five_findings_are_printed(count):
+    poles = tf.math.log, tf.sqrt, tf.math.rsqrt, tf.math.reciprocal, tf.math.ndtri, tf.math.lgamma
+    f = lambda args: [pole(x) for pole, x in zip(poles, args, strict=False)]
+    explanation = explain_gradient(f, [tf.zeros([]) for _ in range(count)])
+    assert len(explanation.findings) == count
+    assert str(explanation).count("Remedy") == 5
+    assert ("1 more in .findings" in str(explanation)) == (count > 5)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_three_arguments_are_named(count):
+    f = lambda args: tf.sqrt(tf.add_n(args))
+    finding = only(explain_gradient(f, [tf.zeros([]) for _ in range(count)]))
+    assert len(finding.arguments) == count
+    assert [name in str(finding) for name in finding.arguments] == [True, True, True, False][:count]
+    assert ("and 1 more" in str(finding)) == (count > 3)
+
+
+@pytest.mark.parametrize(("size", "text"), [(4, "[0, 1, 2, inf]"), (5, "(5,): 0 to 3, inf>")])
+def test_four_values_are_listed_and_more_are_summed_up(size, text):
+    x = tf.constant([*range(size - 1), np.inf])
+    assert text in str(explain_gradient(tf.nn.softmax, x))

@@ -63,6 +63,18 @@ def test_whatever_the_function_reads_is_current(held):
         np.testing.assert_allclose(slope(double(1)), 1 / value)
 
 
+@pytest.mark.parametrize(("size", "traces"), [(1024, 1), (1025, 2)])
+def test_equal_integers_share_a_trace_up_to_1024_of_them(size, traces):
+    def root(last):
+        counts = tf.constant([0] * (size - 1) + [last])
+        return find_root(lambda x: x - tf.cast(tf.reduce_sum(counts), x.dtype), double(0))
+
+    with mock.patch.object(residual, "jacobians", wraps=residual.jacobians) as traced:
+        np.testing.assert_allclose([root(2), root(2)], 2)
+    assert traced.call_count == traces
+    np.testing.assert_allclose(root(3), 3)
+
+
 def test_another_custom_rule_is_another_equation():
     def slope_with(factor):
         passed = tf.custom_gradient(lambda a: (a, lambda g: factor * g))
@@ -85,6 +97,8 @@ def test_few_equations_are_kept():
     kept = weakref.ref(data)
     del data
     for power in range(4):
+        gc.collect()
+        assert kept() is not None
         find_root(lambda x, power=power: x - 2**power, double(0))
     gc.collect()
     assert kept() is None

@@ -161,6 +161,47 @@ def test_a_million_elements():
     assert only(check(scaled(tf.sin, factors), x)).element == (123456,)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [
+        (64, 64),
+        (65, 64),
+        (64, 65),
+        (65, 65),
+        *(pytest.param(10**6 // 64 + k, 64, marks=pytest.mark.slow) for k in (0, 1)),
+    ],
+)
+def test_the_last_sizes_checked_entry_by_entry_and_the_first_projected(inputs, outputs):
+    x, matrix = np.linspace(0.1, 1, inputs), np.random.default_rng(0).normal(size=(outputs, 2))
+    through = lambda f: lambda x: tf.linalg.matvec(matrix, f(x)[-2:])
+    assert check(through(tf.sin), x, order=1).ok
+    wrong = scaled(tf.sin, np.where(np.arange(inputs) == inputs - 1, 1.001, 1))
+    failures = check(through(wrong), x, order=1).failures
+    assert {(failure.kind, failure.element) for failure in failures} == {("wrong", (inputs - 1,))}
+
+
+@pytest.mark.parametrize(("sizes", "count"), [([4, 4], 8), ([5, 4], 8), ([4, 4, 1], 9)])
+def test_four_failures_are_kept_for_each_argument_and_eight_are_printed(sizes, count):
+    f = lambda *args: sum(tf.reduce_sum(scaled(tf.sin, 2)(x)) for x in args)
+    report = check(f, *map(np.ones, sizes), order=1)
+    assert len(report.failures) == count
+    assert str(report).count("finite differences give") == 8
+    assert ("and more, in .failures" in str(report)) == (count > 8)
+
+
+@pytest.mark.parametrize("count", [39, 40])
+def test_an_op_that_is_wrong_only_in_a_graph_is_named_among_the_first_40(count):
+    def f(x):
+        for _ in range(count):
+            x = -x
+        return tf.sin(x)
+
+    rule = lambda op, g: g * tf.cos(op.inputs[0]) * (1 if tf.executing_eagerly() else 2)
+    with tfgrads.override({"Sin": rule}):
+        failure = only(check_gradients(f, np.float64(0.3), order=1, modes=["graph"]))
+    assert (failure.kind, failure.op) == ("wrong", "Sin" if count < 40 else None)
+
+
 def test_projections_find_a_kink_and_a_small_fault():
     x = np.random.default_rng(0).normal(size=(20, 30))
     assert check(lambda x: tf.nn.relu(x) @ tf.transpose(x), x).ok
