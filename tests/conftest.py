@@ -4,7 +4,8 @@ import re
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # XLA rewrites and fuses as always, but LLVM does not optimize, which saves a third of each
-# compilation. `XLA_FLAGS= ci/test` compiles as a user's program does.
+# compilation. `XLA_FLAGS= ci/test` compiles as a user's program does, as `.ci/run` does for the
+# slow tests.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis
@@ -34,12 +35,23 @@ SHARED_KERNELS = {
     "bessel": "bessel",
 }
 
+# Whole tiers of tests are slow by their names, beside those that carry the mark.
+SLOW = [
+    # Compiling or saving a program. The machinery's own tests of that stay in every run.
+    r"^(?!tests/(core/|transforms/|test_switch)).*::.*(xla|jit_compile(?!\W+false)|saved)",
+    # Whole models.
+    r"^tests/(examples|end_to_end)/",
+    r"test_works_installed",
+]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Otherwise a worker takes a whole row of the op table, or a whole file."""
+    """Without shared kernels, a worker takes a whole row of the op table, or a whole file."""
     for item in items:
         name = item.nodeid.lower()
+        if any(re.search(pattern, name) for pattern in SLOW):
+            item.add_marker(pytest.mark.slow)
         shared = (group for group, pattern in SHARED_KERNELS.items() if re.search(pattern, name))
         row = getattr(item, "callspec", None) and item.callspec.params.get("row_name")
         group = next(shared, row or name.split("::")[0])

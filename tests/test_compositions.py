@@ -16,6 +16,7 @@ from tests.support.programs import Program
 
 FIRST, END = map(int, os.environ.get("TFGRADS_SEEDS", "0:30").split(":"))
 BATCH = 30  # Forward mode traces each op again for every test.
+MARKS = [] if "TFGRADS_SEEDS" in os.environ else [pytest.mark.slow]  # Seeds asked for always run.
 
 
 class Judge:
@@ -76,7 +77,7 @@ class Judge:
         self.assert_differences_agree(slope, smooth)
 
 
-@pytest.mark.parametrize("start", range(FIRST, END, BATCH))
+@pytest.mark.parametrize("start", [pytest.param(k, marks=MARKS) for k in range(FIRST, END, BATCH)])
 def test_modes_agree(start):
     judges = [Judge(seed) for seed in range(start, min(start + BATCH, END))]
     for judge in judges:

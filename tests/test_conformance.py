@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import tfgrads
-from tests.support import checks, edges
+from tests.support import beside_stock, checks, edges
 from tests.support.checks import CHECKS
 from tests.support.problem import Problem
 from tests.support.settings import without_op_tracebacks
@@ -22,11 +22,23 @@ def rules_on():
 
 
 def marks(row, check):
+    wanted = {"every_release": differs_by_release(row, check), "slow": is_slow(row, check)}
+    return [getattr(pytest.mark, name) for name in wanted if wanted[name]]
+
+
+def differs_by_release(row, check):
     """What a tape keeps, and which kernels exist, differ between releases for any op."""
     eager = [checks.first_order, checks.narrower_dtypes]
     eager += [] if row.compiles_kernels else [checks.higher_orders]
     traced = [checks.xla, checks.unranked] if not (row.label or row.compiles_kernels) else []
-    return [pytest.mark.every_release] if check in eager + traced else []
+    return check in eager + traced
+
+
+def is_slow(row, check):
+    """Whatever compiles: XLA's check, and each trace of a rule that runs compiled kernels."""
+    eager = [checks.runs_the_op, checks.first_order, checks.higher_orders, checks.narrower_dtypes]
+    eager += [checks.again_with_rules_off, beside_stock.without_absorbing]
+    return check not in eager if row.compiles_kernels else check is checks.xla
 
 
 @functools.lru_cache(maxsize=1)

@@ -23,6 +23,7 @@ sys.exit(7)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_module", [False, True])
 def test_runs_a_program_unchanged_with_the_rules_on(tmp_path, as_module):
     (tmp_path / "program.py").write_text(PROGRAM)
@@ -54,6 +55,7 @@ def test_bad_arguments(arguments, status, message):
     assert message in python("-m", "tfgrads", *arguments, status=status).stderr
 
 
+@pytest.mark.slow
 def test_serves_as_a_pytest_plugin(tmp_path):
     (tmp_path / "test_it.py").write_text("import tfgrads\ndef test(): assert tfgrads.is_enabled()")
     assert "1 passed" in python("-m", "pytest", "-p", "tfgrads.register", cwd=tmp_path).stdout

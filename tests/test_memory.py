@@ -34,6 +34,7 @@ def held_after(steps):
     return len(gc.get_objects()), resident_pages, len(_internals.gradient_entries())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not STATM.exists(), reason="reads the resident size from /proc")
 def test_a_thousand_steps_leave_memory_flat():
     # In a fresh process, where no earlier test moves the resident size.

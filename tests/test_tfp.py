@@ -55,6 +55,7 @@ print(json.dumps({name: float(value) for name, value in found.items()}))
 """
 
 
+@pytest.mark.slow
 def test_gamma_and_truncated_normal():
     found = json.loads(python("-c", PROGRAM).stdout)
     curvature = oracle.derivative(gamma.lower, [0, 0], 2, 1)

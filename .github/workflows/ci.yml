@@ -16,7 +16,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [ci/lint, ci/notebooks, ci/demo, ci/test, TENSORFLOW=2.16 ci/test -m every_release]
+        command:
+          - ci/lint
+          - ci/notebooks
+          - ci/demo
+          - ci/test
+          - XLA_FLAGS= ci/test -m slow
+          - XLA_FLAGS= TENSORFLOW=2.16 ci/test -m every_release
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

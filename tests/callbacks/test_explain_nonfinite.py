@@ -262,5 +262,6 @@ assert fit(model, x, y).rows == [3]
 """
 
 
+@pytest.mark.slow
 def test_replicas():
     python("-c", REPLICAS)

@@ -62,6 +62,7 @@ def single_machine(index):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [lambda: [{}], two_workers], ids=["mirrored", "multi-worker"])
 def test_replicas_match_the_single_machine_model(settings):
     reports = reports_of(settings())

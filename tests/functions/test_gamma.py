@@ -70,7 +70,7 @@ def test_the_largest_argument():
     [
         "forward forward",
         "reverse forward unranked",
-        "graph reverse reverse",
+        pytest.param("graph reverse reverse", marks=pytest.mark.slow),
         "reverse xla",
         "saved reverse",
         pytest.param("saved reverse reverse", marks=pytest.mark.slow),

@@ -74,7 +74,7 @@ def test_gradients_reach_everything_in_a_linear_system(adjoint, runner):
             np.testing.assert_allclose(gradient, expected, atol=3e-6)
 
 
-@pytest.mark.parametrize("dtype", [tf.float32, tf.float64])
+@pytest.mark.parametrize("dtype", [tf.float32, pytest.param(tf.float64, marks=pytest.mark.slow)])
 def test_a_fast_relaxation_at_default_settings(dtype):
     def solve(k, end):
         f = lambda t, y: -k * (y - tf.sin(t))

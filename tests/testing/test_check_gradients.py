@@ -154,6 +154,7 @@ def test_jumps_and_kinks_are_not_wrong_gradients(f, x, order, dtype):
     assert "not differentiable here" in str(report)
 
 
+@pytest.mark.slow
 def test_a_million_elements():
     x = np.random.default_rng(0).normal(size=10**6)
     assert check(tf.sin, x, order=1).ok
