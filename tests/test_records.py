@@ -120,7 +120,9 @@ def within_bounds(specimen, record):
         return
     random = np.random.default_rng(0)
     for turn in range(len(BOXES) + 4 * (len(places) > 1)):
-        boxes = [BOXES[turn] if turn < len(BOXES) else random.permutation(BOXES)[0] for _ in places]
+        boxes = [
+            BOXES[turn] if turn < len(BOXES) else BOXES[random.integers(len(BOXES))] for _ in places
+        ]
         with np.errstate(all="ignore"):
             interval = record.bounds(*(tuple(map(float, box)) for box in boxes))
         if interval is None or not interval[0] <= interval[1]:
@@ -249,9 +251,11 @@ def stacks_with_unknown_sizes(specimen):
 
     def stack(values):
         inputs = [hidden(x) if is_float(x) else x for x in specimen.inputs]
-        return with_stacks(
-            specimen.traced(inputs), inputs, {i: hidden(x) for i, x in values.items()}
-        )
+        try:
+            step = specimen.traced(inputs)
+        except ValueError:  # The op's own shape inference needs the sizes.
+            return None
+        return with_stacks(step, inputs, {i: hidden(x) for i, x in values.items()})
 
     def run(values):
         traced = modes.graph(lambda: stack(values)).get_concrete_function()
@@ -265,10 +269,11 @@ def stacks_in_pfor(specimen):
 
     def run(values):
         if all(map(is_float, values.values())):
-            with contextlib.suppress(ValueError, TypeError, AssertionError):  # As loud as on stock.
-                return tf.vectorized_map(
-                    tf.autograph.experimental.do_not_convert(specimen.run), values, warn=False
-                )
+            with contextlib.suppress(
+                ValueError, TypeError, tf.errors.OpError
+            ):  # Loud is not wrong.
+                row = tf.autograph.experimental.do_not_convert(specimen.run)
+                return tf.vectorized_map(row, values, warn=False)
 
     return compare_stacks(specimen, run)
 

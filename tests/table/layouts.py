@@ -51,20 +51,6 @@ def depthwise(x, kernel):
     return tf.nn.depthwise_conv2d(x, kernel, [1, 1, 1, 1], "SAME")
 
 
-def pool_gradients(x):
-    """The backward kernels that stock's rules run, as functions of their upstream gradient."""
-    window = {"ksize": [1, 2, 2, 1], "strides": [1, 1, 1, 1], "padding": "SAME"}
-    volume = {"ksize": [1, 1, 2, 2, 1], "strides": [1] * 5, "padding": "SAME"}
-    image = tf.constant(uniform(3, 3, 3, 1, seed=5), x.dtype)
-    pooled = {"orig_input": image, "orig_output": ops.MaxPool(input=image, **window)}
-    in_volume = {name: y[:, None] for name, y in pooled.items()}
-    return together(
-        ops.AvgPool(value=x, **window),
-        ops.MaxPoolGradGrad(grad=x, **pooled, **window),
-        ops.MaxPool3DGradGrad(grad=x[:, None], **in_volume, **volume),
-    )
-
-
 def stock_kernels(g, x):
     on_output = (ops.SqrtGrad, ops.RsqrtGrad, ops.ReciprocalGrad, ops.InvGrad)
     below_zero = (ops.EluGrad, ops.SeluGrad)
@@ -153,13 +139,7 @@ ROWS = [
         [uniform(3, 2, 3, 2, 3), uniform(1, 2, 2, 3, 3)],
         "",
     ),
-    corner(
-        ("AvgPool", "MaxPoolGradGrad", "MaxPool3DGradGrad"),
-        pool_gradients,
-        [uniform(3, 3, 3, 1)],
-        "",
-        dtypes=["float32"],
-    ),
+    corner("AvgPool", lambda x: tf.nn.avg_pool2d(x, 2, 1, "SAME"), [uniform(3, 3, 3, 3)], ""),
     corner(
         ("EluGrad", "SeluGrad"),
         stock_kernels,

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import tfgrads
 from tests.support import modes
+from tests.support.settings import checking_numerics
 
 rng = np.random.default_rng(0)
 X = tf.constant(rng.normal(size=(6, 3)), tf.float32)
@@ -84,6 +85,12 @@ def test_examples_that_only_seem_to_interact(transform, name):
 def test_a_rule_that_is_not_linear_in_a_graph(run):
     found = run(lambda x: tfgrads.jacobian(clipped, x, 1))(X)
     assert_allclose(found, np.tile(np.eye(3) / 2, [6, 1, 1]))
+
+
+@pytest.mark.parametrize("run", [modes.eager, modes.graph])
+def test_the_check_does_not_alarm_check_numerics(run):
+    with checking_numerics():
+        assert_allclose(run(lambda x: tfgrads.diag_jacobian(tf.sin, x, 1))(X), np.cos(X), 1e-5)
 
 
 def test_it_costs_one_more_pass():

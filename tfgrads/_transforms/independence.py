@@ -33,6 +33,7 @@ _MESSAGE = (
 )
 
 
+@_internals.unchecked()
 def if_independent(
     results: Any, trace: Trace, response: Response, plain: Sequence[tf.Tensor], *, degree: int = 1
 ) -> Any:

@@ -97,10 +97,8 @@ def take(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
 
 def with_row_index(indices: Any, count: Size) -> tf.Tensor | None:
     """The indices of all rows, each led by its row's. None if the kernels cannot take them."""
-    if indices.shape[-1] not in range(HIGHEST_RANK + 1) or indices.dtype not in (
-        tf.int32,
-        tf.int64,
-    ):
+    is_shallow = indices.shape[-1] in range(HIGHEST_RANK + 1)
+    if not (is_shallow and indices.dtype in (tf.int32, tf.int64)):
         return None
     values = repeated(indices, count)
     rows = align_with(tf.cast(tf.range(count), values.dtype), values)

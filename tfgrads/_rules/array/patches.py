@@ -83,7 +83,7 @@ def patches(
     return in_x
 
 
-@formula("ExtractVolumePatches", linear=FIRST, stacking=over_examples(0))
+@formula("ExtractVolumePatches", linear=FIRST)
 def volume_patches(x: tf.Tensor, *, ksizes: list[int], strides: list[int], padding: str) -> Partial:
     """Right for unknown shapes and past 2²⁴ voxels; half sums in float32; faster."""
     padding = "CENTRED" if padding == "SAME" else padding
