@@ -7,11 +7,12 @@ import functools
 
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
+from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.quantiles import gamma, rule, search
 from tfgrads._numerics.quantiles.rule import Ends, Tensors
 from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
@@ -53,7 +54,7 @@ class _Beta:
     def scaled(self, orders: Orders) -> tf.Tensor:
         """A mixed partial of I(a, b, x) in the shapes, over w."""
         wanted = _FIRST if orders in _FIRST else (orders,)  # Both cost little more than one.
-        kernel = _scaled_kernel(wanted, self._precision)
+        kernel = functools.partial(_scaled_kernel, wanted, precision=self._precision)
 
         def formula(a: tf.Tensor, b: tf.Tensor, t: tf.Tensor) -> list[Partial]:
             here = _Beta([a, b], t, self._precision)
@@ -100,14 +101,12 @@ def _kernel(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     return x, ends.coordinate(t), ends.placed(log_density, *limits)
 
 
-@functools.cache
-def _scaled_kernel(wanted: tuple[Orders, ...], precision: tf.DType) -> Kernel:
-    def kernel(a: tf.Tensor, b: tf.Tensor, t: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        x, y = _sides(t)
-        w, partials = _density(a, b, x, y), parameter_derivatives(wanted, a, b, x, y, precision)
-        return tuple(replace_where(tf.equal(w, 0), partial / w) for partial in partials)
-
-    return compiled(kernel)
+@specialized
+def _scaled_kernel(wanted: tuple[Orders, ...], *point: tf.Tensor, precision: tf.DType) -> Tensors:
+    a, b, t = point
+    x, y = _sides(t)
+    w, partials = _density(a, b, x, y), parameter_derivatives(wanted, a, b, x, y, precision)
+    return tuple(replace_where(tf.equal(w, 0), partial / w) for partial in partials)
 
 
 def _sides(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

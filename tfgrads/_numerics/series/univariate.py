@@ -8,11 +8,12 @@ from collections.abc import Callable
 import tensorflow as tf
 from numpy.polynomial import Polynomial
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
+from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import derivatives
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._internals import unchecked
+from tfgrads._numerics.kernels import compiled_for_single
 from tfgrads._numerics.series.taylor import polynomial
 
 # Maps an order and x to the derivative of that order at x.
@@ -61,11 +62,6 @@ def with_kernels(*singles: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) 
         return derivative
 
     return decorate
-
-
-def compiled_for_single(function: Kernel) -> Kernel:
-    """The kernel that applies a function of float64 tensors to float32 ones."""
-    return compiled(lambda *x: tf.cast(function(*map(in_double, x)), tf.float32), broadcasts=True)
 
 
 def capped(x: tf.Tensor, limit: float) -> tf.Tensor:

@@ -14,9 +14,9 @@ import math
 import scipy.special
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
 from tfgrads._core.primitives.elementwise import derivatives
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor
 from tfgrads._numerics.special import normal
@@ -30,29 +30,24 @@ _SMALL_SHAPE_TERMS = 32
 _FAR = 1e100  # From x = _FAR · (a + 1) on, log Q is (a − 1) log x − x − log Γ(a).
 
 
-def log_lower(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log P(a, x), in float64."""
-    return _log_lower((0, 0), a, x)
+def _of_tail(is_upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    derivative = derivatives(lambda orders, a, x: _kernel(orders, tf.constant(is_upper), a, x))
+    return derivative((0, 0), a, x)
 
 
-def log_upper(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log Q(a, x), in float64."""
-    return _log_upper((0, 0), a, x)
+# log P(a, x) and log Q(a, x), in float64.
+log_lower, log_upper = functools.partial(_of_tail, False), functools.partial(_of_tail, True)
 
 
-@functools.cache
-def _kernel(orders: Orders) -> Kernel:
+@specialized
+def _kernel(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Both tails share a compilation: `upper` is an argument."""
-
-    def kernel(upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        far = _FAR * (a + 1)
-        is_far = x > far
-        result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
-        beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
-        result = tf.where(is_far & upper, beyond, result)
-        return replace_where(~((a > 0) & (a < math.inf) & (x >= 0)), result, math.nan)
-
-    return compiled(kernel)
+    far = _FAR * (a + 1)
+    is_far = x > far
+    result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
+    beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
+    result = tf.where(is_far & upper, beyond, result)
+    return replace_where(~((a > 0) & (a < math.inf) & (x >= 0)), result, math.nan)
 
 
 def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -126,7 +121,3 @@ def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
     from_small = tf.math.log1p(-tf.exp(keep_where(is_small, log_tail, -1)))
     from_large = tf.math.log(-tf.math.expm1(replace_where(is_small, log_tail, -1)))
     return tf.where(is_small, from_small, from_large)
-
-
-_log_lower = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(False), a, x))
-_log_upper = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(True), a, x))

@@ -6,18 +6,18 @@ This is the implicit reparameterization of Figurnov, Mohamed and Mnih (2018). Th
 the slope is below 1e-11 in float64 and 1e-6 in float32, and of its own derivatives 1e-9.
 """
 
-import functools
 import math
 import sys
 
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
+from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import derivatives, elementwise_primitive
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials
 from tfgrads._core.tensors.precision import in_double, narrow, widen
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.special.gamma_expansions import Expansions
@@ -65,20 +65,15 @@ def _slope_kernel(alpha: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.cast(keep_where(alpha > 0, slope, math.nan), dtype)
 
 
-@functools.cache
-def _log_slope_kernel(orders: Orders) -> Kernel:
-    def kernel(alpha: tf.Tensor, log_x: tf.Tensor) -> tf.Tensor:
-        dtype, alpha, log_x = log_x.dtype, in_double(alpha), in_double(log_x)
-        vanishes = log_x > math.log(_LARGEST) + 1
-        a, y = taylor.variables(
-            (orders[0] + 1, orders[1]), alpha, replace_where(vanishes, log_x, 0)
-        )
-        expansions = Expansions(Weight(a, taylor.exp(y), y), tf.float64 if any(orders) else dtype)
-        slope = (expansions.scaled_slope() / a.shortened()).derivative()
-        return tf.cast(keep_where(alpha > 0, replace_where(vanishes, slope, 0), math.nan), dtype)
-
-    return compiled(kernel)
+@derivatives
+@specialized
+def _log_slope(orders: Orders, alpha: tf.Tensor, log_x: tf.Tensor) -> tf.Tensor:
+    dtype, alpha, log_x = log_x.dtype, in_double(alpha), in_double(log_x)
+    vanishes = log_x > math.log(_LARGEST) + 1
+    a, y = taylor.variables((orders[0] + 1, orders[1]), alpha, replace_where(vanishes, log_x, 0))
+    expansions = Expansions(Weight(a, taylor.exp(y), y), tf.float64 if any(orders) else dtype)
+    slope = (expansions.scaled_slope() / a.shortened()).derivative()
+    return tf.cast(keep_where(alpha > 0, replace_where(vanishes, slope, 0), math.nan), dtype)
 
 
-_log_slope = derivatives(lambda orders, alpha, log_x: _log_slope_kernel(orders)(alpha, log_x))
 _slope = elementwise_primitive(_slope_kernel, sample_slope_partials)

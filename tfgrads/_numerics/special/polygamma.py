@@ -14,8 +14,8 @@ from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.kernels import compiled_for_single
 from tfgrads._numerics.series import taylor
-from tfgrads._numerics.series.univariate import compiled_for_single
 from tfgrads._numerics.special import single
 from tfgrads._numerics.special.zeta import scaled_zeta
 

@@ -14,10 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._core.primitives.compiled import Kernel, compiled
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials
 from tfgrads._core.tensors.selection import replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series.legendre import nodes_and_weights
 from tfgrads._numerics.series.univariate import capped, times_power
 
@@ -69,24 +69,21 @@ def _moments(count: int, t: tf.Tensor, width: tf.Tensor) -> list[tf.Tensor]:
     def pushforward(inputs: Tensors, tangents: Tensors) -> Tensors:
         return [_inner(row, tangents) for row in zip(*jacobian(*inputs), strict=True)]
 
-    return attach(_moments_kernel(count), [t, width], pullback, pushforward)
+    return attach(functools.partial(_moments_kernel, count), [t, width], pullback, pushforward)
 
 
 def _inner(slopes: Tensors, factors: Tensors) -> tf.Tensor:
     return tf.add_n([times(slope, g) for slope, g in zip(slopes, factors, strict=True)])
 
 
-@functools.cache
-def _moments_kernel(count: int) -> Kernel:
-    def kernel(t: tf.Tensor, width: tf.Tensor) -> Tensors:
-        # Integrate until the density has fallen by this exponent from its peak.
-        drop = 34.0 + 3 * count
-        past_peak = tf.maximum(t, 0)
-        reach = past_peak - t + 2 * drop / (past_peak + tf.sqrt(past_peak**2 + 2 * drop))
-        length = tf.where(width > reach, tf.stop_gradient(reach), width)
-        nodes, weights = nodes_and_weights(26 + 2 * count)
-        powers = nodes ** np.arange(count)[:, None]
-        moments = tf.unstack(tf.matmul(weights * powers, _density(t, length * nodes[:, None])))
-        return [times_power(moment, length, k + 1) for k, moment in enumerate(moments)]
-
-    return compiled(kernel)
+@specialized
+def _moments_kernel(count: int, t: tf.Tensor, width: tf.Tensor) -> Tensors:
+    # Integrate until the density has fallen by this exponent from its peak.
+    drop = 34.0 + 3 * count
+    past_peak = tf.maximum(t, 0)
+    reach = past_peak - t + 2 * drop / (past_peak + tf.sqrt(past_peak**2 + 2 * drop))
+    length = tf.where(width > reach, tf.stop_gradient(reach), width)
+    nodes, weights = nodes_and_weights(26 + 2 * count)
+    powers = nodes ** np.arange(count)[:, None]
+    moments = tf.unstack(tf.matmul(weights * powers, _density(t, length * nodes[:, None])))
+    return [times_power(moment, length, k + 1) for k, moment in enumerate(moments)]

@@ -21,11 +21,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
+from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.legendre import nodes_and_weights
 from tfgrads._numerics.series.taylor import Taylor, polynomial
@@ -58,7 +59,8 @@ def sample_slope(x: tf.Tensor, kappa: tf.Tensor, order: int = 0, single: bool = 
 
         return in_angle, lambda g: times(sample_slope(x, kappa, order + 1), g)
 
-    return elementwise_primitive(_slope_kernel(order, single), partials)(x, kappa)
+    value = functools.partial(_slope_kernel, order, single=single)
+    return elementwise_primitive(value, partials)(x, kappa)
 
 
 def small_sine(x: tf.Tensor) -> tf.Tensor:
@@ -76,8 +78,9 @@ def _versine(x: tf.Tensor) -> tf.Tensor:
 
 
 @linked
+@specialized
 def _log_mass(order: int, kappa: tf.Tensor) -> tf.Tensor:
-    return _log_mass_kernel(order)(kappa)
+    return _log_mass_series(order, kappa).derivative()
 
 
 def _log_mass_series(order: int, kappa: tf.Tensor) -> Taylor:
@@ -143,21 +146,12 @@ def _cdf_kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
     return tf.where(arc.is_left, arc.turns + tail, (arc.turns + 1) - tail)
 
 
-@functools.cache
-def _slope_kernel(order: int, single: bool) -> Kernel:
+@specialized
+def _slope_kernel(order: int, x: tf.Tensor, kappa: tf.Tensor, *, single: bool) -> tf.Tensor:
     drop, nodes = (20, 16) if single else (38, 28)
-
-    def kernel(x: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-        arc = _Arc(x, kappa, drop + 3 * order)
-        excess = -_log_mass_series(order + 1, kappa).differentiated() - arc.versine
-        rate = -taylor.variables((order,), kappa)[0]
-        integrand = lambda rise: ((excess - rise) * taylor.exp(rate * rise)).derivative()
-        slope = arc.integral(integrand, nodes + 2 * order)
-        return tf.where(arc.is_left, -slope, slope)
-
-    return compiled(kernel)
-
-
-@functools.cache
-def _log_mass_kernel(order: int) -> Kernel:
-    return compiled(lambda kappa: _log_mass_series(order, kappa).derivative())
+    arc = _Arc(x, kappa, drop + 3 * order)
+    excess = -_log_mass_series(order + 1, kappa).differentiated() - arc.versine
+    rate = -taylor.variables((order,), kappa)[0]
+    integrand = lambda rise: ((excess - rise) * taylor.exp(rate * rise)).derivative()
+    slope = arc.integral(integrand, nodes + 2 * order)
+    return tf.where(arc.is_left, -slope, slope)

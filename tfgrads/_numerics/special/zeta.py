@@ -8,18 +8,17 @@ Source: DLMF §25.11(iii), and Johansson (2015) for running it on a power series
 through order 3.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import tensorflow as tf
 from scipy import special
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
 from tfgrads._core.primitives.elementwise import derivatives
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor
 
@@ -38,28 +37,20 @@ _STEEPEST = 200.0
 
 
 @derivatives
+@specialized
 def zeta_derivative(orders: Orders, s: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
     """The mixed partial of ζ with these orders in (s, q). NaN outside the domain."""
-    return _kernel(orders)(s, q)
-
-
-@functools.cache
-def _kernel(orders: Orders) -> Kernel:
     in_s, in_q = orders
-
-    def kernel(s: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
-        dtype = s.dtype
-        s, q = in_double(s), in_double(q)
-        # At q ≤ 0 the function is real for whole s only, so it has no slope in s there.
-        in_domain = (s > 1) & ((q > 0) if in_s else (q > 0) | tf.equal(s, tf.floor(s)))
-        s = keep_where(in_domain, tf.minimum(s, _LARGEST_EXPONENT), 2)
-        [exponent] = taylor.variables((in_s,), s)
-        # ∂ᵐζ/∂qᵐ = (−1)ᵐ s (s + 1) ⋯ (s + m − 1) ζ(s + m, q).
-        log_factor = sum((taylor.log(exponent + k) for k in range(in_q)), exponent * 0)
-        result = scaled_zeta(exponent + in_q, keep_where(in_domain, q, 1), log_factor, dtype)
-        return tf.cast(keep_where(in_domain, result * (-1) ** in_q, math.nan), dtype)
-
-    return compiled(kernel)
+    dtype = s.dtype
+    s, q = in_double(s), in_double(q)
+    # At q ≤ 0 the function is real for whole s only, so it has no slope in s there.
+    in_domain = (s > 1) & ((q > 0) if in_s else (q > 0) | tf.equal(s, tf.floor(s)))
+    s = keep_where(in_domain, tf.minimum(s, _LARGEST_EXPONENT), 2)
+    [exponent] = taylor.variables((in_s,), s)
+    # ∂ᵐζ/∂qᵐ = (−1)ᵐ s (s + 1) ⋯ (s + m − 1) ζ(s + m, q).
+    log_factor = sum((taylor.log(exponent + k) for k in range(in_q)), exponent * 0)
+    result = scaled_zeta(exponent + in_q, keep_where(in_domain, q, 1), log_factor, dtype)
+    return tf.cast(keep_where(in_domain, result * (-1) ** in_q, math.nan), dtype)
 
 
 def scaled_zeta(s: Taylor, q: tf.Tensor, log_factor: Taylor, precision: tf.DType) -> tf.Tensor:
