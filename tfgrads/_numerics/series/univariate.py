@@ -34,32 +34,27 @@ def linked(evaluate: Tower) -> Tower:
     return functools.wraps(evaluate)(lambda order, x: derivative((order,), x))
 
 
-def via_double(evaluate: Tower) -> Tower:
-    """Evaluate in float64, which also spares narrower dtypes every overflow along the way."""
-    return functools.wraps(evaluate)(
-        lambda order, x: tf.cast(evaluate(order, in_double(x)), x.dtype)
-    )
+def tower(*singles: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> Decorator:
+    """`linked`, for formulas that run in float64, which spares narrower dtypes every overflow.
 
-
-def with_kernels(*singles: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> Decorator:
-    """Speed up the first orders, which training runs at every step. The others are spared the wait.
-
-    In float32, order k is `singles[k - 1]`, compiled. In float64 it is traced, and compiled if
-    `xla` has all its ops.
+    The first orders, which training runs at every step, get kernels. The others are spared the
+    wait. In float32, order k is `singles[k - 1]`, compiled. In float64 it is traced, and compiled
+    if `xla` has all its ops.
     """
 
     def decorate(evaluate: Tower) -> Tower:
+        via_double = lambda order, x: tf.cast(evaluate(order, in_double(x)), x.dtype)
         kernels = {}
         for order, single in enumerate(singles, 1):
             kernels[order, tf.float32] = compiled_for_single(single)
-            kernels[order, tf.float64] = compiled(functools.partial(evaluate, order), xla=xla)
+            kernels[order, tf.float64] = compiled(functools.partial(via_double, order), xla=xla)
 
         @functools.wraps(evaluate)
         def derivative(order: int, x: tf.Tensor) -> tf.Tensor:
             kernel = kernels.get((order, x.dtype))
-            return kernel(x) if kernel else evaluate(order, x)
+            return kernel(x) if kernel else via_double(order, x)
 
-        return derivative
+        return linked(derivative)
 
     return decorate
 

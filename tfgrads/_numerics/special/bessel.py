@@ -8,26 +8,17 @@ Sources: DLMF 10.2.1 and 10.25.1 (the equations), 10.2.2 and 10.25.2 (the series
 """
 
 import math
+import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 import tensorflow as tf
 from numpy.polynomial import Polynomial
 
+from tfgrads._numerics.series import univariate
 from tfgrads._numerics.series.taylor import polynomial
-from tfgrads._numerics.series.univariate import (
-    Piece,
-    X,
-    capped,
-    linked,
-    mirrored,
-    piecewise,
-    series,
-    times_power,
-    via_double,
-    with_kernels,
-)
+from tfgrads._numerics.series.univariate import Piece, X, mirrored, piecewise, tower
 from tfgrads._numerics.special import single
 
 Kernel = Callable[[tf.Tensor], tf.Tensor]
@@ -41,71 +32,52 @@ _KERNELS_LOSE_THE_PHASE = 200.0
 _I0_HAS_OVERFLOWED = 1000.0
 
 
-@linked
-@with_kernels(partial(single.bessel_i, 0), partial(single.bessel_i, 1), xla=True)
-@via_double
+@tower(partial(single.bessel_i, 0), partial(single.bessel_i, 1), xla=True)
 def i0(order: int, x: tf.Tensor) -> tf.Tensor:
+    scaled = reduced(order, MODIFIED, _special.bessel_i0e, _special.bessel_i1e)
+
     def body(x: tf.Tensor) -> tf.Tensor:
-        x = capped(x, _I0_HAS_OVERFLOWED)
+        x = univariate.capped(x, _I0_HAS_OVERFLOWED)
         root = tf.exp(x / 2)  # exp(x) overflows before I₀ does.
-        return reduced(order, x, MODIFIED, _special.bessel_i0e, _special.bessel_i1e) * root * root
+        return scaled(x) * root * root
 
-    near, end = _near_zero(order, MODIFIED)
-    return mirrored(x, order % 2 == 1, near, (end, body))
+    return mirrored(x, order % 2 == 1, *_from_zero(order, MODIFIED, body))
 
 
-@linked
-@with_kernels(partial(single.bessel_j, 0), lambda x: -single.bessel_j(1, x))
-@via_double
+@tower(partial(single.bessel_j, 0), lambda x: -single.bessel_j(1, x))
 def j0(order: int, x: tf.Tensor) -> tf.Tensor:
-    near, end = _near_zero(order, ORDINARY)
-    body = lambda x: reduced(
-        order, x, ORDINARY, _special.bessel_j0, lambda x: -_special.bessel_j1(x)
-    )
-    return mirrored(x, order % 2 == 1, near, (end, body), *_hankel(order, 1))
+    body = reduced(order, ORDINARY, _special.bessel_j0, lambda x: -_special.bessel_j1(x))
+    return mirrored(x, order % 2 == 1, *_from_zero(order, ORDINARY, body), *_hankel(order, 1))
 
 
-@linked
-@with_kernels(partial(single.bessel_k, 0), lambda x: -single.bessel_k(1, x))
-@via_double
+@tower(partial(single.bessel_k, 0), lambda x: -single.bessel_k(1, x))
 def k0(order: int, x: tf.Tensor) -> tf.Tensor:
-    body = lambda x: reduced(
-        order, x, MODIFIED, _special.bessel_k0, lambda x: -_special.bessel_k1(x)
-    )
+    body = reduced(order, MODIFIED, _special.bessel_k0, lambda x: -_special.bessel_k1(x))
     return piecewise(x, logarithmic_pole(order, -1), (ONLY_THE_POLE_COUNTS, body))
 
 
-@linked
-@with_kernels(partial(single.bessel_y, 0), lambda x: -single.bessel_y(1, x))
-@via_double
+@tower(partial(single.bessel_y, 0), lambda x: -single.bessel_y(1, x))
 def y0(order: int, x: tf.Tensor) -> tf.Tensor:
-    body = lambda x: reduced(
-        order, x, ORDINARY, _special.bessel_y0, lambda x: -_special.bessel_y1(x)
-    )
+    body = reduced(order, ORDINARY, _special.bessel_y0, lambda x: -_special.bessel_y1(x))
     pole = logarithmic_pole(order, 2 / math.pi)
     return piecewise(x, pole, (ONLY_THE_POLE_COUNTS, body), *_hankel(order, -1j))
 
 
-def reduced(
-    order: int, x: tf.Tensor, kind: int, value: Kernel, slope: Kernel, growth: int = 0
-) -> tf.Tensor:
+def reduced(order: int, kind: int, value: Kernel, slope: Kernel, growth: int = 0) -> Kernel:
     """A derivative of exp(growth · x) y(x), where y″ = kind · y − y′ / x.
 
     `value` and `slope` compute y and y′, both times any one factor, which the result then has in
     place of the exponential.
     """
-    terms = [
-        polynomial(factor.coef, 1 / x) * kernel(x)
-        for factor, kernel in zip(_factors(order, kind, growth), (value, slope), strict=True)
-        if factor.coef.any()
-    ]
-    return sum(terms[1:], terms[0])
+    pairs = zip(_factors(order, kind, growth), (value, slope), strict=True)
+    terms = [(factor.coef, kernel) for factor, kernel in pairs if factor.coef.any()]
+    return lambda x: reduce(operator.add, (polynomial(c, 1 / x) * kernel(x) for c, kernel in terms))
 
 
 def logarithmic_pole(order: int, weight: float) -> Piece:
     """A derivative of weight · log x."""
     factor = weight * (-1) ** (order - 1) * math.factorial(order - 1)
-    return 0.0, lambda x: times_power(factor, 1 / tf.abs(x), order)
+    return 0.0, lambda x: univariate.times_power(factor, 1 / tf.abs(x), order)
 
 
 def taylor(order: int, x: tf.Tensor, kind: int, radius: float) -> tf.Tensor:
@@ -117,7 +89,7 @@ def taylor(order: int, x: tf.Tensor, kind: int, radius: float) -> tf.Tensor:
         return kind * (2 * k - 1) / (2 * k * (2 * k - order) * (2 * k - order - 1))
 
     leading = math.comb(2 * first, first) / (4 * kind) ** first
-    even = leading * series(ratio, x * x, radius**2)
+    even = leading * univariate.series(ratio, x * x, radius**2)
     return x * even if order % 2 else even
 
 
@@ -133,10 +105,10 @@ def _factors(order: int, kind: int, growth: int) -> tuple[Polynomial, Polynomial
     return p, q
 
 
-def _near_zero(order: int, kind: int) -> tuple[Piece, float]:
-    """The power series as a piece, and its end. Before it, the reduced form's poles cancel."""
+def _from_zero(order: int, kind: int, body: Kernel) -> tuple[Piece, Piece]:
+    """The power series, as far as the reduced form's poles cancel, and then that form."""
     end = order / 3
-    return (0.0, lambda x: taylor(order, x, kind, end)), end
+    return (0.0, lambda x: taylor(order, x, kind, end)), (end, body)
 
 
 def _hankel(order: int, turn: complex) -> tuple[Piece, Piece]:

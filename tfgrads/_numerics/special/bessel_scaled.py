@@ -14,15 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._numerics.series.univariate import (
-    Piece,
-    linked,
-    mirrored,
-    piecewise,
-    times_power,
-    via_double,
-    with_kernels,
-)
+from tfgrads._numerics.series.univariate import Piece, mirrored, piecewise, times_power, tower
 from tfgrads._numerics.special import bessel, kummer, single
 
 _special = tf.math.special
@@ -31,32 +23,24 @@ _REDUCED_FORM_ENDS = {1: 200.0, 2: 30.0}
 _NEAR_ZERO = 0.01
 
 
-@linked
-@with_kernels(partial(single.bessel_i_scaled, 0), xla=True)
-@via_double
+@tower(partial(single.bessel_i_scaled, 0), xla=True)
 def i0e(order: int, x: tf.Tensor) -> tf.Tensor:
     return _with_kink(order, x, mirrored(x, order % 2 == 1, *_i0e_pieces(order)))
 
 
-@linked
-@with_kernels(partial(single.bessel_i_scaled, 1), xla=True)
-@via_double
+@tower(partial(single.bessel_i_scaled, 1), xla=True)
 def i1e(order: int, x: tf.Tensor) -> tf.Tensor:
     """For x > 0, I1e = I0e + I0e′."""
     lower, upper = (mirrored(x, order % 2 == 0, *_i0e_pieces(n)) for n in (order, order + 1))
     return _with_kink(order + 1, x, lower + upper)
 
 
-@linked
-@with_kernels(partial(single.bessel_k_scaled, 0))
-@via_double
+@tower(partial(single.bessel_k_scaled, 0))
 def k0e(order: int, x: tf.Tensor) -> tf.Tensor:
     return piecewise(x, *_k0e_pieces(order))
 
 
-@linked
-@with_kernels(partial(single.bessel_k_scaled, 1))
-@via_double
+@tower(partial(single.bessel_k_scaled, 1))
 def k1e(order: int, x: tf.Tensor) -> tf.Tensor:
     """K1e = K0e − K0e′."""
     return piecewise(x, *_k0e_pieces(order)) - piecewise(x, *_k0e_pieces(order + 1))
@@ -77,15 +61,10 @@ def _i0e_pieces(order: int) -> list[Piece]:
     a, b = order + 0.5, order + 1
     far = _REDUCED_FORM_ENDS.get(order, kummer.reach(order) / 2)
     near = _NEAR_ZERO if order in _REDUCED_FORM_ENDS else far
-
-    def head(x: tf.Tensor) -> tf.Tensor:
-        return (
-            math.comb(2 * order, order) / (-2) ** order * kummer.convergent(a, b, 2 * x, 2 * near)
-        )
-
-    def body(x: tf.Tensor) -> tf.Tensor:
-        kernels = _special.bessel_i0e, _special.bessel_i1e
-        return bessel.reduced(order, x, bessel.MODIFIED, *kernels, growth=-1)
+    leading = math.comb(2 * order, order) / (-2) ** order
+    head = lambda x: leading * kummer.convergent(a, b, 2 * x, 2 * near)
+    kernels = _special.bessel_i0e, _special.bessel_i1e
+    body = bessel.reduced(order, bessel.MODIFIED, *kernels, growth=-1)
 
     def tail(x: tf.Tensor) -> tf.Tensor:
         correction = kummer.asymptotic(a, b, 2 * x, 2 * far) / math.sqrt(2 * math.pi)
@@ -98,19 +77,15 @@ def _k0e_pieces(order: int) -> list[Piece]:
     """K0e(x) = ∫ exp(−u²) / √(2x + u²) du over all u, which Gauss–Hermite quadrature suits."""
     far = _REDUCED_FORM_ENDS.get(order, 2.0)
     count = {1: 5, 2: 9}.get(order, 24 + order)
-
-    def body(x: tf.Tensor) -> tf.Tensor:
-        kernels = _special.bessel_k0e, lambda x: -_special.bessel_k1e(x)
-        return bessel.reduced(order, x, bessel.MODIFIED, *kernels, growth=1)
+    kernels = _special.bessel_k0e, lambda x: -_special.bessel_k1e(x)
+    body = bessel.reduced(order, bessel.MODIFIED, *kernels, growth=1)
 
     def tail(x: tf.Tensor) -> tf.Tensor:
         nodes, weights = (half[count:] for half in np.polynomial.hermite.hermgauss(2 * count))
         weights = weights * nodes ** (2 * order)
         weights *= math.sqrt(math.pi / 2) / weights.sum()
-        terms = (
-            w / tf.sqrt(1 + u * u / 2 / x)
-            for u, w in zip(nodes.tolist(), weights.tolist(), strict=True)
-        )
+        pairs = zip(nodes.tolist(), weights.tolist(), strict=True)
+        terms = (w / tf.sqrt(1 + u * u / 2 / x) for u, w in pairs)
         return _times_derivative_of_rsqrt(sum(terms), order, x)
 
     return [bessel.logarithmic_pole(order, -1), (bessel.ONLY_THE_POLE_COUNTS, body), (far, tail)]

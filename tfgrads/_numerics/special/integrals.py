@@ -11,26 +11,15 @@ from functools import partial
 
 import tensorflow as tf
 
+from tfgrads._numerics.series import univariate
 from tfgrads._numerics.series.taylor import polynomial
-from tfgrads._numerics.series.univariate import (
-    X,
-    capped,
-    linked,
-    mirrored,
-    piecewise,
-    series,
-    times_power,
-    via_double,
-    with_kernels,
-)
+from tfgrads._numerics.series.univariate import X, capped, piecewise, times_power, tower
 from tfgrads._numerics.special import kummer, single
 
 _EXPINT_HAS_OVERFLOWED = 1000.0
 
 
-@linked
-@with_kernels(single.dawsn)
-@via_double
+@tower(single.dawsn)
 def dawsn(order: int, x: tf.Tensor) -> tf.Tensor:
     """F(x) = x M(1, 3/2, −x²). Its equation F′ = 1 − 2xF loses a factor of x² at each order."""
     half, is_odd = order // 2, order % 2 == 0
@@ -47,19 +36,17 @@ def dawsn(order: int, x: tf.Tensor) -> tf.Tensor:
         leading = (-1) ** order * math.factorial(order) / 2
         return times_power(leading * kummer.asymptotic(a, b, x * x, far), 1 / x, order + 1)
 
-    return mirrored(x, is_odd, (0.0, body), (math.sqrt(far), tail))
+    return univariate.mirrored(x, is_odd, (0.0, body), (math.sqrt(far), tail))
 
 
-@linked
-@with_kernels(single.spence)
-@via_double
+@tower(single.spence)
 def spence(order: int, x: tf.Tensor) -> tf.Tensor:
     """With w = 1 − 1/x, log x = Σ wᵏ / k, and order n is (n − 1)! Σₖ₌ₙ wᵏ / k over (1 − x)ⁿ."""
     factor = float((-1) ** order * math.factorial(order - 1))
     radius = 0.01 ** (1 / max(order - 1, 1))  # Beyond it, subtracting the first terms is safe.
 
     def near_one(x: tf.Tensor) -> tf.Tensor:
-        rest = series(lambda k: (order + k) / (order + k + 1), (x - 1) / x, radius)
+        rest = univariate.series(lambda k: (order + k) / (order + k + 1), (x - 1) / x, radius)
         return times_power(factor / order * rest, 1 / x, order)
 
     def away(x: tf.Tensor) -> tf.Tensor:
@@ -73,9 +60,7 @@ def spence(order: int, x: tf.Tensor) -> tf.Tensor:
     return piecewise(x, (0.0, away), (low, near_one), (high, away), (math.inf, tf.zeros_like))
 
 
-@linked
-@with_kernels(single.expint)
-@via_double
+@tower(single.expint)
 def expint(order: int, x: tf.Tensor) -> tf.Tensor:
     """Ei′(x) = exp(x) / x, for the x ≥ 0 that TensorFlow's kernel covers."""
     factor = [0, *((-1) ** k * math.perm(order - 1, k) for k in range(order))]
@@ -88,16 +73,12 @@ def expint(order: int, x: tf.Tensor) -> tf.Tensor:
     return piecewise(x, (0.0, body))
 
 
-@linked
-@with_kernels(partial(single.fresnel, 0.5))
-@via_double
+@tower(partial(single.fresnel, 0.5))
 def fresnel_cos(order: int, x: tf.Tensor) -> tf.Tensor:
     return _fresnel(order, x, 1)
 
 
-@linked
-@with_kernels(partial(single.fresnel, 0))
-@via_double
+@tower(partial(single.fresnel, 0))
 def fresnel_sin(order: int, x: tf.Tensor) -> tf.Tensor:
     return _fresnel(order, x, -1j)
 

@@ -8,6 +8,7 @@ Sources: DLMF §7.8 and §7.9, and Abramowitz and Stegun 26.2.23 for the quantil
 relative error of the first two derivatives of log Φ is about 1e-14, and grows with the order.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -17,30 +18,14 @@ from numpy.polynomial import HermiteE, Polynomial
 
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.series.taylor import polynomial
-from tfgrads._numerics.series.univariate import X, capped, linked, via_double
+from tfgrads._numerics.series.univariate import X, capped, tower
 
 _ROOT_HALF = math.sqrt(0.5)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _DENSITY_VANISHES = 50.0
 
 
-def ndtr(x: tf.Tensor) -> tf.Tensor:
-    """Φ(x)."""
-    return _ndtr(0, x)
-
-
-def log_ndtr(x: tf.Tensor) -> tf.Tensor:
-    """log Φ(x)."""
-    return _log_ndtr(0, x)
-
-
-def ndtri(p: tf.Tensor) -> tf.Tensor:
-    """The inverse of Φ, for p strictly between 0 and 1."""
-    return _ndtri(0, p)
-
-
-@linked
-@via_double
+@tower()
 def _ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
     x = capped(x, _DENSITY_VANISHES)
     if order == 0:
@@ -48,12 +33,6 @@ def _ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
     hermite = HermiteE.basis(order - 1).convert(kind=Polynomial)
     root = tf.exp(x * x * -0.25)  # The density alone underflows before the product does.
     return polynomial(hermite.coef.astype(float) / _ROOT_TWO_PI, -x) * root * root
-
-
-@linked
-@via_double
-def _log_ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
-    return _log_cdf_derivative(order, x)
 
 
 def erfcx_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
@@ -71,8 +50,7 @@ def erfcx_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
     return tf.where(in_tail, tail, body)
 
 
-@linked
-@via_double
+@tower()
 def _ndtri(order: int, p: tf.Tensor) -> tf.Tensor:
     x = _quantile(p)
     if order == 0:
@@ -80,9 +58,8 @@ def _ndtri(order: int, p: tf.Tensor) -> tf.Tensor:
     factor = X**0
     for n in range(1, order):
         factor = factor.deriv() + n * X * factor
-    return polynomial(factor.coef.astype(float) * _ROOT_TWO_PI**order, x) * tf.exp(
-        x * x * (order / 2)
-    )
+    coefficients = factor.coef.astype(float) * _ROOT_TWO_PI**order
+    return polynomial(coefficients, x) * tf.exp(x * x * (order / 2))
 
 
 def _cdf(x: tf.Tensor) -> tf.Tensor:
@@ -107,7 +84,8 @@ def _moments(z: tf.Tensor, count: int, depth: int) -> list[tf.Tensor]:
     return [tf.ones_like(z), *itertools.accumulate(ratios[::-1][:count], operator.mul)]
 
 
-def _log_cdf_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
+@tower()
+def _log_ndtr(order: int, x: tf.Tensor) -> tf.Tensor:
     start, depth = _tail(order)
     in_tail = x < -start
     return tf.where(
@@ -165,3 +143,8 @@ def _quantile(p: tf.Tensor) -> tf.Tensor:
         x -= (log_cdf - target) * tf.exp(log_cdf + x * x / 2) * _ROOT_TWO_PI
     body = keep_where(~((p < 0) | (p > 1)), tf.math.ndtri(replace_where(in_tail, p, 0.5)), math.nan)
     return tf.where(in_tail, tf.where(upper, -x, x), body)
+
+
+ndtr = functools.partial(_ndtr, 0)  # Φ(x)
+log_ndtr = functools.partial(_log_ndtr, 0)  # log Φ(x)
+ndtri = functools.partial(_ndtri, 0)  # The inverse of Φ, for p strictly between 0 and 1.
