@@ -7,6 +7,7 @@ import functools
 
 import tensorflow as tf
 
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
@@ -14,7 +15,7 @@ from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.quantiles import gamma, rule, search
-from tfgrads._numerics.quantiles.rule import Ends, Tensors
+from tfgrads._numerics.quantiles.rule import Ends
 from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders
@@ -91,7 +92,7 @@ class _Beta:
 @compiled
 def _kernel(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     precision, (*shapes, p) = p.dtype, (tf.cast(x, tf.float64) for x in (a, b, p))
-    ends = Ends.of(shapes, p)
+    ends = Ends(shapes, p)
     (a, b), target = (ends.inside(x, 1) for x in shapes), LogTails.of(ends.inside(p, 0.5))
     at = functools.partial(_local, a, b, precision)
     t, log_density = search.invert(at, target, _guess(a, b, target), precision)

@@ -5,15 +5,16 @@ import math
 
 import tensorflow as tf
 
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles import rule, search
-from tfgrads._numerics.quantiles.rule import Ends, Tensors
+from tfgrads._numerics.quantiles.rule import Ends
 from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.gamma_expansions import Expansions
-from tfgrads._numerics.special.gamma_log import _log_lower_of_small_shape, _tail_over_weight
+from tfgrads._numerics.special.gamma_log import mended_for_small_shape, tail_over_weight
 from tfgrads._numerics.special.gamma_sample import log_sample_slope
 from tfgrads._numerics.special.gamma_weight import Weight
 
@@ -48,7 +49,7 @@ class _Gamma:
 def _kernel(is_upper: tf.Tensor, a: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Both tails share a compilation."""
     precision, shape, p = p.dtype, tf.cast(a, tf.float64), tf.cast(p, tf.float64)
-    ends = Ends.of([shape], p, is_upper)
+    ends = Ends([shape], p, is_upper)
     a, target = ends.inside(shape, 1), LogTails.of(ends.inside(p, 0.5), is_upper)
     at = functools.partial(_local, a, precision)
     t, log_density = search.invert(at, target, guess(a, target), precision)
@@ -61,15 +62,11 @@ def _local(a: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Local:
     x = tf.exp(t)
     weight = Weight(taylor.constant(a), taylor.constant(x))
     expansions = Expansions(weight, precision)
-    factor, is_upper = _tail_over_weight(expansions)
+    factor, is_upper = tail_over_weight(expansions)
     exponent, prefactor = weight.exponent.value, weight.prefactor.value
     log_tail = exponent + log(prefactor * factor.value)
     if precision == tf.float64:  # For a small shape P is near 1, and 1 − P needs every digit.
-        is_slight = expansions.in_series & (a < 0.5)
-        slight = _log_lower_of_small_shape(
-            keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1)
-        )
-        log_tail = tf.where(is_slight, slight, log_tail)
+        log_tail = mended_for_small_shape(log_tail, expansions)
     log_w = exponent + log(prefactor * a)
     return Local(log_tail, is_upper, log_w, (a - x, -x), log_w - t, (a - 1 - x, -x, -x))
 

@@ -6,18 +6,18 @@ the three. So every order follows, and nothing overflows or cancels where x or f
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles.search import EDGE
 
-Tensors = Sequence[tf.Tensor]
 _X, _T, _LOG_DENSITY = range(3)
 
 
@@ -41,20 +41,16 @@ class Family(Protocol):
         """The slope of log f in t."""
 
 
-class Ends(NamedTuple):
+class Ends:
     """Where a probability is 0 or 1, and where the arguments have no quantile at all."""
 
-    low: tf.Tensor
-    high: tf.Tensor
-    invalid: tf.Tensor
-
-    @classmethod
-    def of(cls, shapes: Tensors, p: tf.Tensor, is_upper: tf.Tensor | bool = False) -> "Ends":
+    def __init__(self, shapes: Tensors, p: tf.Tensor, is_upper: tf.Tensor | bool = False) -> None:
         is_valid = (p >= 0) & (p <= 1)
         for shape in shapes:
             is_valid &= (shape > 0) & (shape < math.inf)
         none, whole = p < 2.0**-1022, tf.equal(p, 1)
-        return cls(tf.where(is_upper, whole, none), tf.where(is_upper, none, whole), ~is_valid)
+        self.low, self.high = tf.where(is_upper, whole, none), tf.where(is_upper, none, whole)
+        self.invalid = ~is_valid
 
     def inside(self, x: tf.Tensor, stand_in: float) -> tf.Tensor:
         return replace_where(self.low | self.high | self.invalid, x, stand_in)
@@ -105,12 +101,7 @@ def quantile(
             slope = -tf.exp(log_slope) if is_upper else tf.exp(log_slope)
             return times(here().drift(), slope) if which == _LOG_DENSITY else slope
 
-        slopes: list[Callable[[], tf.Tensor]]
-        slopes = [*(functools.partial(in_shape, i) for i in range(count)), in_p]
-        return [*(functools.partial(_applied, slope) for slope in slopes), None, None, None]
+        in_shapes = (lambda g, i=i: times(in_shape(i), g) for i in range(count))
+        return [*in_shapes, lambda g: times(in_p(), g), None, None, None]
 
     return tf.cast(tied(_X, *(tf.cast(x, tf.float64) for x in (*shapes, p)), *found), dtype)
-
-
-def _applied(slope: Callable[[], tf.Tensor], g: tf.Tensor) -> tf.Tensor:
-    return times(slope(), g)

@@ -65,9 +65,8 @@ def invert(
         t = capped(t, EDGE)
         here, at_edge = at(t), tf.abs(t) >= EDGE
         is_upper = tf.where(at_edge, t > 0, target.upper < target.lower)
-        log_tail = tf.where(
-            tf.equal(is_upper, here.is_upper), here.log_tail, _log_complement(here.log_tail)
-        )
+        log_other = log(-tf.math.expm1(here.log_tail))
+        log_tail = tf.where(tf.equal(is_upper, here.is_upper), here.log_tail, log_other)
         shortfall = tf.where(is_upper, log_tail - target.upper, target.lower - log_tail)
         rate, (rise, bend) = tf.exp(here.log_w - log_tail), here.slopes
         newton, rate = shortfall / rate, tf.where(is_upper, -rate, rate)
@@ -111,7 +110,3 @@ def log_factorial(a: tf.Tensor) -> tf.Tensor:
     z = a + 3
     series = (1 / 12 - 1 / (360 * z * z)) / z + HALF_LOG_TWO_PI
     return (a + 0.5) * logarithm.log(z) - z + series + logarithm.log(z / (a + 1) * (z / (a + 2)))
-
-
-def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
-    return log(-tf.math.expm1(log_tail))

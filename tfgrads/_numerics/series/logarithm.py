@@ -57,6 +57,5 @@ def _nearest_power_of_two(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def _atanh_remainder(z: tf.Tensor) -> tf.Tensor:
     """2 (atanh z − z), for |z| ≤ 3 − √8."""
     square = z * z
-    return polynomial([2 / (2 * k + 3) for k in range(_ATANH_TERMS[z.dtype])], square) * (
-        square * z
-    )
+    coefficients = [2 / (2 * k + 3) for k in range(_ATANH_TERMS[z.dtype])]
+    return polynomial(coefficients, square) * (square * z)

@@ -40,12 +40,10 @@ class Weight:
         # (a + b) times x's distance from the mean. Its rounding error enters the two logarithms
         # with opposite signs, and so cancels in their weighted sum.
         excess = b.value * x - a.value * y
-        self._log_x = logarithm.log_of_base(
-            x * stretch_x.value, (excess - _SHIFT * y) / (a.value + _SHIFT)
-        )
-        self._log_y = logarithm.log_of_base(
-            y * stretch_y.value, (-excess - _SHIFT * x) / (b.value + _SHIFT)
-        )
+        x_less_one = (excess - _SHIFT * y) / (a.value + _SHIFT)
+        y_less_one = (-excess - _SHIFT * x) / (b.value + _SHIFT)
+        self._log_x = logarithm.log_of_base(x * stretch_x.value, x_less_one)
+        self._log_y = logarithm.log_of_base(y * stretch_y.value, y_less_one)
         log = _log_remainder(a + b) - _log_remainder(a) - _log_remainder(b)
         self._log_rest = log.value + (_SHIFT - HALF_LOG_TWO_PI)
         log += a * taylor.log(stretch_x).with_value(self._log_x)
@@ -78,7 +76,7 @@ def density_derivative(
     x_roots, y_roots = _roots_at_zero(a, in_a, in_x), _roots_at_zero(b, in_b, in_x)
     factor = weight.series * series_a * series_b
     if in_x:
-        in_point = _by_product_rule(in_x, series_a, series_b, x, y, x_roots, y_roots)
+        in_point = _by_product_rule(in_x, series_a, series_b, x, y, (x_roots, y_roots))
         if in_x > 1:
             by_recurrence = _by_recurrence(in_x, series_a, series_b, x, y)
             in_point = taylor.where(tf.minimum(a, b) > in_x + 1, by_recurrence, in_point)
@@ -134,15 +132,10 @@ def _roots_at_zero(a: tf.Tensor, in_a: int, in_x: int) -> Count:
 
 
 def _by_product_rule(
-    order: int,
-    a: Taylor,
-    b: Taylor,
-    x: tf.Tensor,
-    y: tf.Tensor,
-    x_roots: Count,
-    y_roots: Count,
+    order: int, a: Taylor, b: Taylor, x: tf.Tensor, y: tf.Tensor, roots: tuple[Count, Count]
 ) -> Taylor:
     """(x y)ᵐ p⁽ᵐ⁾(x) / p(x) for the density p and m = `order`, less its roots at 0 and 1."""
+    x_roots, y_roots = roots
 
     def side(parameter: Taylor, t: tf.Tensor, roots: Count, count: int) -> Taylor:
         term = parameter.lift(1)

@@ -54,9 +54,8 @@ def parameter_derivatives(
 ) -> list[tf.Tensor]:
     """These mixed partials in (a, b), for float64 vectors with 0 < x < 1 and y = 1 − x."""
     effort = _EFFORT[precision].at_order(max(map(sum, wanted)))
-    is_lower = (a + 1) * y >= (b + 1) * x
-    path = _Path(a, b, x, y, is_lower, precision)
-    length = path.length(effort)
+    path = _Path(a, b, x, y, precision)
+    is_lower, length = path.is_lower, path.length(effort)
     a, b = taylor.variables(tuple(map(max, zip(*wanted, strict=True))), a, b)
     stretch = _stretch(effort, path, length, a.orders)
 
@@ -89,14 +88,9 @@ class _Path:
     """
 
     def __init__(
-        self,
-        a: tf.Tensor,
-        b: tf.Tensor,
-        x: tf.Tensor,
-        y: tf.Tensor,
-        is_lower: tf.Tensor,
-        dtype: tf.DType,
+        self, a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, y: tf.Tensor, dtype: tf.DType
     ) -> None:
+        self.is_lower = is_lower = (a + 1) * y >= (b + 1) * x
         self._one = tf.cast(tf.math.rint(x + y), dtype)  # The sum may miss 1 by a rounding.
         self._direction = self._stored(1 - 2 * tf.cast(tf.equal(x <= y, is_lower), dtype))
         self._start, self._total = self._stored(tf.minimum(x, y)), self._stored(a + b)

@@ -37,13 +37,10 @@ def _kernel(orders: Orders, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         is_flat |= tf.equal(x, 0)
     inner = replace_where(is_flat, a, 1), replace_where(is_flat, x, 1)
     if n == 0:
-        result = _in_shape(m, *inner, dtype if m == 1 else tf.float64)
+        weight = Weight(*taylor.variables((m, 0), *inner))
+        slope = Expansions(weight, dtype if m == 1 else tf.float64).scaled_slope()
+        result = -weight.times(slope).derivative()
     else:
         result = density_derivative((m, n - 1), *inner)
     has_limit = (a > 0) & (x >= 0) & ((a < math.inf) | (x < math.inf))
     return tf.cast(keep_where(has_limit, replace_where(is_flat, result, 0), math.nan), dtype)
-
-
-def _in_shape(order: int, a: tf.Tensor, x: tf.Tensor, precision: tf.DType) -> tf.Tensor:
-    weight = Weight(*taylor.variables((order, 0), a, x))
-    return -weight.times(Expansions(weight, precision).scaled_slope()).derivative()

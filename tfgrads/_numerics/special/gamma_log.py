@@ -62,11 +62,9 @@ def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tens
 def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     weight = Weight(*taylor.variables(orders, a, x))
     expansions = Expansions(weight)
-    factor, is_upper = _tail_over_weight(expansions)
+    factor, is_upper = tail_over_weight(expansions)
     log_expanded = weight.log() + taylor.log(factor)
-    is_slight = expansions.in_series & (a < _SMALL_SHAPE)
-    slight = _log_lower_of_small_shape(keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1))
-    log_value = tf.where(is_slight, slight, log_expanded.value)
+    log_value = mended_for_small_shape(log_expanded.value, expansions)
     is_expanded = tf.equal(is_upper, upper)
     if not any(orders):
         return tf.where(is_expanded, log_value, _log_complement(log_value))
@@ -86,7 +84,7 @@ def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> t
     return tf.where(is_direct, log_expanded.derivative(), from_tail)
 
 
-def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
+def tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     """The tail that each element's expansion gives, over W, and whether that tail is Q."""
     weight = expansions.weight
     uniform, gamma_star, stretch = expansions.uniform()
@@ -102,17 +100,21 @@ def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     return factor, expansions.in_fraction | (expansions.in_uniform & is_above)
 
 
-def _log_lower_of_small_shape(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log P from terms that are each of the order of a, as Q = 1 − P is.
+def mended_for_small_shape(log_tail: tf.Tensor, expansions: Expansions) -> tf.Tensor:
+    """For a small shape, log P from terms that are each of the order of a, as Q = 1 − P is.
 
     P = xᵃ / Γ(1 + a) · (1 + a Σ (−x)ⁿ / (n! (a + n))), summed from n = 1.
     """
+    a, x = expansions.weight.a.value, expansions.weight.x.value
+    is_slight = expansions.in_series & (a < _SMALL_SHAPE)
+    a, x = keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1)
     total = tf.zeros_like(a)
     for n in range(_SMALL_SHAPE_TERMS, 0, -1):
         total = (total + 1 / (a + n)) * x * (-1 / n)
     higher = [(-1) ** k * float(scipy.special.zetac(k)) / k for k in range(2, _SMALL_SHAPE_TERMS)]
     log_gamma_of_two_more = a * taylor.polynomial([float(scipy.special.digamma(2)), *higher], a)
-    return a * tf.math.log(x) - log_gamma_of_two_more + tf.math.log1p(a + (1 + a) * a * total)
+    slight = a * tf.math.log(x) - log_gamma_of_two_more + tf.math.log1p(a + (1 + a) * a * total)
+    return tf.where(is_slight, slight, log_tail)
 
 
 def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:

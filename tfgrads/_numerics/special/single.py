@@ -31,9 +31,8 @@ def bessel_i(index: int, x: tf.Tensor) -> tf.Tensor:
     """The slope of I₀ or I₁."""
     size = capped(_size(x), _EXP_HAS_OVERFLOWED)
     if index:
-        return decaying(
-            lambda x: _neighbours(special.ive, 1, x), size, 0.5, shift=_I_SHIFT
-        ) * tf.exp(size)
+        slope = lambda x: _neighbours(special.ive, 1, x)
+        return decaying(slope, size, 0.5, shift=_I_SHIFT) * tf.exp(size)
     return x * decaying(lambda x: special.i1e(x) / x, size, 1.5, shift=_I_SHIFT) * tf.exp(size)
 
 
@@ -47,9 +46,8 @@ def bessel_j(index: int, x: tf.Tensor) -> tf.Tensor:
     size = _size(x)
     is_far, power = size > _WAVES_START, 1 - index
     near = replace_where(is_far, size)
-    body = fitted(
-        lambda u: special.jvp(index, u**0.5) / u ** (power / 2), near * near, _WAVES_START**2
-    )
+    smooth = lambda u: special.jvp(index, u**0.5) / u ** (power / 2)
+    body = fitted(smooth, near * near, _WAVES_START**2)
     right = tf.where(is_far, _wave(index, size, 0.5), body if index else body * near)
     return right if index else tf.where(x < 0, -right, right)
 
@@ -61,10 +59,8 @@ def bessel_y(index: int, x: tf.Tensor) -> tf.Tensor:
 
 
 def bessel_k(index: int, x: tf.Tensor) -> tf.Tensor:
-    slope, weight = (
-        lambda x: special.kvp(index, x),
-        lambda x: special.ivp(index, x) * (2 * index - 1),
-    )
+    slope = lambda x: special.kvp(index, x)
+    weight = lambda x: special.ivp(index, x) * (2 * index - 1)
     near = _near_pole(slope, weight, index + 1, x, _DECAY_STARTS)
     is_far = x > _DECAY_STARTS
     x = keep_where(is_far, x, _DECAY_STARTS)

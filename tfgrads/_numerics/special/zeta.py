@@ -9,7 +9,6 @@ through order 3.
 """
 
 import math
-from typing import NamedTuple
 
 import tensorflow as tf
 from scipy import special
@@ -22,13 +21,8 @@ from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor
 
-
-class _Effort(NamedTuple):
-    direct: int
-    corrections: int
-
-
-_EFFORT = {tf.float32: _Effort(4, 6), tf.float64: _Effort(6, 12)}
+# How many terms are summed directly, and how many corrections follow.
+_TERMS = {tf.float32: (4, 6), tf.float64: (6, 12)}
 
 # Stands in for s = ∞, so that 1⁻ˢ is 1.
 _LARGEST_EXPONENT = 1e300
@@ -58,23 +52,21 @@ def scaled_zeta(s: Taylor, q: tf.Tensor, log_factor: Taylor, precision: tf.DType
 
     The arguments are float64. A q ≤ 0 needs a constant, whole s.
     """
-    effort = _EFFORT[precision]
     is_ordinary = (q > 0) & (q < math.inf)
     if s.degree:
         start = keep_where(is_ordinary, q, 1)
         log_nearest = tf.math.log(start)
-        total = _power_sum(s, start, log_nearest, effort)
+        total = _power_sum(s, start, log_nearest, precision)
         otherwise = tf.zeros_like(q)
     else:
         is_even = tf.equal(tf.floor(s.value / 2), s.value / 2)
         is_reflected = (q < 0) & (q > tf.floor(q))
         is_ordinary |= is_reflected
         start = keep_where(is_ordinary, q, 1)
-        total, log_nearest = _reflected_sum(s, start, is_even, effort)
+        total, log_nearest = _reflected_sum(s, start, is_even, precision)
         # At a pole, the limit is infinite for an even s. For an odd s the two sides disagree.
-        at_pole = keep_where(
-            is_even & tf.math.is_finite(q), tf.constant(math.inf, q.dtype), math.nan
-        )
+        has_limit = is_even & tf.math.is_finite(q)
+        at_pole = keep_where(has_limit, tf.constant(math.inf, q.dtype), math.nan)
         otherwise = replace_where(q > 0, at_pole)
     value = (taylor.exp(log_factor.with_value(tf.zeros_like(q))) * total).derivative()
     root = tf.exp(0.5 * (log_factor.value - s.value * log_nearest))
@@ -82,7 +74,7 @@ def scaled_zeta(s: Taylor, q: tf.Tensor, log_factor: Taylor, precision: tf.DType
 
 
 def _reflected_sum(
-    s: Taylor, q: tf.Tensor, is_even: tf.Tensor, effort: _Effort
+    s: Taylor, q: tf.Tensor, is_even: tf.Tensor, precision: tf.DType
 ) -> tuple[Taylor, tf.Tensor]:
     """`_power_sum` for q of either sign, and the logarithm of the base nearest to 0.
 
@@ -93,7 +85,7 @@ def _reflected_sum(
     below = tf.where(is_negative, tf.floor(q) + 1 - q, above)
     beyond = tf.where(is_negative, 1 - q, above)
     log_nearest = tf.math.log(tf.minimum(above, below))
-    total = lambda start: _power_sum(s, start, log_nearest, effort).value
+    total = lambda start: _power_sum(s, start, log_nearest, precision).value
     # For an odd s and q halfway between integers, the sums from `above` and `below` cancel exactly.
     # Both are dropped, as their rounding would drown the rest.
     cancels = is_negative & ~is_even & tf.equal(above, below)
@@ -107,20 +99,21 @@ def _reflected_sum(
     return s.lift(large(above) + tf.where(is_even, left, -left)), log_nearest
 
 
-def _power_sum(s: Taylor, q: tf.Tensor, log_unit: tf.Tensor, effort: _Effort) -> Taylor:
+def _power_sum(s: Taylor, q: tf.Tensor, log_unit: tf.Tensor, precision: tf.DType) -> Taylor:
     """ζ(s, q) for q > 0, in multiples of the constant exp(−log_unit · s.value)."""
 
     def power(base: tf.Tensor) -> Taylor:
         log = tf.math.log(base)
         return taylor.exp((s * -log).with_value(s.value * (log_unit - log)))
 
-    start = q + effort.direct
+    direct, count = _TERMS[precision]
+    start = q + direct
     inverse = 1 / start
     ratio = taylor.where(s.value * inverse < _STEEPEST, s * inverse, _STEEPEST)
-    bernoulli = special.bernoulli(2 * effort.corrections)
+    bernoulli = special.bernoulli(2 * count)
     corrections = s.lift(0)
-    for k in range(2 * effort.corrections, 0, -2):
+    for k in range(2 * count, 0, -2):
         rising = (ratio + (k - 1) * inverse) * (ratio + k * inverse)
         corrections = corrections * rising + float(bernoulli[k]) / math.factorial(k)
     tail = power(start) * (s.lift(start) / (s - 1) + ratio * corrections + 0.5)
-    return sum((power(q + k) for k in reversed(range(effort.direct))), tail)
+    return sum((power(q + k) for k in reversed(range(direct))), tail)
