@@ -61,9 +61,8 @@ def curvature(x: tf.Tensor, g: tf.Tensor, direction: tf.Tensor, chain: Chain) ->
 def _quotient_or(otherwise: Callable[[], tf.Tensor], x: tf.Tensor, groups: Groups) -> tf.Tensor:
     """Divide each group's product by each element, if no product is 0 or out of range."""
     products = groups.prod(x)
-    return either(
-        tf.reduce_all(_is_regular(products)), lambda: groups.spread(products) / x, otherwise
-    )
+    is_regular = tf.reduce_all(is_finite(products) & tf.not_equal(products, 0))
+    return either(is_regular, lambda: groups.spread(products) / x, otherwise)
 
 
 def _carefully(x: tf.Tensor, groups: Groups) -> tf.Tensor:
@@ -101,7 +100,3 @@ def _times_zeros(others: tf.Tensor, x: tf.Tensor, is_zero: tf.Tensor, groups: Gr
 
 def _sum_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:
     return groups.spread(groups.sum(x)) - x
-
-
-def _is_regular(x: tf.Tensor) -> tf.Tensor:
-    return is_finite(x) & tf.not_equal(x, 0)

@@ -15,9 +15,9 @@ from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.tensors.control import either, traced_once
 from tfgrads._core.tensors.dimensions import dimensions, reshape
 from tfgrads._core.tensors.precision import in_double
+from tfgrads._internals import host_array
 from tfgrads._numerics.reductions.chains import Chain, Scan, by_doubling, rolled
 from tfgrads._numerics.reductions.products import curvature
-from tfgrads._numerics.reductions.ranges import products_stay_within
 from tfgrads._numerics.reductions.wide_products import wide_jacobian_times
 
 _ops = tf.raw_ops
@@ -28,6 +28,8 @@ _LARGEST_BOOSTED = 2.0**800
 _MODERATE_BITS = 128
 # A product below this, over such an element, is 64 bits below the smallest float64.
 _LOG_NEGLIGIBLE = -(1022 + _MODERATE_BITS + 64) * math.log(2)
+# Beyond this many elements, bounding their products in NumPy costs more time than it saves.
+_MOST_TO_INSPECT = 10_000
 
 
 def jacobian_times(x: tf.Tensor, v: tf.Tensor, scan: Scan, transposed: bool) -> tf.Tensor:
@@ -52,6 +54,18 @@ def jacobian_times(x: tf.Tensor, v: tf.Tensor, scan: Scan, transposed: bool) -> 
         return scan.to_inputs(in_x, x), jacobian_times(x, u, scan, not transposed)
 
     return attach(value, [x, v], pullback)[0]
+
+
+def products_stay_within(x: tf.Tensor, bits: int) -> bool:
+    """Whether it is known now that every product of elements of x lies between 2 ** ±bits."""
+    values = host_array(x)
+    if values is None or values.size > _MOST_TO_INSPECT:
+        return False
+    with np.errstate(all="ignore"):
+        sizes = np.abs(values)
+        # Kernels flush denormals to zero.
+        is_normal = sizes.min(initial=1) >= np.finfo(sizes.dtype).tiny
+        return bool(is_normal and np.abs(np.log2(sizes)).sum() < bits)
 
 
 def _tame_value(x: tf.Tensor, v: tf.Tensor, scan: Scan, transposed: bool) -> tf.Tensor:
@@ -81,9 +95,8 @@ def _value(x: tf.Tensor, v: tf.Tensor, *, step: int, transposed: bool) -> tf.Ten
         multiply = lambda x, y: _ops.MulNoNan(x=y, y=x)  # x is finite, and its zeros absorb.
         before = chain.previous(tf.math.cumprod(x, 1, reverse=reverse), 1)
         if transposed:
-            return multiply(
-                before, by_doubling(multiply, rolled(chain.restarted(x), -step), v, -step)
-            )
+            after = by_doubling(multiply, rolled(chain.restarted(x), -step), v, -step)
+            return multiply(before, after)
         return by_doubling(multiply, chain.restarted(x), multiply(before, v), step)
 
     without_division = lambda: either(_double_has_the_range(size), by_recurrences, in_any_range)

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.tensors.precision import in_double, largest
+from tfgrads._internals import host_array
 from tfgrads._numerics.reductions.chains import Scan, recurrence, rolled
-from tfgrads._numerics.reductions.ranges import known_bounds
 
 _ops = tf.raw_ops
 # Inputs this close together share one level, and exp(x − level) to the tenth is still a float64.
@@ -20,8 +20,9 @@ _NARROW = 60
 
 
 def logsumexp_gradient(x: tf.Tensor, out: tf.Tensor, g: tf.Tensor, scan: Scan) -> tf.Tensor:
-    least, greatest = known_bounds(x)
-    if not greatest - least < _NARROW:
+    known = host_array(x)
+    greatest = float(known.max()) if known is not None and known.size else None
+    if greatest is None or not greatest - float(known.min()) < _NARROW:
         arranged = scan.from_inputs(x, -math.inf), scan.from_outputs(out), scan.from_outputs(g)
         return scan.to_inputs(_with_moving_level(*arranged, scan), x)
     weights = _ops.Exp(x=_ops.Sub(x=in_double(x), y=greatest))

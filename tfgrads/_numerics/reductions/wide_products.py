@@ -23,11 +23,12 @@ from tfgrads._core.rules.absorbing import masked_product
 from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.reductions.chains import Chain
-from tfgrads._numerics.reductions.ranges import scaled
 
 # Products are summed in windows of this many bits. Those that bear on a float32 result fit in one.
 # A float64 result takes three, since a product of 2 ** ±2000 may be divided by 2 ** ±1000.
 _WINDOW = 1400
+_WIDEST_EXPONENT = 1022
+_POWERS_OF_TWO = np.ldexp(1.0, np.arange(-_WIDEST_EXPONENT, _WIDEST_EXPONENT + 1))
 
 
 def wide_jacobian_times(
@@ -39,35 +40,41 @@ def wide_jacobian_times(
     bits = tf.cumsum(tf.math.log(tf.abs(regular)), 1, reverse=reverse) * (1 / math.log(2))
     exponents = tf.cast(bits, tf.int32)
     steps = exponents - chain.previous(exponents)
-    mantissas = scaled(regular, -steps)
+    mantissas = _scaled(regular, -steps)
     products = tf.math.cumprod(mantissas, 1, reverse=reverse)  # Times 2 ** exponents.
     if not transposed:
         sums = tf.cumsum(keep_where(is_member, v / regular), -2, reverse=reverse)
-        return scaled(
-            tf.reduce_sum(masked_product(irregular_products, sums), 0) * products, exponents
-        )
+        total = tf.reduce_sum(masked_product(irregular_products, sums), 0)
+        return _scaled(total * products, exponents)
     side = windows // 2
     centres = np.arange(-side, side + 1, dtype=np.int32).reshape(-1, 1, 1, 1, 1) * _WINDOW
     offsets = exponents - centres
     own = tf.clip_by_value((exponents + _WINDOW // 2) // _WINDOW, -side, side) * _WINDOW
-    weights = masked_product(
-        irregular_products, keep_where(tf.equal(own, centres), scaled(products, offsets))
-    )
+    in_window = keep_where(tf.equal(own, centres), _scaled(products, offsets))
+    weights = masked_product(irregular_products, in_window)
     sums = tf.cumsum(masked_product(weights, v), -2, reverse=not reverse)
     picked = tf.reduce_sum(keep_where(is_member, sums), 1, keepdims=True)
-    return tf.reduce_sum(scaled(picked / mantissas, -(steps - centres)), [0, 1])
+    return tf.reduce_sum(_scaled(picked / mantissas, -(steps - centres)), [0, 1])
 
 
 def _classes(x: tf.Tensor, reverse: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The regular part; and for each class its members, and the running product of the rest."""
     is_zero, is_wild = tf.equal(x, 0), ~is_finite(x)
     zeros, wilds = (tf.cumsum(tf.cast(m, tf.int32), 1, reverse=reverse) for m in (is_zero, is_wild))
-    label = keep_where(is_zero & (zeros <= 2), zeros) + keep_where(
-        is_wild & (wilds <= 1), 3 * wilds
-    )
+    label = keep_where(is_zero & (zeros <= 2), zeros)
+    label += keep_where(is_wild & (wilds <= 1), 3 * wilds)
     each = lambda *labels: tf.equal(label, np.array(labels, np.int32).reshape(-1, 1, 1, 1))
     is_kept = ~each(-1, 1, 2, 3)
     running = lambda mask, x: tf.math.cumprod(keep_where(mask & is_kept, x, 1), -2, reverse=reverse)
     rest = masked_product(running(is_zero, x), running(is_wild, tf.cast(tf.abs(x), x.dtype)))
     regular = replace_where(is_zero | is_wild, x, 1)
     return replace_where(is_wild & (tf.math.real(x) < 0), regular, -1), each(0, 1, 2, 3), rest
+
+
+def _scaled(x: tf.Tensor, exponent: tf.Tensor) -> tf.Tensor:
+    """x · 2 ** exponent, exactly, for a double x and an int32 exponent that is clipped to ±2044."""
+    exponent = tf.maximum(tf.minimum(exponent, 2 * _WIDEST_EXPONENT), -2 * _WIDEST_EXPONENT)
+    powers, half = tf.constant(_POWERS_OF_TWO, x.dtype), exponent // 2
+    first, second = (tf.gather(powers, n + _WIDEST_EXPONENT) for n in (half, exponent - half))
+    # Grappler would multiply two constant factors of a Mul first, and overflow.
+    return tf.raw_ops.MulNoNan(x=second, y=tf.raw_ops.MulNoNan(x=first, y=x))
