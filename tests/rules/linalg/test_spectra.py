@@ -112,7 +112,8 @@ def test_small_values_in_a_block_of_their_own_are_not_ties():
 
 def test_what_counts_as_a_tie():
     values = tf.constant([[1, 1 + 2e-7, 1 + 1e-5], [0, 1e-27, 1e-20]])
-    np.testing.assert_array_equal(tied(values), [[[1, 1, 0], [1, 1, 0], [0, 0, 1]]] * 2)
+    one_block = tf.ones([3, 3], values.dtype)
+    np.testing.assert_array_equal(tied(values, one_block), [[[1, 1, 0], [1, 1, 0], [0, 0, 1]]] * 2)
 
 
 @pytest.mark.parametrize(

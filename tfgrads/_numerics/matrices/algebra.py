@@ -10,6 +10,11 @@ from tfgrads._internals import static_shape
 
 MATRIX_AXES = (-2, -1)
 
+dot = tf.matmul
+transpose = tf.linalg.matrix_transpose
+diagonal = tf.linalg.diag_part
+with_diagonal = tf.linalg.set_diag
+
 
 def size(a: tf.Tensor, axis: int = -1) -> Size:
     shape = static_shape(a)
@@ -36,17 +41,8 @@ def like(x: Any, other: tf.Tensor) -> tf.Tensor:
     return tf.cast(x, other.dtype)
 
 
-def transpose(a: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.matrix_transpose(a)
-
-
 def adjoint(a: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.matrix_transpose(a, conjugate=True)
-
-
-def dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """A B."""
-    return tf.matmul(a, b)
+    return transpose(a, conjugate=True)
 
 
 def inner(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -69,11 +65,6 @@ def from_bases(u: tf.Tensor, a: tf.Tensor, v: tf.Tensor) -> tf.Tensor:
     return dot(u, outer(a, v))
 
 
-def outside(u: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    """(I − U Uᴴ) A."""
-    return a - dot(u, inner(u, a))
-
-
 def hermitian_part(a: tf.Tensor) -> tf.Tensor:
     return (a + adjoint(a)) * like(0.5, a)
 
@@ -93,14 +84,6 @@ def upper(a: tf.Tensor) -> tf.Tensor:
 def lower_half(a: tf.Tensor) -> tf.Tensor:
     """The lower triangle, with half of the diagonal."""
     return lower(with_diagonal(a, diagonal(a) * like(0.5, a)))
-
-
-def diagonal(a: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.diag_part(a)
-
-
-def with_diagonal(a: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.set_diag(a, entries)
 
 
 def plus_diagonal(a: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
@@ -126,17 +109,6 @@ def as_column(x: tf.Tensor) -> tf.Tensor:
 def per_matrix(x: tf.Tensor) -> tf.Tensor:
     """A number for each matrix, ready to broadcast against them."""
     return as_column(as_column(x))
-
-
-def corner(a: tf.Tensor) -> tf.Tensor:
-    """The upper right quarter."""
-    half = size(a) // 2
-    return a[..., :half, half:]
-
-
-def block_triangle(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
-    """[[A, E], [0, A]]. The corner of f of it is f's derivative at A along E (Mathias, 1996)."""
-    return tf.concat([tf.concat([a, e], -1), tf.concat([tf.zeros_like(a), a], -1)], -2)
 
 
 def scale_of(a: tf.Tensor, axes: int | tuple[int, ...] = MATRIX_AXES) -> tf.Tensor:

@@ -8,7 +8,6 @@ Both come from one inverse in double precision, by the first way that suits the 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -43,22 +42,16 @@ from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan, sp
 _FOR_AN_INVERSE, _FOR_COFACTORS = 2.0**39, 2.0**24
 
 
-class Equilibrated(NamedTuple):
+class Equilibrated:
     """A = diag(rows) · matrix · diag(columns), in double precision, or I where A is not finite."""
 
-    matrix: tf.Tensor
-    rows: tf.Tensor
-    columns: tf.Tensor
-    is_sound: tf.Tensor
-
-    @classmethod
-    def of(cls, a: tf.Tensor) -> "Equilibrated":
-        sound = is_sound(a)
-        a = in_double(or_identity(sound, a))
-        rows = scale_of(a, -1)
-        a = divided(a, rows)
-        columns = scale_of(a, -2)
-        return cls(divided(a, columns), rows, columns, sound)
+    def __init__(self, a: tf.Tensor) -> None:
+        self.is_sound = is_sound(a)
+        a = in_double(or_identity(self.is_sound, a))
+        self.rows = scale_of(a, -1)
+        a = divided(a, self.rows)
+        self.columns = scale_of(a, -2)
+        self.matrix = divided(a, self.columns)
 
     def cofactors(self, log_factor: tf.Tensor, of_matrix: tf.Tensor) -> tf.Tensor:
         """A's cofactors, given the matrix's as exp(log_factor) · of_matrix."""
@@ -158,7 +151,7 @@ def _squared_norm(a: tf.Tensor) -> tf.Tensor:
 
 def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
     """A⁻ᴴ and the sign of det(A)."""
-    scaled = Equilibrated.of(a)
+    scaled = Equilibrated(a)
     sign, _, is_regular = _probe(scaled.matrix, _FOR_AN_INVERSE)
     unscaled = lambda x: divided(divided(x, scaled.rows), scaled.columns)
     regular = lambda: unscaled(adjoint(tf.linalg.inv(scaled.matrix)))
@@ -167,7 +160,7 @@ def _careful_inverse(a: tf.Tensor, is_singular: tf.Tensor) -> Tensors:
 
 
 def _careful_cofactors(a: tf.Tensor) -> tf.Tensor:
-    scaled = Equilibrated.of(a)
+    scaled = Equilibrated(a)
     sign, log_size, is_regular = _probe(scaled.matrix, _FOR_COFACTORS)
     regular = lambda: (log_size, per_matrix(sign) * tf.linalg.inv(scaled.matrix))
     log_factor, adjugate = either(is_regular, regular, lambda: _adjugate(scaled.matrix))
@@ -239,7 +232,7 @@ def _cofactors_along(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
     four values of z give it exactly. With an R that makes the three smallest pivots as large as the
     fourth smallest, nothing cancels in the determinant's first four derivatives.
     """
-    scaled = Equilibrated.of(a)
+    scaled = Equilibrated(a)
     p, pivots, q, sign = _diagonalized(scaled.matrix)
     is_small = tf.range(size(a)) >= size(a) - 3
     floor = like(epsilon(pivots.dtype), scaled.rows)

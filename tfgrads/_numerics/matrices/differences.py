@@ -157,7 +157,7 @@ def _trapezoid(terms: list[tuple[int, Pick, tf.Tensor]], samples: Tensors, k: in
 def _length(nodes: tf.Tensor, samples: Tensors) -> tf.Tensor:
     """The distance over which f changes its character near each node, at most max(1, |x|)."""
     value, slope, bend = (tf.abs(finite_part(x)) for x in [*samples, tf.zeros_like(nodes)][:3])
-    ratio = lambda x, y: tf.math.divide_no_nan(x, y)
+    ratio = tf.math.divide_no_nan
     curved = tf.maximum(ratio(slope, bend), ratio(tf.sqrt(value), tf.sqrt(bend)))
     found = tf.where(bend > like(0, bend), curved, ratio(value, slope))
     return tf.clip_by_value(found, tf.abs(nodes) / 8, tf.maximum(tf.abs(nodes), like(1, nodes)))

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.matrices.algebra import (
     adjoint,
     as_column,
@@ -30,7 +31,9 @@ from tfgrads._numerics.matrices.ties import reciprocal_unless, tied
 _TURNS = LinearSystem(
     solve=lambda gaps, p: [gaps[0] * p[0]],
     solve_adjoint=lambda gaps, c: [tf.math.conj(gaps[0]) * c[0]],
-    slope=lambda gaps, x, y: [_within(gaps[0], outer(y[0], x[0]) - inner(x[0], y[0]))],
+    slope=lambda gaps, x, y: [
+        keep_where(tf.equal(gaps[0], 0), outer(y[0], x[0]) - inner(x[0], y[0]))
+    ],
 )
 
 
@@ -67,7 +70,3 @@ def into_lower(g: tf.Tensor) -> tf.Tensor:
 
 def _reciprocal_gaps(w: tf.Tensor, v: tf.Tensor) -> tf.Tensor:
     return reciprocal_unless(tied(w, v), as_row(w) - as_column(w))
-
-
-def _within(gaps: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.equal(gaps, like(0, gaps)), x, like(0, x))

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import loop
 from tfgrads._internals import kept_functional
 from tfgrads._numerics.matrices.algebra import (
@@ -23,9 +24,7 @@ def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """
     n, zero, one = size(a), like(0, a), like(1, a)
     real = a.dtype.real_dtype
-
-    def marking(position: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(position, n, dtype=a.dtype)
+    marking = lambda position: tf.one_hot(position, n, dtype=a.dtype)
 
     def step(k: tf.Tensor, rest: tf.Tensor, free: tf.Tensor, *factors: tf.Tensor) -> tuple:
         merit = tf.abs(rest) + free  # `free` is −1 in the rows and columns of earlier pivots.
@@ -45,10 +44,7 @@ def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         left, pivots, right = factors
         place = marking(k)
         grown = left + x * place, pivots + pivot[..., 0] * place, right + as_column(place) * y
-        state = rest, free, *grown
-        for new, old in zip(state, start, strict=True):
-            new.set_shape(old.shape)
-        return k + 1, *state
+        return k + 1, *map(shaped_like, (rest, free, *grown), start)
 
     zeros = tf.zeros_like(a)
     start = a, tf.zeros_like(a, real), zeros, diagonal(zeros), zeros

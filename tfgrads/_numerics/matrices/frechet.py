@@ -9,14 +9,7 @@ from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    block_triangle,
-    corner,
-    divided,
-    like,
-    scale_of,
-)
+from tfgrads._numerics.matrices.algebra import adjoint, divided, like, scale_of, size
 from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan
 
 Evaluate = Callable[[tf.Tensor, Tensors], tf.Tensor]
@@ -51,12 +44,18 @@ def derivative(evaluate: Evaluate, a: tf.Tensor, directions: Tensors = ()) -> tf
 
 
 def through_blocks(f: Callable[[tf.Tensor], tf.Tensor], a: tf.Tensor, along: Tensors) -> tf.Tensor:
-    """Dᵏf(A)[E₁, …, Eₖ] from f at a matrix 2ᵏ times as wide (Higham and Relton, 2014)."""
+    """Dᵏf(A)[E₁, …, Eₖ] from f at a matrix 2ᵏ times as wide (Higham and Relton, 2014).
+
+    The corner of f([[A, E], [0, A]]) is f's derivative at A along E (Mathias, 1996).
+    """
     if not along:
         return f(a)
-    first, *rest = along
-    rest = [block_triangle(e, tf.zeros_like(e)) for e in rest]
-    return corner(through_blocks(f, block_triangle(a, first), rest))
+
+    def triangle(a: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
+        return tf.concat([tf.concat([a, e], -1), tf.concat([tf.zeros_like(a), a], -1)], -2)
+
+    rest = [triangle(e, tf.zeros_like(e)) for e in along[1:]]
+    return through_blocks(f, triangle(a, along[0]), rest)[..., : size(a), size(a) :]
 
 
 def logarithm_along(a: tf.Tensor, along: Tensors) -> tf.Tensor:

@@ -25,7 +25,6 @@ from tfgrads._numerics.matrices.algebra import (
     inner,
     like,
     outer,
-    outside,
     plus_diagonal,
     size,
     skew_part,
@@ -44,7 +43,7 @@ def svd_pullback(
     long = [i for i, x in enumerate(bases) if not (are_known(size(x, -2), k) and size(x, -2) == k)]
 
     def beyond(side: int, x: tf.Tensor) -> tf.Tensor:
-        rest, rows = outside(bases[side], x), size(bases[side], -2)
+        rest, rows = x - dot(bases[side], inner(bases[side], x)), size(bases[side], -2)
         return rest if are_known(rows, k) else rest * like(rows > k, x)
 
     def blocks() -> Tensors:
@@ -68,18 +67,15 @@ def _constants(s: tf.Tensor, u: tf.Tensor, v: tf.Tensor) -> Tensors:
     pair_slack = tf.maximum(as_row(slack), as_column(slack))
     gaps, sums = as_row(s) - as_column(s), as_row(s) + as_column(s)
     is_tied = tf.abs(gaps) <= pair_slack
-    over_gaps, over_sums = (
-        reciprocal_unless(is_tied, gaps),
-        reciprocal_unless(sums <= pair_slack, sums),
-    )
+    over_gaps = reciprocal_unless(is_tied, gaps)
+    over_sums = reciprocal_unless(sums <= pair_slack, sums)
     for_u = for_v = over_sums
     if u.dtype.is_complex:
         # u and v may share any phase. As in stock, the shorter vector's phase is held fixed.
         is_alone = tf.reduce_sum(like(is_tied, s), -1) < like(2, s)
         shift = like(is_alone, s) * (like(tf.greater(size(u, -2), size(v, -2)), s) * 2 - 1)
-        for_u, for_v = (
-            with_diagonal(over_sums, diagonal(over_sums) * (x + 1)) for x in (shift, -shift)
-        )
+        for_u = with_diagonal(over_sums, diagonal(over_sums) * (shift + 1))
+        for_v = with_diagonal(over_sums, diagonal(over_sums) * (-shift + 1))
     return [like(x, u) for x in (over_gaps, for_u, for_v, as_row(reciprocal_unless(s <= slack, s)))]
 
 

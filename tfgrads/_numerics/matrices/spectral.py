@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.primitives.attach import LinearMap, Tensors, link, localize
-from tfgrads._core.primitives.batched import relinked_in_batches
+from tfgrads._core.primitives.batched import relinked_in_batches, without_gradient
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.tensors.dimensions import dimensions, folded, reshape
 from tfgrads._numerics.matrices import differences
@@ -65,19 +65,17 @@ class Spectrum:
         """The Hermitian problem whose derivatives along these directions are the ones wanted."""
         return Frame(self.values, self.left, self.right)
 
-    def value(self, samples: Tensors) -> tf.Tensor:
-        return outer(self.left * as_row(like(samples[0] * self.health, self.left)), self.right)
-
     def derivative(self, samples: Tensors, along: Tensors) -> tf.Tensor:
         if not along:
-            return self.value(samples)
+            return outer(self.left * as_row(like(samples[0] * self.health, self.left)), self.right)
         frame = self.frame(along)
         nodes, reference = self._known(frame, len(along))
         table = differences.table(nodes, *reference, *frame.at_nodes(samples), order=len(along))
         paths = frame.paths(along)
         table = tf.reshape(like(tf.transpose(table) * self.health, paths), tf.shape(paths))
         terms = times(table, paths)
-        return frame.outward(terms if len(along) == 1 else tf.reduce_sum(terms, 2))
+        total = terms if len(along) == 1 else tf.reduce_sum(terms, 2)
+        return from_bases(frame.left, total, frame.right)
 
     def in_samples(self, g: tf.Tensor, along: Tensors) -> Tensors:
         """The transpose of `derivative`, as a map of the samples."""
@@ -106,7 +104,7 @@ class Spectrum:
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """The eigenvalues and eigenvectors of a Hermitian matrix, and the ways in and out of them."""
+    """The eigenvalues and eigenvectors of a Hermitian matrix, and the way into their basis."""
 
     nodes: tf.Tensor
     left: tf.Tensor
@@ -121,9 +119,6 @@ class Frame:
 
     def inward(self, e: tf.Tensor) -> tf.Tensor:
         return hermitian_part(into_bases(self.left, e, self.right))
-
-    def outward(self, x: tf.Tensor) -> tf.Tensor:
-        return from_bases(self.left, x, self.right)
 
     def paths(self, along: Tensors) -> tf.Tensor:
         """Σ E₁[i₀, i₁] ⋯ Eₖ[iₖ₋₁, iₖ] over the orders, with the inner indices in one axis."""
@@ -156,15 +151,9 @@ def derivative(
         either_way = lambda e: [derivative(spectrum, a, samples, [*kept, e])]
         return either_way, either_way
 
-    routes = [
-        ([a], *moving(along)),
-        *(([e], *moving(_without(along, i))) for i, e in enumerate(along)),
-        (
-            samples,
-            lambda g: _in_samples(spectrum, a, g, along),
-            lambda *changes: [derivative(spectrum, a, changes, along)],
-        ),
-    ]
+    backward = lambda g: _in_samples(spectrum, a, g, along)
+    forward = lambda *changes: [derivative(spectrum, a, changes, along)]
+    routes = [*_matrix_routes(moving, a, along), (samples, backward, forward)]
     compute = lambda: known or [spectrum.derivative(samples, along)]
     again = lambda *arguments: [derivative(*arguments)]
     return _linked(compute, routes, again, spectrum, a, samples, along)[0]
@@ -180,13 +169,15 @@ def _in_samples(
         backward = lambda *samples: [derivative(spectrum, a, samples, kept)]
         return backward, lambda e: _in_samples(spectrum, a, e, kept)
 
-    routes = [
-        ([a], *moving(every)),
-        *(([e], *moving(_without(every, i))) for i, e in enumerate(every)),
-    ]
     *along, g = every
     compute = lambda: known or spectrum.in_samples(g, along)
-    return _linked(compute, routes, _in_samples, spectrum, a, g, along)
+    return _linked(compute, _matrix_routes(moving, a, every), _in_samples, spectrum, a, g, along)
+
+
+def _matrix_routes(moving: Callable[[Tensors], Any], a: tf.Tensor, along: Tensors) -> list[Any]:
+    """A change in A is one more direction, and a change in a direction takes its place."""
+    replacing = (([e], *moving([*along[:i], *along[i + 1 :]])) for i, e in enumerate(along))
+    return [([a], *moving(along)), *replacing]
 
 
 def _linked(
@@ -210,9 +201,8 @@ def _linked(
         return [reshape(y, dimensions(x)) for x, y in zip(values, linked, strict=True)]
 
     with _internals.stop_recording():
-        values = relinked_in_batches(
-            only_by_rule(compute(), a), tf.nest.flatten(sources), in_one_batch
-        )
+        guarded = only_by_rule(compute(), a)
+        values = relinked_in_batches(guarded, tf.nest.flatten(sources), in_one_batch)
     shares = [y for route in routes for y in link(values, *route)]
     count = len(values)
     gathered = lambda *tangents: [tf.add_n(tangents[i::count]) for i in range(count)]
@@ -223,8 +213,4 @@ def only_by_rule(values: Tensors, a: tf.Tensor) -> list[tf.Tensor]:
     """Values made from A by ops whose own gradient is wrong at ties, and must raise if reached."""
     if tf.executing_eagerly():
         return list(values)
-    return tf.identity_n([*values, tf.raw_ops.PreventGradient(input=a, message=_RULE_DROPPED)])[:-1]
-
-
-def _without(tensors: Tensors, index: int) -> Tensors:
-    return [*tensors[:index], *tensors[index + 1 :]]
+    return tf.identity_n([*values, without_gradient(a, _RULE_DROPPED)])[:-1]

@@ -7,29 +7,26 @@ from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.matrices.algebra import as_column, as_row, like, size
 
 
-def tied(values: tf.Tensor, vectors: tf.Tensor | None = None) -> tf.Tensor:
+def tied(values: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
     """For values [..., n], whether each pair is a tie, as booleans [..., n, n].
 
-    Given the vectors [..., m, n], the blocks of a block-diagonal matrix are judged apart.
+    The vectors [..., m, n] show the blocks of a block-diagonal matrix, which are judged apart.
     """
     values, slack = tf.stop_gradient(values), resolution(values, vectors)
     gaps = tf.abs(as_row(values) - as_column(values))
     return gaps <= tf.maximum(as_row(slack), as_column(slack))
 
 
-def resolution(values: tf.Tensor, vectors: tf.Tensor | None = None) -> tf.Tensor:
+def resolution(values: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
     """How far rounding may have moved each value: 4 (1 + √n) ε times the largest.
 
     That covers the spread that the kernels give a repeated value. In double precision it is 64
     times wider, as a margin, and 2¹⁶ times wider under XLA, whose iterations stop early.
     """
     sizes = tf.abs(tf.stop_gradient(values))
-    if vectors is None:
-        reach = tf.reduce_max(sizes, -1, keepdims=True)
-    else:
-        touches = like(tf.not_equal(vectors, like(0, vectors)), sizes)
-        by_row = tf.reduce_max(touches * as_row(sizes), -1, keepdims=True)
-        reach = tf.reduce_max(touches * by_row, -2)
+    touches = like(tf.not_equal(vectors, like(0, vectors)), sizes)
+    by_row = tf.reduce_max(touches * as_row(sizes), -1, keepdims=True)
+    reach = tf.reduce_max(touches * by_row, -2)
     margin = 1 if sizes.dtype != tf.float64 else 2**16 if is_compiling() else 64
     growth = tf.sqrt(like(size(values), sizes)) + like(1, sizes)
     return reach * (growth * like(4 * margin * epsilon(sizes.dtype), sizes))

@@ -29,8 +29,7 @@ def logarithm(a: tf.Tensor, out: tf.Tensor) -> Partial:
     def partial(g: tf.Tensor) -> tf.Tensor:
         regular = is_sound(out)
         gradient = derivative(logarithm_along, transpose(or_identity(regular, a)), [g])
-        return unless_nan(
-            lambda: or_nan(regular, gradient), lambda: or_nan(regular | ~is_used(g), gradient)
-        )
+        spared = lambda: or_nan(regular | ~is_used(g), gradient)
+        return unless_nan(lambda: or_nan(regular, gradient), spared)
 
     return partial

@@ -18,6 +18,8 @@ from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, sparing
 
 Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+# X Yᴴ and `or_identity`, for the form in which A is stored.
+Storage = tuple[Binary, Binary]
 
 
 def _stacked(step: Step, matrix: Any, right: Any) -> Any:
@@ -47,7 +49,7 @@ def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
 def solve(a: tf.Tensor, out: tf.Tensor, *, adjoint: bool) -> Partials:
     """An unused member of a batch whose solution is not finite gets zero, not NaN."""
     solve_adjoint = lambda a, g: tf.linalg.solve(a, g, adjoint=not adjoint)
-    return _partials(a, out, solve_adjoint, outer, or_identity, adjoint)
+    return _partials(a, out, solve_adjoint, (outer, or_identity), adjoint)
 
 
 @formula("MatrixTriangularSolve", core_ranks=2, factors=(1,), stacking=_stacked)
@@ -55,7 +57,7 @@ def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool
     """An unused member of a batch that is singular gets zero, not NaN."""
     solve_adjoint = lambda a, g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
     product = lambda x, y: (algebra.lower if lower else algebra.upper)(outer(x, y))
-    return _partials(a, out, solve_adjoint, product, or_identity, adjoint)
+    return _partials(a, out, solve_adjoint, (product, or_identity), adjoint)
 
 
 @formula("BandedTriangularSolve", core_ranks=2)
@@ -64,8 +66,7 @@ def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) ->
     bands = tf.range(size(a, -2))
     offsets = -bands if lower else tf.reverse(bands, [0])
     solve_adjoint = lambda a, g: tf.linalg.banded_triangular_solve(a, g, lower, not adjoint)
-    product, stand_in = _in_bands(offsets)
-    return _partials(a, out, solve_adjoint, product, stand_in, adjoint)
+    return _partials(a, out, solve_adjoint, _in_bands(offsets), adjoint)
 
 
 @formula("TridiagonalSolve", factors=(1,), stacking=over_leading_axes(2))
@@ -88,18 +89,13 @@ def tridiagonal_solve(
     # The solve carries its own rule, for stock's would get the next order wrong.
     system = LinearSystem(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
     in_b = lambda a, g: system.solution([a], lambda: [a], [g])[0]
-    return _partials(a, out, in_b, product, stand_in, adjoint=False)
+    return _partials(a, out, in_b, (product, stand_in), adjoint=False)
 
 
 def _partials(
-    a: tf.Tensor,
-    x: tf.Tensor,
-    solve_adjoint: Binary,
-    product: Binary,
-    stand_in: Binary,
-    adjoint: bool,
+    a: tf.Tensor, x: tf.Tensor, solve_adjoint: Binary, storage: Storage, adjoint: bool
 ) -> Partials:
-    """`product(x, y)` is X Yᴴ and `stand_in` is `or_identity`, in the form in which A is stored."""
+    product, stand_in = storage
 
     @shared
     def in_b(g: tf.Tensor) -> tf.Tensor:
@@ -122,7 +118,7 @@ def _in_any_use(holds: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
     return tf.cast(unbroadcast(tf.cast(holds, tf.float32), members, [holds], 2), tf.bool)
 
 
-def _in_bands(offsets: tf.Tensor) -> tuple[Binary, Binary]:
+def _in_bands(offsets: tf.Tensor) -> Storage:
     """X Yᴴ and `or_identity`, where row k stores a matrix's entries (i, i + offsets[k])."""
 
     def product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
