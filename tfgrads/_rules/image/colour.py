@@ -50,9 +50,8 @@ def to_rgb(image: tf.Tensor) -> Partial:
 
     def partial(g: tf.Tensor) -> tf.Tensor:
         by_top, by_middle, by_bottom = sector.ranked(channels(g))
-        by_hue = replace_where(
-            is_clamped, times(6 * saturation * value, _signed(sector, by_middle))
-        )
+        by_turn = times(6 * saturation * value, _signed(sector, by_middle))
+        by_hue = replace_where(is_clamped, by_turn)
         by_chroma = -(by_bottom + times(to_top, by_middle))
         by_value = by_top + by_middle + by_bottom + times(saturation, by_chroma)
         return tf.stack([by_hue, times(value, by_chroma), by_value], -1)
@@ -106,9 +105,8 @@ def adjust_saturation(image: tf.Tensor, factor: tf.Tensor) -> Partials:
         by_top, by_middle, by_bottom = ranked(g)
         by_limit = over(keep_where(is_full, by_stretch(g)), divisor)
         by_top += times(1 - stretch, by_middle + by_bottom + by_limit)
-        return sector.image(
-            [by_top, times(stretch, by_middle), times(stretch, by_bottom + by_limit)]
-        )
+        by_middle, by_bottom = times(stretch, by_middle), times(stretch, by_bottom + by_limit)
+        return sector.image([by_top, by_middle, by_bottom])
 
     def by_factor(g: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reduce_sum(replace_where(is_grey | is_full, by_stretch(g))), factor.dtype)

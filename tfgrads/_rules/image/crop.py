@@ -25,13 +25,12 @@ def crop_and_resize(
 ) -> Partials:
     """Higher orders and forward mode; 0 in the boxes for `nearest`; half sums in float32."""
 
-    def by_images(g: tf.Tensor) -> tf.Tensor | None:
-        if not images.dtype.is_floating:
-            return None
+    def by_images(g: tf.Tensor) -> tf.Tensor:
         _, backward = _maps(method, tf.float64 if images.dtype == tf.float64 else tf.float32)
         return cast(backward(g, boxes, owners, *_shapes(images, g)), images.dtype)
 
-    return by_images, lambda g: _by_boxes(method, images, g, boxes, owners)
+    by_boxes = lambda g: _by_boxes(method, images, g, boxes, owners)
+    return by_images if images.dtype.is_floating else None, by_boxes
 
 
 @formula("CropAndResizeGradImage")
@@ -49,7 +48,7 @@ def crop_backward(
 def boxes_backward(*inputs: tf.Tensor) -> Partials:
     """Stock has no rule."""
     gradients = shared(lambda g: _boxes_pullback(inputs, [g]))
-    return [functools.partial(lambda i, g: gradients(g)[i], index) for index in range(3)]
+    return [lambda g, i=i: gradients(g)[i] for i in range(3)]
 
 
 def _shapes(images: tf.Tensor, crops: tf.Tensor) -> list[tf.Tensor]:

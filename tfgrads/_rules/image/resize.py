@@ -8,7 +8,7 @@ from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.primitives.linear import linear_pair
-from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import Size
 from tfgrads._core.tensors.precision import cast, narrow, widen
@@ -37,23 +37,15 @@ def _spread(g: tf.Tensor, images: tf.Tensor, _: Any, op_type: str, how: Alignmen
 _interpolated, _interpolation_adjoint = linear_pair(_interpolate, _spread)
 
 
-def interpolation_adjoint(
-    g: tf.Tensor, images: tf.Tensor, op_type: str, how: Alignment
-) -> tf.Tensor:
-    """The gradient of ResizeBilinear or ResizeBicubic, right to any order."""
-    g = cast(g, tf.float32)
-    return cast(_interpolation_adjoint(g, images, extent(g), op_type, how), images.dtype)
-
-
 @formula("ResizeBilinear", "ResizeBicubic")
 def interpolate(
     images: tf.Tensor, *, op_type: str, align_corners: bool, half_pixel_centers: bool
-) -> Partial:
+) -> Partials:
     """Higher orders and forward mode; float64 under XLA; bicubic in half precision."""
     how = _alignment(align_corners, half_pixel_centers)
-    return lambda g: (
-        interpolation_adjoint(g, images, op_type, how) if images.dtype.is_floating else None
-    )
+    adjoint = lambda g: _interpolation_adjoint(g, images, extent(g), op_type, how)
+    partial = lambda g: cast(adjoint(cast(g, tf.float32)), images.dtype)
+    return [partial if images.dtype.is_floating else None]
 
 
 @withheld_formula("ResizeBilinearGrad", "ResizeBicubicGrad")
@@ -105,17 +97,15 @@ def nearest_backward(grads: tf.Tensor, *, align_corners: bool, half_pixel_center
 
 
 @formula("ResizeArea")
-def area(images: tf.Tensor, *, align_corners: bool) -> Partial:
+def area(images: tf.Tensor, *, align_corners: bool) -> Partials:
     """Stock has no rule."""
 
-    def partial(g: tf.Tensor) -> tf.Tensor | None:
-        if not images.dtype.is_floating:
-            return None
+    def partial(g: tf.Tensor) -> tf.Tensor:
         original, resized = sizes(images)[1:3], sizes(g)[1:3]
         taps = (_overlaps(n, m, align_corners) for n, m in zip(original, resized, strict=True))
         return cast(spread_taps(g, *taps, *original), images.dtype)
 
-    return partial
+    return [partial if images.dtype.is_floating else None]
 
 
 _RESIZING: dict[str, Any] = {"linear": FIRST, "stacking": over_examples(0)}

@@ -11,7 +11,7 @@ from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.dimensions import Size
 from tfgrads._core.tensors.precision import cast
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._rules.image.filters import FILTERS, Filter
+from tfgrads._rules.image.filters import FILTERS
 from tfgrads._rules.image.sampling import as_float, sampling_pair, sizes
 
 _ops = tf.raw_ops
@@ -80,11 +80,9 @@ def _maps(kernel_type: str, antialias: bool) -> tuple[Map, Map, Map]:
 
     def by_geometry(images: tf.Tensor, g: tf.Tensor, *settings: tf.Tensor) -> list[Any]:
         x, gradients = cast(images, tf.float32), []
-        axes = zip(
-            sizes(x)[1:3], sizes(g)[1:3], *(tf.unstack(s, 2) for s in settings[:2]), strict=True
-        )
-        taps = functools.partial(_taps, *FILTERS[kernel_type.lower()], antialias)
-        rows, columns = (taps(*axis) for axis in axes)
+        geometry = (tf.unstack(s, 2) for s in settings[:2])
+        axes = zip(sizes(x)[1:3], sizes(g)[1:3], *geometry, strict=True)
+        rows, columns = (_taps(kernel_type, antialias, *axis) for axis in axes)
         for (sources, _, slopes), (others, weights, _), order in (
             (rows, columns, [2, 1, 0, 3]),
             (columns, rows, [1, 2, 0, 3]),
@@ -102,18 +100,13 @@ def _maps(kernel_type: str, antialias: bool) -> tuple[Map, Map, Map]:
 
 
 def _taps(
-    radius: float,
-    weight: Filter,
-    antialias: bool,
-    size: Size,
-    new_size: Size,
-    scale: tf.Tensor,
-    translation: tf.Tensor,
+    kind: str, antialias: bool, size: Size, new_size: Size, scale: tf.Tensor, translation: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Each sample's pixels, their weights, and the weights' slopes in the scale and translation.
 
     The weights are the filter's, normalized over the pixels that exist.
     """
+    radius, weight = FILTERS[kind.lower()]
     step, extent = tf.math.reciprocal(scale), as_float(size)
     is_stretched = (step > 1) & antialias
     stretch = keep_where(is_stretched, step, 1)

@@ -4,8 +4,6 @@ With a transform t, output pixel (X, Y) reads the image at x = (t₀X + t₁Y + 
 y = (t₃X + t₄Y + t₅) / p, where p = t₆X + t₇Y + 1. The adjoint adds the gradient to those places.
 """
 
-import dataclasses
-
 import tensorflow as tf
 
 from tfgrads._core.rules.absorbing import times
@@ -37,15 +35,15 @@ def warp(
     zero = tf.constant(0, tf.float32)
     fill = rest[1] if len(rest) > 1 else zero
     is_nearest = interpolation == "NEAREST"
-    samples = shared(lambda g: _Samples.of(images, transforms, g, fill_mode))
+    samples = shared(lambda g: _Samples(images, transforms, g, fill_mode))
 
     @shared
     def shares(g: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Parts of the gradient, and the pixel that each is for; −1 is the fill value."""
         if is_nearest:
             return g, _nearest_pixels(images, transforms, g, fill_mode)
-        weights = cast(samples(g).weights(), g.dtype)[..., None]
-        return times(weights, _flat(g)), samples(g).pixels
+        weights = samples(g).y.weights[:, None] * samples(g).x.weights[None]
+        return times(cast(weights, g.dtype)[..., None], _flat(g)), samples(g).pixels
 
     def by_images(g: tf.Tensor) -> tf.Tensor:
         parts, pixels = shares(g)
@@ -104,28 +102,22 @@ def _nearest_pixels(
     return tf.squeeze(picked, -1)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Axis:
-    """One coordinate of every sample, as [transforms, output pixels]."""
+class _Coordinate:
+    """One coordinate of every sample, as [transforms, output pixels].
 
-    coordinate: tf.Tensor
-    fraction: tf.Tensor  # How far it lies from the pixel before it to the pixel after it.
-    direction: tf.Tensor  # The fraction's slope: −1 in a mirror image, and 0 where it is clamped.
-    pixels: tf.Tensor  # Those two pixels, stacked in front; negative outside the image.
+    `pixels` and `weights` stack the pixel before it and the one after. Pixel −1 is outside.
+    """
 
-    @classmethod
-    def of(cls, coordinate: tf.Tensor, size: Size, fill_mode: str) -> "_Axis":
-        extent, fixed = as_float(size), tf.stop_gradient(coordinate)
-        at, direction = _folded(fixed, extent, fill_mode)
+    def __init__(self, value: tf.Tensor, size: Size, fill_mode: str) -> None:
+        self.value, extent, fixed = value, as_float(size), tf.stop_gradient(value)
+        # The direction is the slope of `at`: −1 in a mirror image, and 0 where it is clamped.
+        at, self.direction = _folded(fixed, extent, fill_mode)
         low = tf.floor(at)
         # The same value as `at - low`, and linear in the coordinate.
-        fraction = at - low + direction * (coordinate - fixed)
+        fraction = at - low + self.direction * (value - fixed)
         pair = tf.stack([low, low + 1])
-        pixels = tf.cast(keep_where((pair >= 0) & (pair < extent), pair, -1), tf.int32)
-        return cls(coordinate, fraction, direction, pixels)
-
-    def weights(self) -> tf.Tensor:
-        return tf.stack([1 - self.fraction, self.fraction])
+        self.pixels = tf.cast(keep_where((pair >= 0) & (pair < extent), pair, -1), tf.int32)
+        self.weights = tf.stack([1 - fraction, fraction])
 
 
 def _folded(at: tf.Tensor, size: tf.Tensor, fill_mode: str) -> tuple[tf.Tensor, tf.Tensor]:
@@ -143,43 +135,33 @@ def _folded(at: tf.Tensor, size: tf.Tensor, fill_mode: str) -> tuple[tf.Tensor, 
     return tf.minimum(tf.nn.relu(at), last), direction * as_float((at >= 0) & (at < last))
 
 
-@dataclasses.dataclass(frozen=True)
 class _Samples:
     """The bilinear samples of a warp. Two leading axes of size 2 run over their corners."""
 
-    grid: tf.Tensor  # The rows X, Y and 1.
-    depth: tf.Tensor  # p
-    x: _Axis
-    y: _Axis
-    pixels: tf.Tensor
-
-    @classmethod
-    def of(
-        cls, images: tf.Tensor, transforms: tf.Tensor, g: tf.Tensor, fill_mode: str
-    ) -> "_Samples":
+    def __init__(
+        self, images: tf.Tensor, transforms: tf.Tensor, g: tf.Tensor, fill_mode: str
+    ) -> None:
         (batch, height, width, _), (_, new_height, new_width, _) = sizes(images), sizes(g)
         numbers = tf.range(new_height * new_width)
         column, row = as_float(numbers % new_width), as_float(numbers // new_width)
         t = tf.unstack(tf.reshape(transforms, [-1, 8, 1]), 8, 1)
-        depth = t[6] * column + t[7] * row + 1
+        depth = t[6] * column + t[7] * row + 1  # p
         at_infinity = tf.equal(depth, 0)
         depth = replace_where(at_infinity, depth, 1)
-        x = _Axis.of((t[0] * column + t[1] * row + t[2]) / depth, width, fill_mode)
-        y = _Axis.of((t[3] * column + t[4] * row + t[5]) / depth, height, fill_mode)
+        x = _Coordinate((t[0] * column + t[1] * row + t[2]) / depth, width, fill_mode)
+        y = _Coordinate((t[3] * column + t[4] * row + t[5]) / depth, height, fill_mode)
         rows, columns = replace_where(at_infinity, y.pixels, -1)[:, None], x.pixels[None]
         pixels = (tf.range(batch)[:, None] * height + rows) * width + columns
-        pixels = keep_where(tf.minimum(rows, columns) >= 0, pixels, -1)
-        return cls(tf.stack([column, row, tf.ones_like(row)]), depth, x, y, pixels)
-
-    def weights(self) -> tf.Tensor:
-        return self.y.weights()[:, None] * self.x.weights()[None]
+        self.pixels = keep_where(tf.minimum(rows, columns) >= 0, pixels, -1)
+        self.grid = tf.stack([column, row, tf.ones_like(row)])  # The rows X, Y and 1.
+        self.depth, self.x, self.y = depth, x, y
 
     def pull_back(self, values: tf.Tensor) -> tf.Tensor:
         """The gradient of Σ weights · values in the transform of each image."""
         x, y = self.x, self.y
-        by_x = tf.reduce_sum(y.weights() * (values[:, 1] - values[:, 0]), 0)
-        by_y = tf.reduce_sum(x.weights() * (values[1] - values[0]), 0)
+        by_x = tf.reduce_sum(y.weights * (values[:, 1] - values[:, 0]), 0)
+        by_y = tf.reduce_sum(x.weights * (values[1] - values[0]), 0)
         by_x, by_y = times(x.direction / self.depth, by_x), times(y.direction / self.depth, by_y)
-        by_depth = -(by_x * x.coordinate + by_y * y.coordinate)
+        by_depth = -(by_x * x.value + by_y * y.value)
         by_matrix = [tf.matmul(by, self.grid, transpose_b=True) for by in (by_x, by_y, by_depth)]
         return tf.concat(by_matrix, 1)[:, :8]

@@ -27,9 +27,6 @@ class _Channels:
     def spread(self, vector: tf.Tensor) -> tf.Tensor:
         return tf.reshape(vector, [-1 if name == "C" else 1 for name in self.layout])
 
-    def total(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(x, self.axes)
-
     def mean(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(x, self.axes, keepdims=True)
 
@@ -56,7 +53,7 @@ def batch_norm_backward(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | No
         normal = centred * steepness
         free = g if given else g - channels.mean(g) - normal * channels.mean(g * normal)
         dx = narrow(free * (channels.spread(scale) * steepness), dtype)
-        return [dx, channels.total(g * normal), channels.total(g)]
+        return [dx, tf.reduce_sum(g * normal, channels.axes), tf.reduce_sum(g, channels.axes)]
 
     inputs = op.inputs[: 3 if attribute(op, "is_training") else 5]
     gradients = pull_back(backward, inputs, list(map(densify, upstream[:3])))

@@ -156,7 +156,7 @@ mend_pfor("Conv2DBackpropFilter")  # Its converter hands the rows to the groups 
 def _by_backward_kernels(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Partial, Partial]:
     def in_x(g: tf.Tensor) -> tf.Tensor:
         return _ops.Conv2DBackpropInput(
-            input_sizes=_shape(x), filter=w, out_backprop=g, **vars(how)
+            input_sizes=tf.shape(x, tf.int32), filter=w, out_backprop=g, **vars(how)
         )
 
     def in_w(g: tf.Tensor) -> tf.Tensor:
@@ -165,7 +165,7 @@ def _by_backward_kernels(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Par
             padded = tf.pad(x, np.reshape(how.explicit_paddings, [4, 2]))
             same = {**same, "padding": "VALID", "explicit_paddings": ()}
         return _ops.Conv2DBackpropFilter(
-            input=padded, filter_sizes=_shape(w), out_backprop=g, **same
+            input=padded, filter_sizes=tf.shape(w, tf.int32), out_backprop=g, **same
         )
 
     return in_x, in_w
@@ -210,7 +210,7 @@ def _in_input(x: tf.Tensor, w: tf.Tensor, g: tf.Tensor, how: Geometry) -> tf.Ten
 
 def _in_filter(x: tf.Tensor, w: tf.Tensor, g: tf.Tensor, how: Geometry) -> tf.Tensor:
     """Convolve x by g, with the examples as channels and a group's channels as examples."""
-    x, g = _never_empty(x), _never_empty(g)
+    x, g = _with_an_example(x), _with_an_example(g)
     sizes, (*taps, depth, _), counts = sizes_of(x, 4), sizes_of(w, 4), sizes_of(g, 4)
     margins = [
         (
@@ -231,7 +231,7 @@ def _in_filter(x: tf.Tensor, w: tf.Tensor, g: tf.Tensor, how: Geometry) -> tf.Te
     return shaped_like(tf.transpose(dw, [1, 2, 0, 3]), w)
 
 
-def _never_empty(x: tf.Tensor) -> tf.Tensor:
+def _with_an_example(x: tf.Tensor) -> tf.Tensor:
     """One example of zeros for a batch of none, since the kernel takes no filter of depth 0."""
     if x.shape.rank and x.shape[0]:
         return x
@@ -246,7 +246,3 @@ def _interleaved(g: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
     cells = reshape(g, [batch * rows, 1, columns, channels])
     cells = tf.pad(cells, [[0, 0], [0, down - 1], [0, 0], [0, (across - 1) * channels]])
     return reshape(cells, [batch, rows * down, columns * across, channels])
-
-
-def _shape(x: tf.Tensor) -> tf.Tensor:
-    return tf.shape(x, tf.int32)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.primitives.attach import Tensors, attach, localize
+from tfgrads._core.primitives.attach import attach, localize
 from tfgrads._core.rules.declare import attribute, rule
 from tfgrads._core.tensors.dimensions import along_axis
 from tfgrads._core.tensors.selection import keep_where
@@ -53,7 +53,5 @@ def quantize_and_dequantize(op: tf.Operation, g: tf.Tensor) -> Sequence[tf.Tenso
 
 
 def _tied(kernel: Kernel, adjoint: Callable[..., tf.Tensor], g: tf.Tensor) -> Sequence[tf.Tensor]:
-    def pullback(_: Tensors, upstream: Tensors) -> list[tf.Tensor]:
-        return [adjoint(*map(densify, upstream))]
-
+    pullback = lambda _, upstream: [adjoint(*map(densify, upstream))]
     return attach(lambda g: list(kernel(g)), [g], pullback)

@@ -19,9 +19,8 @@ def softsign(x: tf.Tensor) -> Partial:
 def softsign_backward(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
     """No overflow for huge x; zeros absorb."""
     in_upstream = softsign(x)
-    return in_upstream, lambda g: times(
-        -2 * tf.sign(x) * _root_of_slope(x) * in_upstream(upstream), g
-    )
+    in_x = lambda g: times(-2 * tf.sign(x) * _root_of_slope(x) * in_upstream(upstream), g)
+    return in_upstream, in_x
 
 
 def _root_of_slope(x: tf.Tensor) -> tf.Tensor:

@@ -19,15 +19,11 @@ from tfgrads._core.tensors.dimensions import (
     shaped_like,
 )
 
-_ops = tf.raw_ops
-_FORWARD = {1: _ops.RFFT, 2: _ops.RFFT2D, 3: _ops.RFFT3D}
-_INVERSE = {1: _ops.IRFFT, 2: _ops.IRFFT2D, 3: _ops.IRFFT3D}
-
 
 @formula("RFFT", "RFFT2D", "RFFT3D", linear=FIRST, stacking=over_leading_axes())
 def real_fft(signal: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions; one inverse transform, and no matrices."""
-    return lambda g: _fitted(_rfft_adjoint(g, integers(lengths), _rank(op_type)), signal)
+    return lambda g: _fitted(_rfft_adjoint(g, integers(lengths), op_type), signal)
 
 
 @formula("IRFFT", "IRFFT2D", "IRFFT3D", linear=FIRST, stacking=over_leading_axes())
@@ -35,8 +31,8 @@ def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -
     """Right for a cropped input and in three dimensions."""
 
     def partial(g: tf.Tensor) -> tf.Tensor:
-        known = integers(lengths)
-        return _fitted(_rfft(g, known, _rank(op_type)) * _shares(known, spectrum.dtype), spectrum)
+        known, forward = integers(lengths), op_type.removeprefix("I")
+        return _fitted(_rfft(g, known, forward) * _shares(known, spectrum.dtype), spectrum)
 
     return partial
 
@@ -46,18 +42,14 @@ describe(
 )
 
 
-def _rank(op_type: str) -> int:
-    return int(op_type[-2]) if op_type.endswith("D") else 1
-
-
-def _transform(signal: tf.Tensor, lengths: Dimensions, rank: int) -> tf.Tensor:
+def _transform(signal: tf.Tensor, lengths: Dimensions, op_type: str) -> tf.Tensor:
     dtype = tf.complex128 if signal.dtype == tf.float64 else tf.complex64
-    return _FORWARD[rank](input=signal, fft_length=lengths, Tcomplex=dtype)
+    return getattr(tf.raw_ops, op_type)(input=signal, fft_length=lengths, Tcomplex=dtype)
 
 
-def _adjoint(g: tf.Tensor, lengths: Dimensions, rank: int) -> tf.Tensor:
+def _adjoint(g: tf.Tensor, lengths: Dimensions, op_type: str) -> tf.Tensor:
     g *= _shares(lengths, g.dtype, inverted=True)
-    return _INVERSE[rank](input=g, fft_length=lengths, Treal=g.dtype.real_dtype)
+    return getattr(tf.raw_ops, f"I{op_type}")(input=g, fft_length=lengths, Treal=g.dtype.real_dtype)
 
 
 _rfft, _rfft_adjoint = linear_pair(_transform, _adjoint)

@@ -21,10 +21,11 @@ _ops = tf.raw_ops
 def add(*inputs: tf.Tensor, outs: list[tf.Tensor]) -> Partials:
     """Higher orders and forward mode."""
     indices = inputs[0], inputs[3], outs[0]
+    pullback = lambda known, g: [_merged(densify(g[0]), densify(g[1]), *known[1:]), *[None] * 3]
 
     @shared
     def both(_: tf.Tensor, g: tf.Tensor, __: tf.Tensor) -> Tensors:
-        gradients = attach(_parted, [g, *indices], _parted_pullback)
+        gradients = attach(_parted, [g, *indices], pullback)
         return list(map(shaped_like, gradients, (inputs[1], inputs[4])))
 
     return None, lambda *g: both(*g)[0], None, None, lambda *g: both(*g)[1]
@@ -40,11 +41,6 @@ def _parted(g: tf.Tensor, first: tf.Tensor, second: tf.Tensor, total: tf.Tensor)
     return _ops.SparseAddGrad(
         backprop_val_grad=g, a_indices=first, b_indices=second, sum_indices=total
     )
-
-
-def _parted_pullback(inputs: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
-    first, second = map(densify, upstream)
-    return [_merged(first, second, *inputs[1:]), None, None, None]
 
 
 def _merged(first: tf.Tensor, second: tf.Tensor, *indices: tf.Tensor) -> tf.Tensor:

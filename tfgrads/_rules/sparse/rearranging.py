@@ -50,10 +50,7 @@ def concatenate(*inputs: tf.Tensor, N: int, concat_dim: int) -> Partials:
         )
         return tf.split(add_at(sources, g, starts[-1]), counts)
 
-    def part(index: int) -> Partial:
-        return lambda *upstream: parts(*upstream)[index]
-
-    return [*[None] * N, *map(part, range(N))]
+    return [*[None] * N, *(lambda *g, i=i: parts(*g)[i] for i in range(N))]
 
 
 @formula("SparseSliceGrad")

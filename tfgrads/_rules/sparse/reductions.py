@@ -55,9 +55,8 @@ def softmax(indices: tf.Tensor, _: None, shape: tf.Tensor, out: tf.Tensor) -> Pa
         return g - take(add_at(rows, times(out, g), length), rows)
 
     # Centring twice restores the digits that cancel where one entry has nearly all the weight.
-    return None, lambda g: shaped_like(
-        add_at(sources, times(out, centered(centered(g))), length), out
-    )
+    in_order = lambda g: times(out, centered(centered(g)))
+    return None, lambda g: shaped_like(add_at(sources, in_order(g), length), out)
 
 
 def _groups(indices: tf.Tensor, shape: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
