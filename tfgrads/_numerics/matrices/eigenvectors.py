@@ -11,19 +11,8 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    as_column,
-    as_row,
-    diagonal,
-    dot,
-    from_bases,
-    inner,
-    like,
-    lower_half,
-    outer,
-    plus_diagonal,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import dot, from_bases, inner, like, outer, plus_diagonal
 from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.ties import reciprocal_unless, tied
 
@@ -57,7 +46,7 @@ def general_pullback(
 ) -> tf.Tensor:
     """The gradient in A = V diag(w) V⁻¹, where V's columns stay of length 1."""
     turn = inner(v, g_v)
-    turn -= inner(v, v) * as_row(like(tf.math.real(diagonal(turn)), v))
+    turn -= inner(v, v) * algebra.as_row(like(tf.math.real(algebra.diagonal(turn)), v))
     blocks = lambda: [tf.linalg.solve(v, dot(like(a, v), v))]
     [middle] = _TURNS.adjoint.solution([_reciprocal_gaps(w, v)], blocks, [turn])
     return like(tf.linalg.solve(v, outer(plus_diagonal(middle, g_w), v), adjoint=True), a)
@@ -65,8 +54,8 @@ def general_pullback(
 
 def into_lower(g: tf.Tensor) -> tf.Tensor:
     """The gradient in the lower triangle that a Hermitian matrix is read from."""
-    return lower_half(g + adjoint(g))
+    return algebra.lower_half(g + algebra.adjoint(g))
 
 
 def _reciprocal_gaps(w: tf.Tensor, v: tf.Tensor) -> tf.Tensor:
-    return reciprocal_unless(tied(w, v), as_row(w) - as_column(w))
+    return reciprocal_unless(tied(w, v), algebra.as_row(w) - algebra.as_column(w))

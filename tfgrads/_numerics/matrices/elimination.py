@@ -5,15 +5,8 @@ import tensorflow as tf
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import loop
 from tfgrads._internals import kept_functional
-from tfgrads._numerics.matrices.algebra import (
-    MATRIX_AXES,
-    as_column,
-    as_row,
-    diagonal,
-    divided,
-    like,
-    size,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import as_column, as_row, divided, like, size
 
 
 def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -32,7 +25,7 @@ def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         column = as_row(marking(tf.argmax(tf.reduce_sum(merit * like(row, merit), -2), -1)))
         down = tf.reduce_sum(rest * column, -1, keepdims=True)
         across = tf.reduce_sum(rest * row, -2, keepdims=True)
-        pivot = tf.reduce_sum(down * row, MATRIX_AXES, keepdims=True)
+        pivot = tf.reduce_sum(down * row, algebra.MATRIX_AXES, keepdims=True)
         is_zero = tf.equal(pivot, zero)
         length = tf.abs(tf.where(is_zero, one, pivot))
         phase = tf.where(is_zero, one, pivot / like(length, a))
@@ -47,6 +40,6 @@ def eliminate(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return k + 1, *map(shaped_like, (rest, free, *grown), start)
 
     zeros = tf.zeros_like(a)
-    start = a, tf.zeros_like(a, real), zeros, diagonal(zeros), zeros
+    start = a, tf.zeros_like(a, real), zeros, algebra.diagonal(zeros), zeros
     with kept_functional():
         return tuple(loop(lambda k, *_: k < n, step, tf.constant(0), *start)[-3:])

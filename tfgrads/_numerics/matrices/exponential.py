@@ -15,15 +15,8 @@ from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import loop
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._internals import kept_functional
-from tfgrads._numerics.matrices.algebra import (
-    MATRIX_AXES,
-    as_column,
-    as_row,
-    diagonal,
-    dot,
-    like,
-    plus_diagonal,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import MATRIX_AXES, diagonal, dot, like, plus_diagonal
 from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan
 
 # Within this norm, the series to degree 12 leaves out less than 1e-17 of exp(X) − I.
@@ -83,7 +76,7 @@ def _squared(f: Jet, squarings: tf.Tensor) -> tf.Tensor:
     """
 
     def step(done: tf.Tensor, f: Jet, ones: tf.Tensor) -> Any:
-        twice = as_row(ones) + as_column(ones)
+        twice = algebra.as_row(ones) + algebra.as_column(ones)
         pairs = zip(_product(f, f), f, strict=True)
         value, *rest = (tf.where(done < squarings, square + twice * x, x) for square, x in pairs)
         sizes = tf.abs(tf.stop_gradient(diagonal(value) + ones))

@@ -9,17 +9,8 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.loops import loop
 from tfgrads._core.tensors.precision import epsilon, in_double
-from tfgrads._numerics.matrices.algebra import (
-    as_row,
-    diagonal,
-    divided,
-    dot,
-    like,
-    plus_diagonal,
-    size,
-    smaller,
-    transpose,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import dot, like, plus_diagonal, size, transpose
 
 _MOST_SWEEPS = 40
 
@@ -41,11 +32,11 @@ def svd(a: tf.Tensor) -> Tensors:
     wide = in_double(a)
     v = _rotations(wide, epsilon(a.dtype))
     lengths = tf.sqrt(tf.reduce_sum(tf.square(tf.abs(dot(wide, v))), -2))
-    s, order = tf.math.top_k(lengths, smaller(size(a, -2), size(a)))
+    s, order = tf.math.top_k(lengths, algebra.smaller(size(a, -2), size(a)))
     v = tf.gather(v, order, axis=2, batch_dims=1)
     q, r = tf.linalg.qr(dot(wide, v))  # This also finds directions for columns of length 0.
-    is_negative = tf.math.real(diagonal(r)) < like(0, s)
-    u = tf.where(as_row(is_negative), -q, q)
+    is_negative = tf.math.real(algebra.diagonal(r)) < like(0, s)
+    u = tf.where(algebra.as_row(is_negative), -q, q)
     return tf.cast(s, a.dtype.real_dtype), like(u, a), like(v, a)
 
 
@@ -85,6 +76,6 @@ def _rotation(p: tf.Tensor, q: tf.Tensor, negligible: tf.Tensor) -> Tensors:
     turns, gap = overlap > negligible, (qq - pp) * like(0.5, pp)
     root = tf.sqrt(tf.square(gap) + tf.square(tf.abs(pq)))
     divisor = tf.where(turns, gap + tf.where(gap < zero, -root, root), one)
-    tangent = divided(pq * like(turns, pq), divisor)
+    tangent = algebra.divided(pq * like(turns, pq), divisor)
     cosine = like(tf.math.rsqrt(one + tf.square(tf.abs(tangent))), pq)
     return cosine, cosine * tangent, overlap

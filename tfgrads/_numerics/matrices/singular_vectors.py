@@ -15,21 +15,8 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import are_known
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    as_column,
-    as_row,
-    diagonal,
-    dot,
-    hermitian_part,
-    inner,
-    like,
-    outer,
-    plus_diagonal,
-    size,
-    skew_part,
-    with_diagonal,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import as_column, as_row, dot, inner, like, outer, size
 from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.ties import reciprocal_unless, resolution
 
@@ -55,7 +42,7 @@ def svd_pullback(
     upstream = [*map(inner, bases, g_bases), *(beyond(side, g_bases[side]) for side in long)]
     middle, *outer_parts = system.adjoint.solution(_constants(s, u, v), blocks, upstream)
     parts = dict(zip(long, outer_parts, strict=True))
-    left = dot(u, plus_diagonal(middle, g_s))
+    left = dot(u, algebra.plus_diagonal(middle, g_s))
     gradient = outer(left + parts[0] if 0 in parts else left, v)
     return gradient + outer(u, parts[1]) if 1 in parts else gradient
 
@@ -74,21 +61,22 @@ def _constants(s: tf.Tensor, u: tf.Tensor, v: tf.Tensor) -> Tensors:
         # u and v may share any phase. As in stock, the shorter vector's phase is held fixed.
         is_alone = tf.reduce_sum(like(is_tied, s), -1) < like(2, s)
         shift = like(is_alone, s) * (like(tf.greater(size(u, -2), size(v, -2)), s) * 2 - 1)
-        for_u = with_diagonal(over_sums, diagonal(over_sums) * (shift + 1))
-        for_v = with_diagonal(over_sums, diagonal(over_sums) * (-shift + 1))
+        for_u = algebra.with_diagonal(over_sums, algebra.diagonal(over_sums) * (shift + 1))
+        for_v = algebra.with_diagonal(over_sums, algebra.diagonal(over_sums) * (-shift + 1))
     return [like(x, u) for x in (over_gaps, for_u, for_v, as_row(reciprocal_unless(s <= slack, s)))]
 
 
 def _turns(constants: Tensors, changes: Tensors) -> Tensors:
     (over_gaps, for_u, for_v, over_s), (p, *beyond) = constants, changes
-    common, opposed = over_gaps * hermitian_part(p), skew_part(p)
+    common, opposed = over_gaps * algebra.hermitian_part(p), algebra.skew_part(p)
     return [common + for_u * opposed, common - for_v * opposed, *(x * over_s for x in beyond)]
 
 
 def _turns_adjoint(constants: Tensors, upstream: Tensors) -> Tensors:
     (over_gaps, for_u, for_v, over_s), (g_u, g_v, *beyond) = constants, upstream
-    middle = hermitian_part(over_gaps * (g_u + g_v)) + skew_part(for_u * g_u - for_v * g_v)
-    return [middle, *(x * over_s for x in beyond)]
+    common = algebra.hermitian_part(over_gaps * (g_u + g_v))
+    opposed = algebra.skew_part(for_u * g_u - for_v * g_v)
+    return [common + opposed, *(x * over_s for x in beyond)]
 
 
 def _slope(long: list[int], _: Tensors, turns: Tensors, duals: Tensors) -> Tensors:
@@ -100,5 +88,5 @@ def _slope(long: list[int], _: Tensors, turns: Tensors, duals: Tensors) -> Tenso
     in_sigma, in_beyond = outer(y, turns[1]) - inner(turns[0], y), []
     for side, d, dual in zip(long, turns[2:], duals[1:], strict=True):
         in_sigma -= inner(dual, d) if side else inner(d, dual)
-        in_beyond.append(dot(d, adjoint(y) if side else y) + outer(dual, turns[1 - side]))
+        in_beyond.append(dot(d, algebra.adjoint(y) if side else y) + outer(dual, turns[1 - side]))
     return [in_sigma, *in_beyond]

@@ -21,18 +21,8 @@ from tfgrads._core.primitives.attach import LinearMap, Tensors, link, localize
 from tfgrads._core.primitives.batched import relinked_in_batches, without_gradient
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.tensors.dimensions import dimensions, folded, reshape
-from tfgrads._numerics.matrices import differences
-from tfgrads._numerics.matrices.algebra import (
-    as_column,
-    as_row,
-    dot,
-    from_bases,
-    hermitian_part,
-    into_bases,
-    like,
-    outer,
-    size,
-)
+from tfgrads._numerics.matrices import algebra, differences
+from tfgrads._numerics.matrices.algebra import as_column, as_row, dot, like, outer, size
 from tfgrads._numerics.matrices.differences import HIGHEST_ORDER, Differences
 
 _RULE_DROPPED = (
@@ -75,7 +65,7 @@ class Spectrum:
         table = tf.reshape(like(tf.transpose(table) * self.health, paths), tf.shape(paths))
         terms = times(table, paths)
         total = terms if len(along) == 1 else tf.reduce_sum(terms, 2)
-        return from_bases(frame.left, total, frame.right)
+        return algebra.from_bases(frame.left, total, frame.right)
 
     def in_samples(self, g: tf.Tensor, along: Tensors) -> Tensors:
         """The transpose of `derivative`, as a map of the samples."""
@@ -118,7 +108,7 @@ class Frame:
         return [tf.transpose(x) for x in shares]
 
     def inward(self, e: tf.Tensor) -> tf.Tensor:
-        return hermitian_part(into_bases(self.left, e, self.right))
+        return algebra.hermitian_part(algebra.into_bases(self.left, e, self.right))
 
     def paths(self, along: Tensors) -> tf.Tensor:
         """Σ E₁[i₀, i₁] ⋯ Eₖ[iₖ₋₁, iₖ] over the orders, with the inner indices in one axis."""

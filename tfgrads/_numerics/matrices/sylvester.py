@@ -5,18 +5,8 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.loops import loop
 from tfgrads._core.tensors.precision import epsilon, in_double
-from tfgrads._numerics.matrices.algebra import (
-    MATRIX_AXES,
-    adjoint,
-    divided,
-    dot,
-    identity_like,
-    inner,
-    like,
-    outer,
-    per_matrix,
-    size,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import adjoint, divided, dot, inner, like, outer, size
 from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.members import or_identity, or_nan
 
@@ -35,7 +25,7 @@ def solve_adjoint_sylvester(r: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
 
 def is_regular(r: tf.Tensor) -> tf.Tensor:
     """For each member, as [..., 1, 1], whether it is finite and has no zero pivot."""
-    return per_matrix(tf.math.is_finite(tf.math.real(tf.linalg.slogdet(r)[1])))
+    return algebra.per_matrix(tf.math.is_finite(tf.math.real(tf.linalg.slogdet(r)[1])))
 
 
 def _solve(r: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -49,16 +39,16 @@ def _solve(r: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     root = in_double(or_identity(regular, r))
     log_size = tf.math.real(tf.linalg.slogdet(tf.stop_gradient(root))[1])
     order = like(tf.maximum(size(r), 1), log_size)
-    shift = per_matrix(tf.exp(log_size / order))
+    shift = algebra.per_matrix(tf.exp(log_size / order))
     # An eigenvalue on the positive imaginary axis never converges, so turn R a little clockwise.
     turn = like(1 - 1j * max(16 * epsilon(r.dtype), 1e-9) if r.dtype.is_complex else 1, root)
-    eye = identity_like(root)
+    eye = algebra.identity_like(root)
     half = tf.linalg.inv(divided(root, shift) * turn + eye)
     start = dot(half, dot(divided(in_double(b), shift), half)) * (turn + turn)
     tolerance = like(epsilon(r.dtype) ** 0.5 / 4, shift)
 
     def length(c: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(tf.reduce_sum(tf.abs(c), -1, keepdims=True), MATRIX_AXES, True)
+        return tf.reduce_max(tf.reduce_sum(tf.abs(c), -1, keepdims=True), algebra.MATRIX_AXES, True)
 
     def goes_on(k: tf.Tensor, c: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
         return (k < _MOST_DOUBLINGS) & tf.reduce_any(length(c) > tolerance)

@@ -8,26 +8,8 @@ from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import Size, are_known
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    diagonal,
-    dot,
-    from_bases,
-    hermitian_part,
-    identity_like,
-    inner,
-    into_bases,
-    like,
-    lower,
-    lower_half,
-    outer,
-    plus_diagonal,
-    size,
-    skew_part,
-    smaller,
-    upper,
-    with_diagonal,
-)
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import adjoint, dot, inner, like, outer, size, upper
 from tfgrads._numerics.matrices.determinants import inverse_adjoint
 from tfgrads._numerics.matrices.members import or_identity, sparing
 
@@ -38,8 +20,9 @@ def cholesky(out: tf.Tensor) -> Partial:
 
     def pullback(factor: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
         # Murray (2016), "Differentiation of the Cholesky decomposition".
-        inverse = tf.linalg.triangular_solve(factor, identity_like(factor))
-        return hermitian_part(into_bases(inverse, lower_half(inner(factor, g)), inverse))
+        inverse = tf.linalg.triangular_solve(factor, algebra.identity_like(factor))
+        middle = algebra.lower_half(inner(factor, g))
+        return algebra.hermitian_part(algebra.into_bases(inverse, middle, inverse))
 
     return lambda g: sparing(lambda factor: pullback(factor, g), [out], [g], or_identity)
 
@@ -48,7 +31,7 @@ def cholesky(out: tf.Tensor) -> Partial:
 def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
     """Works in every shape, known or not, and beside unused columns that are dependent."""
     m, n = size(a, -2), size(a, -1)
-    k = smaller(m, n)
+    k = algebra.smaller(m, n)
 
     def partial(g_q: tf.Tensor, g_r: tf.Tensor) -> tf.Tensor:
         def pullback(q: tf.Tensor, r: tf.Tensor) -> tf.Tensor:
@@ -75,7 +58,8 @@ def lu(outs: Sequence[tf.Tensor]) -> Partial:
 
     def partial(g: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
         # dL = L · strictly_lower(X) and dU = upper(X) · U, where X = L⁻¹ P dA U⁻¹.
-        left, right = with_diagonal(lower(packed), tf.ones_like(diagonal(packed))), upper(packed)
+        left = algebra.with_diagonal(algebra.lower(packed), tf.ones_like(algebra.diagonal(packed)))
+        right = upper(packed)
         from_left = inner(left, g - upper(g))
         middle = from_left - upper(from_left) + upper(outer(upper(g), right))
         permuted = tf.linalg.triangular_solve(left, _over_adjoint(middle, right), adjoint=True)
@@ -86,14 +70,14 @@ def lu(outs: Sequence[tf.Tensor]) -> Partial:
 
 def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.Tensor:
     """For a square R. Seeger et al. (2017), "Auto-differentiating linear algebra"."""
-    half = lower_half(outer(r, g_r) - inner(g_q, q))
+    half = algebra.lower_half(outer(r, g_r) - inner(g_q, q))
     numerator = g_q + dot(q, half + adjoint(half))
 
     def absorbing() -> tf.Tensor:
         """Put 1 for a zero pivot of R, if the numerator is 0 from that column on."""
         needed = tf.cumsum(tf.reduce_sum(tf.abs(numerator), -2), -1, reverse=True)
-        idle = tf.equal(needed + tf.abs(diagonal(r)), like(0, needed))
-        return _over_adjoint(numerator, plus_diagonal(r, like(idle, r)))
+        idle = tf.equal(needed + tf.abs(algebra.diagonal(r)), like(0, needed))
+        return _over_adjoint(numerator, algebra.plus_diagonal(r, like(idle, r)))
 
     return unless_nan(lambda: _over_adjoint(numerator, r), absorbing)
 
@@ -105,11 +89,12 @@ def _into_leading_columns(q: tf.Tensor, g: tf.Tensor, k: Size) -> tf.Tensor:
     says how the other columns turn among themselves (Papanicolopulos, 2024).
     """
     first, rest = q[..., :k], q[..., k:]
-    moved = plus_diagonal(q[..., :k, :k], like(-1, q))
-    may_be_singular = tf.ones_like(tf.reduce_sum(diagonal(moved), -1), tf.bool)
+    moved = algebra.plus_diagonal(q[..., :k, :k], like(-1, q))
+    may_be_singular = tf.ones_like(tf.reduce_sum(algebra.diagonal(moved), -1), tf.bool)
     top = -outer(inverse_adjoint(moved, may_be_singular)[0], q[..., k:, :k])
-    spin = skew_part(inner(rest, g[..., k:]))
-    g_first = g[..., :k] - dot(first, from_bases(top, spin, top)) - from_bases(rest, spin, top)
+    spin = algebra.skew_part(inner(rest, g[..., k:]))
+    g_first = g[..., :k] - dot(first, algebra.from_bases(top, spin, top))
+    g_first -= algebra.from_bases(rest, spin, top)
     return g_first - dot(rest, inner(g[..., k:], first) + outer(spin, top))
 
 

@@ -12,16 +12,8 @@ from tfgrads._core.ops.records import describe
 from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
-from tfgrads._core.tensors.dimensions import (
-    Size,
-    are_known,
-    integers,
-    is_one,
-    product,
-    reshape,
-    shaped_like,
-    sizes_of,
-)
+from tfgrads._core.tensors import dimensions
+from tfgrads._core.tensors.dimensions import Size, are_known, product, reshape, sizes_of
 from tfgrads._core.tensors.placement import is_on_cpu
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
@@ -40,7 +32,7 @@ class _Pool:
         self.x, self.y, self.is_3d = x, y, "3D" in op.type
         self.layout = {name: attribute(op, name) for name in ("padding", "data_format")}
         if op.type.endswith("V2"):
-            self.widths, self.strides = map(integers, op.inputs[-2:])
+            self.widths, self.strides = map(dimensions.integers, op.inputs[-2:])
         else:
             self.widths, self.strides = attribute(op, "ksize"), attribute(op, "strides")
         if self.layout["padding"] == "EXPLICIT":
@@ -58,7 +50,7 @@ class _Pool:
         axes = self.axes
         windows = {i: axis.coordinates() for i, axis in enumerate(axes) if i and _is_pooled(axis)}
         positions = first_maxima(self.x, [axis.size for axis in axes], windows)
-        return shaped_like(take(v, positions), self.y)
+        return dimensions.shaped_like(take(v, positions), self.y)
 
     def spread(self, g: tf.Tensor) -> tf.Tensor:
         """Each element of g added where its maximum came from."""
@@ -76,7 +68,7 @@ class _Pool:
         def pullback(known: Tensors, upstream: Tensors) -> list[tf.Tensor]:
             return [tf.zeros_like(known[0]), self.pick(densify(upstream[0]))]
 
-        return shaped_like(attach(compute, [self.x, g], pullback)[0], self.x)
+        return dimensions.shaped_like(attach(compute, [self.x, g], pullback)[0], self.x)
 
     def _has_kernel(self, on_cpu: bool) -> bool:
         """On a CPU, the 3-D kernel credits near-maxima, and the 2-D one pools no channels."""
@@ -120,7 +112,7 @@ class _Pool:
     def _before(self, index: int, axis: Axis) -> Size:
         if "explicit_paddings" in self.layout:
             return self.layout["explicit_paddings"][2 * index]
-        if is_one(axis.width):
+        if dimensions.is_one(axis.width):
             return 0
         return padding_before(axis.size, axis.width, axis.stride, self.layout["padding"])
 
@@ -171,7 +163,7 @@ describe("MaxPoolGradGrad", "MaxPool3DGradGrad", factors=(2,), stacking=over_exa
 
 
 def _is_pooled(axis: Axis) -> bool:
-    return not (is_one(axis.width) and is_one(axis.stride))
+    return not (dimensions.is_one(axis.width) and dimensions.is_one(axis.stride))
 
 
 def _in_third_input(op: tf.Operation, gradient: tf.Tensor) -> list[Any]:
