@@ -133,9 +133,8 @@ def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level
         terms += [(3, head, bend), (3, tail, bend)]
     reach = tf.maximum(length, tf.abs(nodes))
     levers = [like(1, reach), reach, reach * tf.minimum(reach, like(1, reach))]
-    noise = tf.add_n(
-        [tf.abs(finite_part(x)) * lever for x, lever in zip(samples, levers, strict=False)]
-    )
+    pairs = zip(samples, levers, strict=False)
+    noise = tf.add_n([tf.abs(finite_part(x)) * lever for x, lever in pairs])
     either_end = lambda x, factor: tf.maximum(*(p.take(x * like(factor, x)) for p in (head, tail)))
     width = tf.abs(gap)
     # f may lose more digits than `noise` says. That matters most at tiny gaps, so allow more there.
@@ -164,9 +163,8 @@ def _length(nodes: tf.Tensor, samples: Tensors) -> tf.Tensor:
 
 
 def _gathering(rows: tf.Tensor, count: Size) -> Pick:
-    return Pick(
-        lambda x: tf.gather(x, rows), lambda x: tf.math.unsorted_segment_sum(x, rows, count)
-    )
+    give = lambda x: tf.math.unsorted_segment_sum(x, rows, count)
+    return Pick(lambda x: tf.gather(x, rows), give)
 
 
 def _in_order(values: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -140,7 +140,8 @@ def _local(a: tf.Tensor, b: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Loc
 def _guess(a: tf.Tensor, b: tf.Tensor, target: LogTails) -> tf.Tensor:
     """From the leading terms at either end, a gamma limit, or Abramowitz and Stegun's 26.5.22."""
     is_mirrored = a > b
-    a, b, target = tf.minimum(a, b), tf.maximum(a, b), target.mirrored(is_mirrored)
+    a, b = tf.minimum(a, b), tf.maximum(a, b)
+    target = LogTails(*(tf.where(is_mirrored, x, y) for x, y in (target[::-1], target)))
     # `low` and `high` bound t, as w is below both exp(a t) / B and exp(−b t) / B.
     common = log_factorial(a) + log_factorial(b) - log_factorial(a + b)
     low = (target.lower + common + log((a + b) / b)) / a

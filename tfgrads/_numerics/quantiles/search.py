@@ -47,9 +47,6 @@ class LogTails(NamedTuple):
         given, other = log(p), logarithm.log(1 - p, -p)
         return cls(tf.where(is_upper, other, given), tf.where(is_upper, given, other))
 
-    def mirrored(self, condition: tf.Tensor) -> "LogTails":
-        return LogTails(*(tf.where(condition, x, y) for x, y in (self[::-1], self)))
-
     def normal_quantile(self) -> tf.Tensor:
         x = rough_quantile(tf.minimum(self.lower, self.upper))
         return tf.where(self.lower < self.upper, x, -x)

@@ -79,16 +79,12 @@ class Taylor:
         return Taylor(self.orders, {k: function(c) for k, c in self.terms.items()})
 
     def __add__(self, other: Operand) -> "Taylor":
-        terms = dict(self.terms)
-        for k, c in self.lift(other).terms.items():
-            terms[k] = _plus(terms.get(k, 0), c)
-        return Taylor(self.orders, terms)
+        sums = {k: _plus(self.terms.get(k, 0), c) for k, c in self.lift(other).terms.items()}
+        return Taylor(self.orders, self.terms | sums)
 
     def __sub__(self, other: Operand) -> "Taylor":
-        terms = dict(self.terms)
-        for k, c in self.lift(other).terms.items():
-            terms[k] = _minus(terms.get(k, 0), c)
-        return Taylor(self.orders, terms)
+        rests = {k: _minus(self.terms.get(k, 0), c) for k, c in self.lift(other).terms.items()}
+        return Taylor(self.orders, self.terms | rests)
 
     def __mul__(self, other: Operand) -> "Taylor":
         if _is_number(other):

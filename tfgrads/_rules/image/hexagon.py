@@ -43,17 +43,11 @@ class Sector:
 
     def ranked(self, colour: Triple) -> Triple:
         """Top, middle and bottom, from red, green and blue."""
-        colour = list(colour)
-        for i, is_in_order in self._swaps():
-            colour[i : i + 2] = _swapped_unless(is_in_order, *colour[i : i + 2])
-        return colour
+        return _swapped(colour, self._swaps())
 
     def image(self, ranked: Triple) -> tf.Tensor:
         """The inverse of `ranked`, which is also its adjoint."""
-        ranked = list(ranked)
-        for i, is_in_order in reversed(self._swaps()):
-            ranked[i : i + 2] = _swapped_unless(is_in_order, *ranked[i : i + 2])
-        return tf.stack(ranked, -1)
+        return tf.stack(_swapped(ranked, self._swaps()[::-1]), -1)
 
     def _swaps(self) -> list[tuple[int, tf.Tensor]]:
         """An insertion sort: the place of each pair of neighbours, and whether it stays."""
@@ -62,6 +56,9 @@ class Sector:
         return [(0, self.red_over_green), (1, blue_is_bottom), (0, blue_is_not_top)]
 
 
-def _swapped_unless(stays: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> Triple:
-    select = tf.raw_ops.Select
-    return select(condition=stays, x=first, y=second), select(condition=stays, x=second, y=first)
+def _swapped(triple: Triple, swaps: list[tuple[int, tf.Tensor]]) -> Triple:
+    triple = list(triple)
+    for i, stays in swaps:
+        orders = (triple[i], triple[i + 1]), (triple[i + 1], triple[i])
+        triple[i : i + 2] = (tf.raw_ops.Select(condition=stays, x=x, y=y) for x, y in orders)
+    return triple

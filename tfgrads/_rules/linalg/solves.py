@@ -37,11 +37,8 @@ def _stacked(step: Step, matrix: Any, right: Any) -> Any:
 @formula("MatrixInverse", stacking=over_leading_axes())
 def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     """An unused member of a batch that is not finite gets zero, not NaN."""
-
-    def pullback(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
-        # d(A⁻¹) = −A⁻¹ dA A⁻¹.
-        return -dot(outer(x, g), x) if adjoint else -inner(x, outer(g, x))
-
+    # d(A⁻¹) = −A⁻¹ dA A⁻¹.
+    pullback = lambda x, g: -dot(outer(x, g), x) if adjoint else -inner(x, outer(g, x))
     return lambda g: sparing(lambda x: pullback(x, g), [out], [g])
 
 

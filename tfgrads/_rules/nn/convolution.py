@@ -109,17 +109,11 @@ def conv(
         sizes = sizes_of(t, batch_dims + rank - 1)
         return tf.reshape(t, [product(sizes[:batch_dims]), *sizes[batch_dims:]])
 
-    flat = one_batch_axis(x)
+    flat, how = one_batch_axis(x), Geometry(strides, padding, dilations, explicit_paddings, layout)
     if rank == 4:
-        how = Geometry(strides, padding, dilations, explicit_paddings, layout)
         in_x, in_w = convolution_partials(flat, w, how)
     else:
-        same = {
-            "strides": strides,
-            "padding": padding,
-            "dilations": dilations,
-            "data_format": layout,
-        }
+        same = {key: vars(how)[key] for key in ("strides", "padding", "dilations", "data_format")}
         in_x = lambda g: _ops.Conv3DBackpropInputV2(
             input_sizes=tf.shape(flat), filter=w, out_backprop=g, **same
         )
@@ -212,13 +206,10 @@ def _in_filter(x: tf.Tensor, w: tf.Tensor, g: tf.Tensor, how: Geometry) -> tf.Te
     """Convolve x by g, with the examples as channels and a group's channels as examples."""
     x, g = _with_an_example(x), _with_an_example(g)
     sizes, (*taps, depth, _), counts = sizes_of(x, 4), sizes_of(w, 4), sizes_of(g, 4)
-    margins = [
-        (
-            how.before(axis, sizes[axis], count),
-            (count - 1) * how.dilations[axis] + (counts[axis] - 1) * how.strides[axis] + 1,
-        )
-        for axis, count in zip((1, 2), taps, strict=True)
-    ]
+    margins = []
+    for axis, count in zip((1, 2), taps, strict=True):
+        length = (count - 1) * how.dilations[axis] + (counts[axis] - 1) * how.strides[axis] + 1
+        margins.append((how.before(axis, sizes[axis], count), length))
     batch, groups, lengths = sizes[0], sizes[3] // depth, [length for _, length in margins]
     by_group = reshape(framed(x, margins), [batch, *lengths, groups, depth])
     dw = _ops.Conv2D(

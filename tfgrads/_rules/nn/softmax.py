@@ -40,19 +40,14 @@ def softmax(out: tf.Tensor) -> Partial:
         centred = _ops.Sub(x=g, y=_total(product(out, g)))
         return _balanced(product(out, centred), out, product)
 
-    return lambda g: _absorbing(lambda product: gradient(g, product))
+    return _absorbing(gradient)
 
 
 @formula("LogSoftmax", widened=True, bounds=within(high=0), stacking=over_leading_axes())
 def log_softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
     p = _ops.Exp(x=out)
-
-    def gradient(g: tf.Tensor, product: Product) -> tf.Tensor:
-        """g − p Σg."""
-        return _balanced(_balanced(g, p, product), p, product)
-
-    return lambda g: _absorbing(lambda product: gradient(g, product))
+    return _absorbing(lambda g, product: _balanced(_balanced(g, p, product), p, product))
 
 
 @rule("SoftmaxCrossEntropyWithLogits", mixes=True, stacking=_of_one_shape)
@@ -101,9 +96,9 @@ def sparse_cross_entropy(
     return [narrow(share, x.dtype), None]
 
 
-def _absorbing(gradient: Callable[[Product], tf.Tensor]) -> tf.Tensor:
+def _absorbing(gradient: Callable[[tf.Tensor, Product], tf.Tensor]) -> Partial:
     plain = lambda p, g: _ops.Mul(x=g, y=p)
-    return unless_nan(lambda: gradient(plain), lambda: gradient(times_saturating))
+    return lambda g: unless_nan(lambda: gradient(g, plain), lambda: gradient(g, times_saturating))
 
 
 def _balanced(g: tf.Tensor, p: tf.Tensor, product: Product) -> tf.Tensor:
