@@ -42,7 +42,7 @@ class Level(NamedTuple):
     terms: list[tuple[int, Pick, tf.Tensor]]
 
 
-class Differences:
+class DividedDifferences:
     """The linear map from samples to the table of one order.
 
     Which nodes count as close is judged once, by the `reference` samples.
@@ -110,7 +110,7 @@ def table(nodes: tf.Tensor, *samples: tf.Tensor, order: int) -> tf.Tensor:
 
 def _table(nodes: tf.Tensor, *samples: tf.Tensor, order: int) -> tf.Tensor:
     count = len(samples) // 2
-    return Differences(nodes, samples[:count], order).table(samples[count:])
+    return DividedDifferences(nodes, samples[:count], order).table(samples[count:])
 
 
 _traced_table = traced_once(_table, rank=2, same_shape=False)

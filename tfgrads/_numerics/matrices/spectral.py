@@ -23,7 +23,7 @@ from tfgrads._core.rules.absorbing import times
 from tfgrads._core.tensors.dimensions import dimensions, folded, reshape
 from tfgrads._numerics.matrices import algebra, differences
 from tfgrads._numerics.matrices.algebra import as_column, as_row, dot, like, outer, size
-from tfgrads._numerics.matrices.differences import HIGHEST_ORDER, Differences
+from tfgrads._numerics.matrices.differences import HIGHEST_ORDER, DividedDifferences
 
 _RULE_DROPPED = (
     "tfgrads.linalg cannot be differentiated where TensorFlow has dropped its rule, as in a loaded "
@@ -77,7 +77,7 @@ class Spectrum:
         paths, closing = frame.paths(along), tf.math.conj(frame.inward(g))
         loops = real(paths * (closing if len(along) == 1 else tf.expand_dims(closing, 2)))
         loops = tf.reshape(loops, [size(loops, 0), size(frame.nodes) ** (len(along) + 1)])
-        table = Differences(*self._known(frame, len(along)), len(along))
+        table = DividedDifferences(*self._known(frame, len(along)), len(along))
         shares = table.transposed(tf.transpose(loops), count)
         return [times(self.health, x) for x in frame.from_nodes(shares)]
 

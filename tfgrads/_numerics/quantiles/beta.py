@@ -20,7 +20,7 @@ from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_f
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.series.univariate import capped
-from tfgrads._numerics.special.beta_density import Weight
+from tfgrads._numerics.special.beta_density import BetaWeight
 from tfgrads._numerics.special.beta_tail import parameter_derivatives
 
 _FIRST = (1, 0), (0, 1)  # The orders of the slopes in a and in b.
@@ -118,7 +118,7 @@ def _sides(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _density(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     first, second = taylor.variables((0, 0), a, b)
-    weight = Weight(first, second, x, y)
+    weight = BetaWeight(first, second, x, y)
     return weight.scale(weight.series.value * a * b)
 
 

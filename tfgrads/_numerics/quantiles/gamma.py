@@ -16,7 +16,7 @@ from tfgrads._numerics.series.univariate import capped
 from tfgrads._numerics.special.gamma_expansions import Expansions
 from tfgrads._numerics.special.gamma_log import mended_for_small_shape, tail_over_weight
 from tfgrads._numerics.special.gamma_sample import log_sample_slope
-from tfgrads._numerics.special.gamma_weight import Weight
+from tfgrads._numerics.special.gamma_weight import GammaWeight
 
 
 def quantile(a: tf.Tensor, p: tf.Tensor, is_upper: bool) -> tf.Tensor:
@@ -60,7 +60,7 @@ def _kernel(is_upper: tf.Tensor, a: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor,
 
 def _local(a: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Local:
     x = tf.exp(t)
-    weight = Weight(taylor.constant(a), taylor.constant(x))
+    weight = GammaWeight(taylor.constant(a), taylor.constant(x))
     expansions = Expansions(weight, precision)
     factor, is_upper = tail_over_weight(expansions)
     exponent, prefactor = weight.exponent.value, weight.prefactor.value

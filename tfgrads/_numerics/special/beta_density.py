@@ -1,8 +1,8 @@
 """The beta density, with its derivatives of any order in a, b and x.
 
-Everything is a multiple of `Weight`, whose logarithm in Stirling's form does not cancel at large
-parameters. Derivatives in x are that times a polynomial. At x = 0 and x = 1 they are the one-sided
-limits, finite or not.
+Everything is a multiple of `BetaWeight`, whose logarithm in Stirling's form does not cancel at
+large parameters. Derivatives in x are that times a polynomial. At x = 0 and x = 1 they are the
+one-sided limits, finite or not.
 
 The form is that of Loader, Fast and Accurate Computation of Binomial Probabilities (2000). For
 parameters from 1e-3 to 1e6, the first two orders have a relative error below 1e-10 and 1e-8.
@@ -27,7 +27,7 @@ Count: TypeAlias = tf.Tensor | int
 _SHIFT = 9
 
 
-class Weight:
+class BetaWeight:
     """xᵃ yᵇ / (a b B(a, b)) with y = 1 − x, as a magnitude times a series of moderate size.
 
     The magnitude holds (x · stretch_x)ᵃ (y · stretch_y)ᵇ, whose bases are near 1 at the mean.
@@ -72,7 +72,7 @@ def density_derivative(
     """The density's mixed partial in (a, b, x), for float64 arguments in the domain."""
     in_a, in_b, in_x = orders
     series_a, series_b = taylor.variables((in_a, in_b), a, b)
-    weight = Weight(series_a, series_b, x, y)
+    weight = BetaWeight(series_a, series_b, x, y)
     x_roots, y_roots = _roots_at_zero(a, in_a, in_x), _roots_at_zero(b, in_b, in_x)
     factor = weight.series * series_a * series_b
     if in_x:

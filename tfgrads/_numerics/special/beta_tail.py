@@ -23,7 +23,7 @@ from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor, polynomial
-from tfgrads._numerics.special.beta_density import Weight
+from tfgrads._numerics.special.beta_density import BetaWeight
 
 
 class _Effort(NamedTuple):
@@ -65,7 +65,7 @@ def parameter_derivatives(
     t, u = tf.where(is_lower, x, y), tf.where(is_lower, y, x)
     rest = _end_of_tail(effort, near, far, keep_where(has_rest, t), keep_where(has_rest, u, 1))
 
-    weight = Weight(a, b, x, y)
+    weight = BetaWeight(a, b, x, y)
     tail = weight.series * (stretch * a * b + taylor.where(has_rest, rest, 0))
 
     def derivative(in_a: int, in_b: int) -> tf.Tensor:
@@ -160,7 +160,7 @@ def _stretch(effort: _Effort, path: _Path, length: tf.Tensor, orders: Orders) ->
 
 
 def _end_of_tail(effort: _Effort, near: Taylor, far: Taylor, t: tf.Tensor, u: tf.Tensor) -> Taylor:
-    """The tail beyond the longest stretch, over `Weight`, for the density tⁿᵉᵃʳ⁻¹ uᶠᵃʳ⁻¹."""
+    """The tail beyond the longest stretch, over `BetaWeight`, for the density tⁿᵉᵃʳ⁻¹ uᶠᵃʳ⁻¹."""
     shrink = math.exp(-effort.longest)
     norm = u + t * shrink
     end = t * shrink / norm

@@ -16,7 +16,7 @@ from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.special import single
 from tfgrads._numerics.special.gamma_density import density_derivative
 from tfgrads._numerics.special.gamma_expansions import Expansions
-from tfgrads._numerics.special.gamma_weight import Weight
+from tfgrads._numerics.special.gamma_weight import GammaWeight
 
 _single_density = compiled_for_single(single.gamma_density)
 
@@ -37,7 +37,7 @@ def _kernel(orders: Orders, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         is_flat |= tf.equal(x, 0)
     inner = replace_where(is_flat, a, 1), replace_where(is_flat, x, 1)
     if n == 0:
-        weight = Weight(*taylor.variables((m, 0), *inner))
+        weight = GammaWeight(*taylor.variables((m, 0), *inner))
         slope = Expansions(weight, dtype if m == 1 else tf.float64).scaled_slope()
         result = -weight.times(slope).derivative()
     else:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads._core.tensors.selection import replace_where
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor
-from tfgrads._numerics.special.gamma_weight import Weight, confined
+from tfgrads._numerics.special.gamma_weight import GammaWeight, confined
 
 
 def density_derivative(orders: Orders, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -27,7 +27,7 @@ def density_derivative(orders: Orders, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     if m == 0:
         last = tf.where(tf.equal(a, tf.floor(a)) & (a <= n), a - 1, last)
     polynomial = taylor.where(a > n + 1, _by_recurrence(n, shape, x), _by_terms(n, last, shape, x))
-    weight = Weight(shape, shape.lift(x))
+    weight = GammaWeight(shape, shape.lift(x))
     inside = weight.times(shape * polynomial, -(last + 1) * tf.math.log(x)).derivative()
     return tf.where(at_zero, _limit_at_zero(m, n, a), inside)
 

@@ -23,7 +23,7 @@ import tensorflow as tf
 
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Taylor
-from tfgrads._numerics.special.gamma_weight import Weight, confined
+from tfgrads._numerics.special.gamma_weight import GammaWeight, confined
 
 
 class Lengths(NamedTuple):
@@ -40,7 +40,7 @@ LENGTHS = {tf.float32: Lengths(21, 11, 11, 9), tf.float64: Lengths(32, 24, 26, 1
 class Expansions:
     """The expansions at the point of a weight, and which of them serves each element."""
 
-    def __init__(self, weight: Weight, precision: tf.DType = tf.float64) -> None:
+    def __init__(self, weight: GammaWeight, precision: tf.DType = tf.float64) -> None:
         self.weight, self._lengths = weight, LENGTHS[precision]
         a, x = weight.a.value, weight.x.value
         self.in_series = x < tf.where(weight.is_large, 0.36 * a, 4 + 0.4 * a)

@@ -22,7 +22,7 @@ from tfgrads._numerics.series.taylor import Orders, Taylor
 from tfgrads._numerics.special import normal
 from tfgrads._numerics.special.gamma_density import density_derivative
 from tfgrads._numerics.special.gamma_expansions import Expansions
-from tfgrads._numerics.special.gamma_weight import Weight, confined
+from tfgrads._numerics.special.gamma_weight import GammaWeight, confined
 
 _LOG_HALF = math.log(0.5)
 _SMALL_SHAPE = 0.5
@@ -60,7 +60,7 @@ def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tens
 
 
 def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    weight = Weight(*taylor.variables(orders, a, x))
+    weight = GammaWeight(*taylor.variables(orders, a, x))
     expansions = Expansions(weight)
     factor, is_upper = tail_over_weight(expansions)
     log_expanded = weight.log() + taylor.log(factor)

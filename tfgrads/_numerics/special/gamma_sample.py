@@ -21,7 +21,7 @@ from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.special.gamma_expansions import Expansions
-from tfgrads._numerics.special.gamma_weight import Weight
+from tfgrads._numerics.special.gamma_weight import GammaWeight
 
 # Past this, a sample's derivatives equal their limits at infinity, and 1 / x may underflow.
 _LARGEST = 1e300
@@ -60,7 +60,8 @@ def _slope_kernel(alpha: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     dtype, alpha, x = x.dtype, in_double(alpha), in_double(x)
     at_end = ((x >= 0) & (x < sys.float_info.min)) | tf.equal(x, math.inf)  # Denormals count as 0.
     inner = replace_where(at_end, x, 1)
-    scaled = Expansions(Weight(*taylor.variables((1, 0), alpha, inner)), dtype).scaled_slope()
+    weight = GammaWeight(*taylor.variables((1, 0), alpha, inner))
+    scaled = Expansions(weight, dtype).scaled_slope()
     slope = tf.where(at_end, x, scaled.value * inner / alpha)
     return tf.cast(keep_where(alpha > 0, slope, math.nan), dtype)
 
@@ -71,7 +72,7 @@ def _log_slope(orders: Orders, alpha: tf.Tensor, log_x: tf.Tensor) -> tf.Tensor:
     dtype, alpha, log_x = log_x.dtype, in_double(alpha), in_double(log_x)
     vanishes = log_x > math.log(_LARGEST) + 1
     a, y = taylor.variables((orders[0] + 1, orders[1]), alpha, replace_where(vanishes, log_x, 0))
-    expansions = Expansions(Weight(a, taylor.exp(y), y), tf.float64 if any(orders) else dtype)
+    expansions = Expansions(GammaWeight(a, taylor.exp(y), y), tf.float64 if any(orders) else dtype)
     slope = (expansions.scaled_slope() / a.shortened()).derivative()
     return tf.cast(keep_where(alpha > 0, replace_where(vanishes, slope, 0), math.nan), dtype)
 

@@ -26,7 +26,7 @@ _LARGE_SHAPE = 10
 _TINY = 2.0**-500
 
 
-class Weight:
+class GammaWeight:
     """W at series a > 0 and x ≥ 0. Pass `log_x` if x may have underflowed."""
 
     def __init__(self, a: Taylor, x: Taylor, log_x: Taylor | None = None) -> None:

@@ -91,8 +91,8 @@ def _boxes_pullback(inputs: Tensors, upstream: Tensors) -> list[Any]:
     grads, images, boxes, owners = inputs
     (_, height, width, channels), (_, new_height, new_width, _) = sizes(images), sizes(grads)
     corners, moves = (tf.split(x, 4, 1) for x in (boxes, densify(upstream[0])))
-    y = _Samples(corners[::2], moves[::2], height, new_height)
-    x = _Samples(corners[1::2], moves[1::2], width, new_width)
+    y = _AxisSamples(corners[::2], moves[::2], height, new_height)
+    x = _AxisSamples(corners[1::2], moves[1::2], width, new_width)
     # Two leading axes of size 2 run over the four pixels around each sample.
     down = lambda pair: pair[:, None, :, :, None]
     across = lambda pair: pair[None, :, :, None, :]
@@ -112,7 +112,7 @@ def _boxes_pullback(inputs: Tensors, upstream: Tensors) -> list[Any]:
     ]
 
 
-class _Samples:
+class _AxisSamples:
     """Along one axis: the two pixels of each sample, their weights, and how fast those change.
 
     Each is [2, boxes, samples]. As in the kernel, a sample on a pixel's centre reads it twice.
