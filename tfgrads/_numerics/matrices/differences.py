@@ -42,7 +42,7 @@ class Level(NamedTuple):
     terms: list[tuple[int, Pick, tf.Tensor]]
 
 
-class Differences:
+class DividedDifferences:
     """The linear map from samples to the table of one order.
 
     Which nodes count as close is judged once, by the `reference` samples.
@@ -110,7 +110,7 @@ def table(nodes: tf.Tensor, *samples: tf.Tensor, order: int) -> tf.Tensor:
 
 def _table(nodes: tf.Tensor, *samples: tf.Tensor, order: int) -> tf.Tensor:
     count = len(samples) // 2
-    return Differences(nodes, samples[:count], order).table(samples[count:])
+    return DividedDifferences(nodes, samples[:count], order).table(samples[count:])
 
 
 _traced_table = traced_once(_table, rank=2, same_shape=False)
@@ -133,9 +133,8 @@ def _first_level(nodes: tf.Tensor, samples: Tensors, length: tf.Tensor) -> Level
         terms += [(3, head, bend), (3, tail, bend)]
     reach = tf.maximum(length, tf.abs(nodes))
     levers = [like(1, reach), reach, reach * tf.minimum(reach, like(1, reach))]
-    noise = tf.add_n(
-        [tf.abs(finite_part(x)) * lever for x, lever in zip(samples, levers, strict=False)]
-    )
+    pairs = zip(samples, levers, strict=False)
+    noise = tf.add_n([tf.abs(finite_part(x)) * lever for x, lever in pairs])
     either_end = lambda x, factor: tf.maximum(*(p.take(x * like(factor, x)) for p in (head, tail)))
     width = tf.abs(gap)
     # f may lose more digits than `noise` says. That matters most at tiny gaps, so allow more there.
@@ -157,16 +156,15 @@ def _trapezoid(terms: list[tuple[int, Pick, tf.Tensor]], samples: Tensors, k: in
 def _length(nodes: tf.Tensor, samples: Tensors) -> tf.Tensor:
     """The distance over which f changes its character near each node, at most max(1, |x|)."""
     value, slope, bend = (tf.abs(finite_part(x)) for x in [*samples, tf.zeros_like(nodes)][:3])
-    ratio = lambda x, y: tf.math.divide_no_nan(x, y)
+    ratio = tf.math.divide_no_nan
     curved = tf.maximum(ratio(slope, bend), ratio(tf.sqrt(value), tf.sqrt(bend)))
     found = tf.where(bend > like(0, bend), curved, ratio(value, slope))
     return tf.clip_by_value(found, tf.abs(nodes) / 8, tf.maximum(tf.abs(nodes), like(1, nodes)))
 
 
 def _gathering(rows: tf.Tensor, count: Size) -> Pick:
-    return Pick(
-        lambda x: tf.gather(x, rows), lambda x: tf.math.unsorted_segment_sum(x, rows, count)
-    )
+    give = lambda x: tf.math.unsorted_segment_sum(x, rows, count)
+    return Pick(lambda x: tf.gather(x, rows), give)
 
 
 def _in_order(values: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -10,19 +10,9 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    as_column,
-    as_row,
-    diagonal,
-    dot,
-    from_bases,
-    inner,
-    like,
-    lower_half,
-    outer,
-    plus_diagonal,
-)
+from tfgrads._core.tensors.selection import keep_where
+from tfgrads._numerics.matrices import algebra
+from tfgrads._numerics.matrices.algebra import dot, from_bases, inner, like, outer, plus_diagonal
 from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.ties import reciprocal_unless, tied
 
@@ -30,7 +20,9 @@ from tfgrads._numerics.matrices.ties import reciprocal_unless, tied
 _TURNS = LinearSystem(
     solve=lambda gaps, p: [gaps[0] * p[0]],
     solve_adjoint=lambda gaps, c: [tf.math.conj(gaps[0]) * c[0]],
-    slope=lambda gaps, x, y: [_within(gaps[0], outer(y[0], x[0]) - inner(x[0], y[0]))],
+    slope=lambda gaps, x, y: [
+        keep_where(tf.equal(gaps[0], 0), outer(y[0], x[0]) - inner(x[0], y[0]))
+    ],
 )
 
 
@@ -54,7 +46,7 @@ def general_pullback(
 ) -> tf.Tensor:
     """The gradient in A = V diag(w) V⁻¹, where V's columns stay of length 1."""
     turn = inner(v, g_v)
-    turn -= inner(v, v) * as_row(like(tf.math.real(diagonal(turn)), v))
+    turn -= inner(v, v) * algebra.as_row(like(tf.math.real(algebra.diagonal(turn)), v))
     blocks = lambda: [tf.linalg.solve(v, dot(like(a, v), v))]
     [middle] = _TURNS.adjoint.solution([_reciprocal_gaps(w, v)], blocks, [turn])
     return like(tf.linalg.solve(v, outer(plus_diagonal(middle, g_w), v), adjoint=True), a)
@@ -62,12 +54,8 @@ def general_pullback(
 
 def into_lower(g: tf.Tensor) -> tf.Tensor:
     """The gradient in the lower triangle that a Hermitian matrix is read from."""
-    return lower_half(g + adjoint(g))
+    return algebra.lower_half(g + algebra.adjoint(g))
 
 
 def _reciprocal_gaps(w: tf.Tensor, v: tf.Tensor) -> tf.Tensor:
-    return reciprocal_unless(tied(w, v), as_row(w) - as_column(w))
-
-
-def _within(gaps: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.equal(gaps, like(0, gaps)), x, like(0, x))
+    return reciprocal_unless(tied(w, v), algebra.as_row(w) - algebra.as_column(w))

@@ -7,18 +7,20 @@ import functools
 
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.primitives.compiled import compiled
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.quantiles import gamma, rule, search
-from tfgrads._numerics.quantiles.rule import Ends, Tensors
+from tfgrads._numerics.quantiles.rule import Ends
 from tfgrads._numerics.quantiles.search import EDGE, Local, LogTails, log, log_factorial
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders
 from tfgrads._numerics.series.univariate import capped
-from tfgrads._numerics.special.beta_density import Weight
+from tfgrads._numerics.special.beta_density import BetaWeight
 from tfgrads._numerics.special.beta_tail import parameter_derivatives
 
 _FIRST = (1, 0), (0, 1)  # The orders of the slopes in a and in b.
@@ -53,7 +55,7 @@ class _Beta:
     def scaled(self, orders: Orders) -> tf.Tensor:
         """A mixed partial of I(a, b, x) in the shapes, over w."""
         wanted = _FIRST if orders in _FIRST else (orders,)  # Both cost little more than one.
-        kernel = _scaled_kernel(wanted, self._precision)
+        kernel = functools.partial(_scaled_kernel, wanted, precision=self._precision)
 
         def formula(a: tf.Tensor, b: tf.Tensor, t: tf.Tensor) -> list[Partial]:
             here = _Beta([a, b], t, self._precision)
@@ -90,7 +92,7 @@ class _Beta:
 @compiled
 def _kernel(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     precision, (*shapes, p) = p.dtype, (tf.cast(x, tf.float64) for x in (a, b, p))
-    ends = Ends.of(shapes, p)
+    ends = Ends(shapes, p)
     (a, b), target = (ends.inside(x, 1) for x in shapes), LogTails.of(ends.inside(p, 0.5))
     at = functools.partial(_local, a, b, precision)
     t, log_density = search.invert(at, target, _guess(a, b, target), precision)
@@ -100,14 +102,12 @@ def _kernel(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tuple[tf.Tensor, ...]:
     return x, ends.coordinate(t), ends.placed(log_density, *limits)
 
 
-@functools.cache
-def _scaled_kernel(wanted: tuple[Orders, ...], precision: tf.DType) -> Kernel:
-    def kernel(a: tf.Tensor, b: tf.Tensor, t: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        x, y = _sides(t)
-        w, partials = _density(a, b, x, y), parameter_derivatives(wanted, a, b, x, y, precision)
-        return tuple(replace_where(tf.equal(w, 0), partial / w) for partial in partials)
-
-    return compiled(kernel)
+@specialized
+def _scaled_kernel(wanted: tuple[Orders, ...], *point: tf.Tensor, precision: tf.DType) -> Tensors:
+    a, b, t = point
+    x, y = _sides(t)
+    w, partials = _density(a, b, x, y), parameter_derivatives(wanted, a, b, x, y, precision)
+    return tuple(replace_where(tf.equal(w, 0), partial / w) for partial in partials)
 
 
 def _sides(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -118,7 +118,7 @@ def _sides(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _density(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     first, second = taylor.variables((0, 0), a, b)
-    weight = Weight(first, second, x, y)
+    weight = BetaWeight(first, second, x, y)
     return weight.scale(weight.series.value * a * b)
 
 
@@ -140,7 +140,8 @@ def _local(a: tf.Tensor, b: tf.Tensor, precision: tf.DType, t: tf.Tensor) -> Loc
 def _guess(a: tf.Tensor, b: tf.Tensor, target: LogTails) -> tf.Tensor:
     """From the leading terms at either end, a gamma limit, or Abramowitz and Stegun's 26.5.22."""
     is_mirrored = a > b
-    a, b, target = tf.minimum(a, b), tf.maximum(a, b), target.mirrored(is_mirrored)
+    a, b = tf.minimum(a, b), tf.maximum(a, b)
+    target = LogTails(*(tf.where(is_mirrored, x, y) for x, y in (target[::-1], target)))
     # `low` and `high` bound t, as w is below both exp(a t) / B and exp(−b t) / B.
     common = log_factorial(a) + log_factorial(b) - log_factorial(a + b)
     low = (target.lower + common + log((a + b) / b)) / a

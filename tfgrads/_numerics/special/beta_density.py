@@ -1,8 +1,8 @@
 """The beta density, with its derivatives of any order in a, b and x.
 
-Everything is a multiple of `Weight`, whose logarithm in Stirling's form does not cancel at large
-parameters. Derivatives in x are that times a polynomial. At x = 0 and x = 1 they are the one-sided
-limits, finite or not.
+Everything is a multiple of `BetaWeight`, whose logarithm in Stirling's form does not cancel at
+large parameters. Derivatives in x are that times a polynomial. At x = 0 and x = 1 they are the
+one-sided limits, finite or not.
 
 The form is that of Loader, Fast and Accurate Computation of Binomial Probabilities (2000). For
 parameters from 1e-3 to 1e6, the first two orders have a relative error below 1e-10 and 1e-8.
@@ -27,7 +27,7 @@ Count: TypeAlias = tf.Tensor | int
 _SHIFT = 9
 
 
-class Weight:
+class BetaWeight:
     """xᵃ yᵇ / (a b B(a, b)) with y = 1 − x, as a magnitude times a series of moderate size.
 
     The magnitude holds (x · stretch_x)ᵃ (y · stretch_y)ᵇ, whose bases are near 1 at the mean.
@@ -40,12 +40,10 @@ class Weight:
         # (a + b) times x's distance from the mean. Its rounding error enters the two logarithms
         # with opposite signs, and so cancels in their weighted sum.
         excess = b.value * x - a.value * y
-        self._log_x = logarithm.log_of_base(
-            x * stretch_x.value, (excess - _SHIFT * y) / (a.value + _SHIFT)
-        )
-        self._log_y = logarithm.log_of_base(
-            y * stretch_y.value, (-excess - _SHIFT * x) / (b.value + _SHIFT)
-        )
+        x_less_one = (excess - _SHIFT * y) / (a.value + _SHIFT)
+        y_less_one = (-excess - _SHIFT * x) / (b.value + _SHIFT)
+        self._log_x = logarithm.log_of_base(x * stretch_x.value, x_less_one)
+        self._log_y = logarithm.log_of_base(y * stretch_y.value, y_less_one)
         log = _log_remainder(a + b) - _log_remainder(a) - _log_remainder(b)
         self._log_rest = log.value + (_SHIFT - HALF_LOG_TWO_PI)
         log += a * taylor.log(stretch_x).with_value(self._log_x)
@@ -74,11 +72,11 @@ def density_derivative(
     """The density's mixed partial in (a, b, x), for float64 arguments in the domain."""
     in_a, in_b, in_x = orders
     series_a, series_b = taylor.variables((in_a, in_b), a, b)
-    weight = Weight(series_a, series_b, x, y)
+    weight = BetaWeight(series_a, series_b, x, y)
     x_roots, y_roots = _roots_at_zero(a, in_a, in_x), _roots_at_zero(b, in_b, in_x)
     factor = weight.series * series_a * series_b
     if in_x:
-        in_point = _by_product_rule(in_x, series_a, series_b, x, y, x_roots, y_roots)
+        in_point = _by_product_rule(in_x, series_a, series_b, x, y, (x_roots, y_roots))
         if in_x > 1:
             by_recurrence = _by_recurrence(in_x, series_a, series_b, x, y)
             in_point = taylor.where(tf.minimum(a, b) > in_x + 1, by_recurrence, in_point)
@@ -134,15 +132,10 @@ def _roots_at_zero(a: tf.Tensor, in_a: int, in_x: int) -> Count:
 
 
 def _by_product_rule(
-    order: int,
-    a: Taylor,
-    b: Taylor,
-    x: tf.Tensor,
-    y: tf.Tensor,
-    x_roots: Count,
-    y_roots: Count,
+    order: int, a: Taylor, b: Taylor, x: tf.Tensor, y: tf.Tensor, roots: tuple[Count, Count]
 ) -> Taylor:
     """(x y)ᵐ p⁽ᵐ⁾(x) / p(x) for the density p and m = `order`, less its roots at 0 and 1."""
+    x_roots, y_roots = roots
 
     def side(parameter: Taylor, t: tf.Tensor, roots: Count, count: int) -> Taylor:
         term = parameter.lift(1)

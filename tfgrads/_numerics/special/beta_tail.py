@@ -23,7 +23,7 @@ from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.series import logarithm, taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor, polynomial
-from tfgrads._numerics.special.beta_density import Weight
+from tfgrads._numerics.special.beta_density import BetaWeight
 
 
 class _Effort(NamedTuple):
@@ -54,9 +54,8 @@ def parameter_derivatives(
 ) -> list[tf.Tensor]:
     """These mixed partials in (a, b), for float64 vectors with 0 < x < 1 and y = 1 − x."""
     effort = _EFFORT[precision].at_order(max(map(sum, wanted)))
-    is_lower = (a + 1) * y >= (b + 1) * x
-    path = _Path(a, b, x, y, is_lower, precision)
-    length = path.length(effort)
+    path = _Path(a, b, x, y, precision)
+    is_lower, length = path.is_lower, path.length(effort)
     a, b = taylor.variables(tuple(map(max, zip(*wanted, strict=True))), a, b)
     stretch = _stretch(effort, path, length, a.orders)
 
@@ -66,7 +65,7 @@ def parameter_derivatives(
     t, u = tf.where(is_lower, x, y), tf.where(is_lower, y, x)
     rest = _end_of_tail(effort, near, far, keep_where(has_rest, t), keep_where(has_rest, u, 1))
 
-    weight = Weight(a, b, x, y)
+    weight = BetaWeight(a, b, x, y)
     tail = weight.series * (stretch * a * b + taylor.where(has_rest, rest, 0))
 
     def derivative(in_a: int, in_b: int) -> tf.Tensor:
@@ -89,14 +88,9 @@ class _Path:
     """
 
     def __init__(
-        self,
-        a: tf.Tensor,
-        b: tf.Tensor,
-        x: tf.Tensor,
-        y: tf.Tensor,
-        is_lower: tf.Tensor,
-        dtype: tf.DType,
+        self, a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, y: tf.Tensor, dtype: tf.DType
     ) -> None:
+        self.is_lower = is_lower = (a + 1) * y >= (b + 1) * x
         self._one = tf.cast(tf.math.rint(x + y), dtype)  # The sum may miss 1 by a rounding.
         self._direction = self._stored(1 - 2 * tf.cast(tf.equal(x <= y, is_lower), dtype))
         self._start, self._total = self._stored(tf.minimum(x, y)), self._stored(a + b)
@@ -166,7 +160,7 @@ def _stretch(effort: _Effort, path: _Path, length: tf.Tensor, orders: Orders) ->
 
 
 def _end_of_tail(effort: _Effort, near: Taylor, far: Taylor, t: tf.Tensor, u: tf.Tensor) -> Taylor:
-    """The tail beyond the longest stretch, over `Weight`, for the density tⁿᵉᵃʳ⁻¹ uᶠᵃʳ⁻¹."""
+    """The tail beyond the longest stretch, over `BetaWeight`, for the density tⁿᵉᵃʳ⁻¹ uᶠᵃʳ⁻¹."""
     shrink = math.exp(-effort.longest)
     norm = u + t * shrink
     end = t * shrink / norm

@@ -14,15 +14,15 @@ import math
 import scipy.special
 import tensorflow as tf
 
-from tfgrads._core.primitives.compiled import Kernel, compiled
 from tfgrads._core.primitives.elementwise import derivatives
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._numerics.kernels import specialized
 from tfgrads._numerics.series import taylor
 from tfgrads._numerics.series.taylor import Orders, Taylor
 from tfgrads._numerics.special import normal
 from tfgrads._numerics.special.gamma_density import density_derivative
 from tfgrads._numerics.special.gamma_expansions import Expansions
-from tfgrads._numerics.special.gamma_weight import Weight, confined
+from tfgrads._numerics.special.gamma_weight import GammaWeight, confined
 
 _LOG_HALF = math.log(0.5)
 _SMALL_SHAPE = 0.5
@@ -30,29 +30,24 @@ _SMALL_SHAPE_TERMS = 32
 _FAR = 1e100  # From x = _FAR · (a + 1) on, log Q is (a − 1) log x − x − log Γ(a).
 
 
-def log_lower(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log P(a, x), in float64."""
-    return _log_lower((0, 0), a, x)
+def _of_tail(is_upper: bool, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    derivative = derivatives(lambda orders, a, x: _kernel(orders, tf.constant(is_upper), a, x))
+    return derivative((0, 0), a, x)
 
 
-def log_upper(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log Q(a, x), in float64."""
-    return _log_upper((0, 0), a, x)
+# log P(a, x) and log Q(a, x), in float64.
+log_lower, log_upper = functools.partial(_of_tail, False), functools.partial(_of_tail, True)
 
 
-@functools.cache
-def _kernel(orders: Orders) -> Kernel:
+@specialized
+def _kernel(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Both tails share a compilation: `upper` is an argument."""
-
-    def kernel(upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        far = _FAR * (a + 1)
-        is_far = x > far
-        result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
-        beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
-        result = tf.where(is_far & upper, beyond, result)
-        return replace_where(~((a > 0) & (a < math.inf) & (x >= 0)), result, math.nan)
-
-    return compiled(kernel)
+    far = _FAR * (a + 1)
+    is_far = x > far
+    result = _log_tail(orders, upper, a, tf.where(is_far, far, x))
+    beyond = _extrapolated(orders, result, far, tf.where(is_far, x, far))
+    result = tf.where(is_far & upper, beyond, result)
+    return replace_where(~((a > 0) & (a < math.inf) & (x >= 0)), result, math.nan)
 
 
 def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -65,13 +60,11 @@ def _extrapolated(orders: Orders, known: tf.Tensor, start: tf.Tensor, x: tf.Tens
 
 
 def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    weight = Weight(*taylor.variables(orders, a, x))
+    weight = GammaWeight(*taylor.variables(orders, a, x))
     expansions = Expansions(weight)
-    factor, is_upper = _tail_over_weight(expansions)
+    factor, is_upper = tail_over_weight(expansions)
     log_expanded = weight.log() + taylor.log(factor)
-    is_slight = expansions.in_series & (a < _SMALL_SHAPE)
-    slight = _log_lower_of_small_shape(keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1))
-    log_value = tf.where(is_slight, slight, log_expanded.value)
+    log_value = mended_for_small_shape(log_expanded.value, expansions)
     is_expanded = tf.equal(is_upper, upper)
     if not any(orders):
         return tf.where(is_expanded, log_value, _log_complement(log_value))
@@ -91,7 +84,7 @@ def _log_tail(orders: Orders, upper: tf.Tensor, a: tf.Tensor, x: tf.Tensor) -> t
     return tf.where(is_direct, log_expanded.derivative(), from_tail)
 
 
-def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
+def tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     """The tail that each element's expansion gives, over W, and whether that tail is Q."""
     weight = expansions.weight
     uniform, gamma_star, stretch = expansions.uniform()
@@ -107,17 +100,21 @@ def _tail_over_weight(expansions: Expansions) -> tuple[Taylor, tf.Tensor]:
     return factor, expansions.in_fraction | (expansions.in_uniform & is_above)
 
 
-def _log_lower_of_small_shape(a: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """log P from terms that are each of the order of a, as Q = 1 − P is.
+def mended_for_small_shape(log_tail: tf.Tensor, expansions: Expansions) -> tf.Tensor:
+    """For a small shape, log P from terms that are each of the order of a, as Q = 1 − P is.
 
     P = xᵃ / Γ(1 + a) · (1 + a Σ (−x)ⁿ / (n! (a + n))), summed from n = 1.
     """
+    a, x = expansions.weight.a.value, expansions.weight.x.value
+    is_slight = expansions.in_series & (a < _SMALL_SHAPE)
+    a, x = keep_where(is_slight, a, 0.1), keep_where(is_slight, x, 1)
     total = tf.zeros_like(a)
     for n in range(_SMALL_SHAPE_TERMS, 0, -1):
         total = (total + 1 / (a + n)) * x * (-1 / n)
     higher = [(-1) ** k * float(scipy.special.zetac(k)) / k for k in range(2, _SMALL_SHAPE_TERMS)]
     log_gamma_of_two_more = a * taylor.polynomial([float(scipy.special.digamma(2)), *higher], a)
-    return a * tf.math.log(x) - log_gamma_of_two_more + tf.math.log1p(a + (1 + a) * a * total)
+    slight = a * tf.math.log(x) - log_gamma_of_two_more + tf.math.log1p(a + (1 + a) * a * total)
+    return tf.where(is_slight, slight, log_tail)
 
 
 def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
@@ -126,7 +123,3 @@ def _log_complement(log_tail: tf.Tensor) -> tf.Tensor:
     from_small = tf.math.log1p(-tf.exp(keep_where(is_small, log_tail, -1)))
     from_large = tf.math.log(-tf.math.expm1(replace_where(is_small, log_tail, -1)))
     return tf.where(is_small, from_small, from_large)
-
-
-_log_lower = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(False), a, x))
-_log_upper = derivatives(lambda orders, a, x: _kernel(orders)(tf.constant(True), a, x))

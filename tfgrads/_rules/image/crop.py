@@ -25,13 +25,12 @@ def crop_and_resize(
 ) -> Partials:
     """Higher orders and forward mode; 0 in the boxes for `nearest`; half sums in float32."""
 
-    def by_images(g: tf.Tensor) -> tf.Tensor | None:
-        if not images.dtype.is_floating:
-            return None
+    def by_images(g: tf.Tensor) -> tf.Tensor:
         _, backward = _maps(method, tf.float64 if images.dtype == tf.float64 else tf.float32)
         return cast(backward(g, boxes, owners, *_shapes(images, g)), images.dtype)
 
-    return by_images, lambda g: _by_boxes(method, images, g, boxes, owners)
+    by_boxes = lambda g: _by_boxes(method, images, g, boxes, owners)
+    return by_images if images.dtype.is_floating else None, by_boxes
 
 
 @formula("CropAndResizeGradImage")
@@ -49,7 +48,7 @@ def crop_backward(
 def boxes_backward(*inputs: tf.Tensor) -> Partials:
     """Stock has no rule."""
     gradients = shared(lambda g: _boxes_pullback(inputs, [g]))
-    return [functools.partial(lambda i, g: gradients(g)[i], index) for index in range(3)]
+    return [lambda g, i=i: gradients(g)[i] for i in range(3)]
 
 
 def _shapes(images: tf.Tensor, crops: tf.Tensor) -> list[tf.Tensor]:
@@ -92,8 +91,8 @@ def _boxes_pullback(inputs: Tensors, upstream: Tensors) -> list[Any]:
     grads, images, boxes, owners = inputs
     (_, height, width, channels), (_, new_height, new_width, _) = sizes(images), sizes(grads)
     corners, moves = (tf.split(x, 4, 1) for x in (boxes, densify(upstream[0])))
-    y = _Samples(corners[::2], moves[::2], height, new_height)
-    x = _Samples(corners[1::2], moves[1::2], width, new_width)
+    y = _AxisSamples(corners[::2], moves[::2], height, new_height)
+    x = _AxisSamples(corners[1::2], moves[1::2], width, new_width)
     # Two leading axes of size 2 run over the four pixels around each sample.
     down = lambda pair: pair[:, None, :, :, None]
     across = lambda pair: pair[None, :, :, None, :]
@@ -113,7 +112,7 @@ def _boxes_pullback(inputs: Tensors, upstream: Tensors) -> list[Any]:
     ]
 
 
-class _Samples:
+class _AxisSamples:
     """Along one axis: the two pixels of each sample, their weights, and how fast those change.
 
     Each is [2, boxes, samples]. As in the kernel, a sample on a pixel's centre reads it twice.
