@@ -31,7 +31,7 @@ def as_real_point(x: Any, *, or_complex: bool = False) -> Any:
     return x
 
 
-class Axes:
+class BatchAxes:
     """The first `batch_dims` axes of every leaf are the batch, and the others are its own."""
 
     def __init__(self, x: Any, batch_dims: int, *, same_batch: bool = True) -> None:

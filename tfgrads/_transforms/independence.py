@@ -22,14 +22,14 @@ from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.systems.vectors import max_norm
-from tfgrads._transforms.axes import Axes, spread_out
+from tfgrads._transforms.axes import BatchAxes, spread_out
 
 # From a trace and a weight for each example, some derivatives: matrices with a row for each example.
 Response = Callable[[Trace, tf.Tensor], Sequence[tf.Tensor]]
 
 _MESSAGE = (
     "batch_dims says that the examples do not affect one another, but they do, as through batch "
-    "normalization in training or a sum over the batch. Keep them apart, or use batch_dims=0"
+    "normalization in training or a sum over the batch. Part them, or use batch_dims=0"
 )
 
 
@@ -77,7 +77,7 @@ def if_independent(
     return tf.nest.map_structure(spoiled, results)
 
 
-def checked_blocks(blocks: list[Any], trace: Trace, like: list[Any], axes: Axes) -> list[Any]:
+def checked_blocks(blocks: list[Any], trace: Trace, like: list[Any], axes: BatchAxes) -> list[Any]:
     """`if_independent`, for the Jacobian's blocks of outputs that are shaped like `like`."""
     pairs = zip(blocks, like, strict=True)
     rows = [(row, y) for row, y in pairs if row and axes.may_interact(y)]

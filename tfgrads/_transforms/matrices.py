@@ -14,7 +14,7 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import are_known, reshape, shaped_like
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems.vectors import dot
-from tfgrads._transforms.axes import Axes, as_real_point, only
+from tfgrads._transforms.axes import BatchAxes, as_real_point, only
 from tfgrads._transforms.independence import checked_blocks, if_independent
 from tfgrads._transforms.products import traced_gradient
 from tfgrads._transforms.rows.mapping import map_rows
@@ -39,7 +39,7 @@ def jacobian(
         chunk_size: the most rows or columns to compute at once. The default bounds the memory.
     """
     x, chunk_size = as_real_point(x, or_complex=True), checked_chunk_size(chunk_size)
-    axes = Axes(x, batch_dims)
+    axes = BatchAxes(x, batch_dims)
     trace = observed(f, x)
     axes.check_outputs(trace.output)
     blocks = None
@@ -60,7 +60,7 @@ def hessian(
     `f` gives a scalar for each example, or their sum. The options are those of `jacobian`.
     """
     x, chunk_size = as_real_point(x), checked_chunk_size(chunk_size)
-    axes = Axes(x, batch_dims)
+    axes = BatchAxes(x, batch_dims)
     trace = traced_gradient(f, x, batch=axes.batch, persistent=True)
     blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
     return packed(x, _nested_like(x, checked_blocks(blocks, trace, trace.inputs, axes)))
@@ -74,7 +74,7 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     they must index examples. It raises if those affect one another.
     """
     x = as_real_point(x)
-    axes, target = Axes(x, batch_dims, same_batch=False), Target(f, x)
+    axes, target = BatchAxes(x, batch_dims, same_batch=False), Target(f, x)
     matched = lambda point: matching(target(point), point, "f(x)", "x")
     trace = Trace(matched, x, isolate=target.isolate, persistent=True)
 
@@ -106,7 +106,7 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
 
 def jacobians(trace: Trace, *, unrolled: bool = False) -> list[tf.Tensor]:
     """The block of a trace's only output in each of its inputs. `unrolled` is as in `map_rows`."""
-    [blocks] = _by_rows(trace, trace.outputs, Axes(trace.outputs, 0), unrolled=unrolled)
+    [blocks] = _by_rows(trace, trace.outputs, BatchAxes(trace.outputs, 0), unrolled=unrolled)
     return blocks or []
 
 
@@ -118,7 +118,7 @@ def _nested_like(x: Any, blocks: Blocks) -> list[Any]:
     return [None if row is None else packed(x, row) for row in blocks]
 
 
-def _prefers_columns(trace: Trace, axes: Axes) -> bool:
+def _prefers_columns(trace: Trace, axes: BatchAxes) -> bool:
     """Forward mode makes a pass for each input, and reverse mode one for each output."""
     outputs = [y for y in trace.outputs if is_differentiable(y)]
     if len({x.dtype for x in trace.inputs + outputs}) != 1 or not trace.inputs[0].dtype.is_floating:
@@ -132,7 +132,7 @@ def _prefers_columns(trace: Trace, axes: Axes) -> bool:
 def _by_rows(
     trace: Trace,
     like: list[Any],
-    axes: Axes,
+    axes: BatchAxes,
     chunk_size: int | None = None,
     *,
     unrolled: bool = False,
@@ -154,7 +154,7 @@ def _by_rows(
     return [blocks(index, y) if is_differentiable(y) else None for index, y in enumerate(like)]
 
 
-def _by_columns(trace: Trace, axes: Axes, chunk_size: int | None) -> Blocks:
+def _by_columns(trace: Trace, axes: BatchAxes, chunk_size: int | None) -> Blocks:
     outputs = [y for y in trace.outputs if is_differentiable(y)]
 
     def blocks(index: int, x: Any) -> list[tf.Tensor]:

@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.ops.bounds import no_pole
-from tfgrads._core.ops.records import describe
 from tfgrads._core.ops.stacking import over_examples
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
@@ -157,9 +156,6 @@ def argmax_pool_backward(
         return take(v, argmax + starts[:, None, None, None])
 
     return lambda _: tf.zeros_like(x), pick
-
-
-describe("MaxPoolGradGrad", "MaxPool3DGradGrad", factors=(2,), stacking=over_examples(0, 1, 2))
 
 
 def _is_pooled(axis: Axis) -> bool:

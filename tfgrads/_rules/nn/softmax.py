@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.bounds import within
 from tfgrads._core.ops.stacking import over_examples, over_leading_axes
+from tfgrads._core.ops.stacks import Stack, with_rows
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import times, times_saturating, unless_nan
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
@@ -26,9 +27,12 @@ _ops = tf.raw_ops
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-def _of_one_shape(step: Step, logits: Any, labels: Any) -> list[tf.Tensor] | None:
-    is_broadcast = logits.shape.as_list() != labels.shape.as_list()
-    return None if is_broadcast else over_examples(0, 1)(step, logits, labels)
+def _broadcast_examples(step: Step, *operands: Any) -> list[tf.Tensor] | None:
+    values = with_rows(operands, [0, 1])
+    if any(x.shape.rank != 3 for x in values):
+        return None
+    shape, like = tf.broadcast_dynamic_shape(*map(tf.shape, values)), step.outputs[1].shape
+    return over_examples(0, 1)(step, *(Stack(tf.broadcast_to(x, shape), like) for x in values))
 
 
 @formula("Softmax", widened=True, bounds=within(0, 1), stacking=over_leading_axes())
@@ -50,7 +54,7 @@ def log_softmax(out: tf.Tensor) -> Partial:
     return _absorbing(lambda g, product: _balanced(_balanced(g, p, product), p, product))
 
 
-@rule("SoftmaxCrossEntropyWithLogits", mixes=True, stacking=_of_one_shape)
+@rule("SoftmaxCrossEntropyWithLogits", mixes=True, stacking=_broadcast_examples)
 def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[tf.Tensor | None]:
     """Right for labels of any sum, in the labels at higher orders, and when saturated."""
     x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs

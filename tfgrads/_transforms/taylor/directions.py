@@ -12,7 +12,7 @@ from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import as_point, dense, fresh, is_differentiable, matching, packed
 from tfgrads._calls.trace import Trace
 from tfgrads._internals import runs_python
-from tfgrads._transforms.axes import Axes, as_real_point
+from tfgrads._transforms.axes import BatchAxes, as_real_point
 from tfgrads._transforms.independence import if_independent
 from tfgrads._transforms.rows.mapping import map_rows
 from tfgrads._transforms.taylor.expansions import expand
@@ -45,7 +45,7 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     2023), and no Hessian is built.
     """
     x = as_real_point(x)
-    axes = Axes(x, batch_dims)
+    axes = BatchAxes(x, batch_dims)
     trace = observed(f, x)
     axes.check_outputs(trace.output)
     places = [i for i, y in enumerate(trace.outputs) if is_differentiable(y)]
