@@ -17,8 +17,8 @@ from tests.support.specimens import specimens
 from tfgrads import _internals
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.records import FIRST, RECORDS, Kinks, Record
+from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.stacking import at_once, over_leading_axes
-from tfgrads._core.ops.stacks import Stack
 from tfgrads._core.tensors.precision import epsilon
 
 ROWS = 3  # As many as the table's most common size, so that a swapped axis keeps its shape.

@@ -1,7 +1,6 @@
 """Arguments, variables and assertions. They keep stock's rules."""
 
-from tfgrads._core.ops.bounds import FINITE, Known, Origin
-from tfgrads._core.ops.records import describe
+from tfgrads._core.ops import FINITE, Known, Origin, describe
 
 describe("Placeholder", gives=Known(Origin.DATA))
 describe("ReadVariableOp", gives=FINITE, harmless=True)

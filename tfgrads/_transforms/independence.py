@@ -24,7 +24,7 @@ from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.systems.vectors import max_norm
 from tfgrads._transforms.axes import BatchAxes, spread_out
 
-# From a trace and a weight for each example, some derivatives: matrices with a row for each example.
+# From a trace and a weight for each example, some derivatives: matrices with a row per example.
 Response = Callable[[Trace, tf.Tensor], Sequence[tf.Tensor]]
 
 _MESSAGE = (

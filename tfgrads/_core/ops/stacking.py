@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacks import (
+from tfgrads._core.ops.stack import (
     HIGHEST_RANK,
     Stack,
     constant,

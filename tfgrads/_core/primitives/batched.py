@@ -9,7 +9,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.stacks import repeated
+from tfgrads._core.ops.stack import repeated
 from tfgrads._core.primitives.attach import Derivative, Tensors, attach
 from tfgrads._core.tensors.dimensions import dimensions
 

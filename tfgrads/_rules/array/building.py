@@ -4,8 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacks import Stack, constant, vary_only
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Stack, Step, constant, vary_only
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula

@@ -6,10 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import ALL, FIRST, describe
-from tfgrads._core.ops.stacking import along_axes, stacks
-from tfgrads._core.ops.stacks import with_rows
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import ALL, FIRST, Step, along_axes, describe, stacks, with_rows
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import Size, are_known, dimensions, integers, shaped_like

@@ -5,10 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.bounds import FINITE
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacks import Stack, constant, moved, with_rows
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import FINITE, FIRST, Stack, Step, constant, describe, moved, with_rows
 from tfgrads._core.rules.declare import Partial, formula, rule
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import (

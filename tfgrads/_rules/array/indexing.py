@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacks import HIGHEST_RANK, repeated
+from tfgrads._core.ops import HIGHEST_RANK, repeated
 from tfgrads._core.tensors.dimensions import (
     Dimensions,
     Size,

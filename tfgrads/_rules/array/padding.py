@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, prefixed, vary_only
 from tfgrads._core.ops.stacking import over_leading_axes, stacks
-from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, prefixed, vary_only
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.tensors.dimensions import are_known, dimensions, integers, shaped_like

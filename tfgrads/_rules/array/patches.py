@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stack import moved, vary_only
 from tfgrads._core.ops.stacking import on_batches, over_examples, stacks
-from tfgrads._core.ops.stacks import moved, vary_only
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (

@@ -4,9 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import FIRST
-from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, may_be_compact, prefixed, vary_only
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import FIRST, HIGHEST_RANK, Stack, Step, may_be_compact, prefixed, vary_only
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.broadcasting import accumulate, unbroadcast
 from tfgrads._core.tensors.dimensions import (

@@ -4,9 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import no_pole, sums
-from tfgrads._core.ops.stacks import count_of, prefixed, repeated, vary_only
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Step, count_of, no_pole, prefixed, repeated, sums, vary_only
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient

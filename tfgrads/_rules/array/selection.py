@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfgrads._core.ops.bounds import hull
 from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stack import Stack, prefixed
 from tfgrads._core.ops.stacking import (
     along_axes,
     by_elements,
@@ -13,7 +14,6 @@ from tfgrads._core.ops.stacking import (
     over_leading_axes,
     past_rows,
 )
-from tfgrads._core.ops.stacks import Stack, prefixed
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (

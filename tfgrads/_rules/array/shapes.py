@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tfgrads._core.ops.bounds import ONE, ZERO, Known, Origin
 from tfgrads._core.ops.records import FIRST, describe
+from tfgrads._core.ops.stack import Stack, prefixed, vary_only
 from tfgrads._core.ops.stacking import past_rows, stacks
-from tfgrads._core.ops.stacks import Stack, prefixed, vary_only
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.dimensions import reshape
 

@@ -4,10 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import sums
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacks import constant, prefixed, vary_only
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import FIRST, Step, constant, describe, prefixed, sums, vary_only
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.dimensions import (

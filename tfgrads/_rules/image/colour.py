@@ -6,7 +6,7 @@ saturation is C / top. The hue turns by a sixth as t = (middle − bottom) / C g
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import over_leading_axes
+from tfgrads._core.ops import over_leading_axes
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula

@@ -4,9 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import sums
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacking import over_examples
+from tfgrads._core.ops import FIRST, describe, over_examples, sums
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.rules.withheld import withheld_formula

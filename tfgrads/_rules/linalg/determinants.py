@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import over_leading_axes
+from tfgrads._core.ops import over_leading_axes
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import like, per_matrix

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import over_leading_axes
+from tfgrads._core.ops import over_leading_axes
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import Size, are_known

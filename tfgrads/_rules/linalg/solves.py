@@ -5,9 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import as_columns, over_leading_axes
-from tfgrads._core.ops.stacks import Stack
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Stack, Step, as_columns, over_leading_axes
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.absorbing import unless_nan
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared

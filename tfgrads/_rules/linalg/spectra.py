@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import Kinks
-from tfgrads._core.ops.stacking import over_leading_axes
+from tfgrads._core.ops import Kinks, over_leading_axes
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import as_row, dot, inner, like, outer, size
 from tfgrads._numerics.matrices.eigenvectors import general_pullback, hermitian_pullback, into_lower

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import ONE, no_pole, within
-from tfgrads._core.ops.records import FIRST, Kinks, describe
+from tfgrads._core.ops import FIRST, ONE, Kinks, describe, no_pole, within
 from tfgrads._core.rules.absorbing import fused, times, times_saturating
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._core.rules.provenance import known

@@ -10,8 +10,8 @@ from tfgrads import _internals
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.bounds import hull, monotone, no_pole
 from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
+from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.stacking import stacks
-from tfgrads._core.ops.stacks import Stack
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.absorbing import (
     is_ordinary_constant,

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import Kinks
+from tfgrads._core.ops import Kinks
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._numerics.special import bessel, bessel_scaled

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import in_full
+from tfgrads._core.ops import in_full
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._numerics.special.beta import betainc_slopes

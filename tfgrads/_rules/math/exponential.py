@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import monotone, within
+from tfgrads._core.ops import monotone, within
 from tfgrads._core.rules.absorbing import times_saturating
 from tfgrads._core.rules.declare import Partial, elementwise
 

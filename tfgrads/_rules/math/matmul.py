@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.ops.records import describe
+from tfgrads._core.ops.stack import Stack, vary_only
 from tfgrads._core.ops.stacking import as_columns, over_leading_axes, stacks
-from tfgrads._core.ops.stacks import Stack, vary_only
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.broadcasting import unbroadcast

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import bounds
-from tfgrads._core.ops.bounds import monotone, no_pole
-from tfgrads._core.ops.records import ALL, Kinks, describe
-from tfgrads._core.ops.stacking import in_full
+from tfgrads._core.ops import ALL, Kinks, bounds, describe, in_full, monotone, no_pole
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where

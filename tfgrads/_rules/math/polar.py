@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import within
-from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
+from tfgrads._core.ops import ALL, FIRST, Kinks, describe, within
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus
 from tfgrads._core.tensors.selection import replace_where

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import FIRST
+from tfgrads._core.ops import FIRST
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._numerics.special import polygamma as psi

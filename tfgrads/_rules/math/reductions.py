@@ -3,9 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import sums
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacking import along_axes
+from tfgrads._core.ops import FIRST, along_axes, describe, sums
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched

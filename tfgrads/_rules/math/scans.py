@@ -2,9 +2,7 @@
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import sums
-from tfgrads._core.ops.records import FIRST
-from tfgrads._core.ops.stacking import along_axes
+from tfgrads._core.ops import FIRST, along_axes, sums
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import integers, stretched
 from tfgrads._numerics.reductions.chains import Scan

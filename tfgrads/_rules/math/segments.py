@@ -4,11 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import sums
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacking import within_slices
-from tfgrads._core.ops.stacks import Stack, moved, repeated
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import FIRST, Stack, Step, describe, moved, repeated, sums, within_slices
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import align_with, dimensions, integers, reshape, stretched

@@ -4,10 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.records import Kinks, describe
-from tfgrads._core.ops.stacking import broadcastable, stacks
-from tfgrads._core.ops.stacks import with_trailing_axes
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Kinks, Step, broadcastable, describe, stacks, with_trailing_axes
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.records import FIRST
-from tfgrads._core.ops.stacking import mend_pfor, within_slices
+from tfgrads._core.ops import FIRST, mend_pfor, within_slices
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.broadcasting import Gradient

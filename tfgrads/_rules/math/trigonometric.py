@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import no_pole, within
+from tfgrads._core.ops import no_pole, within
 from tfgrads._core.rules.absorbing import over, times, times_saturating
 from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._core.tensors.precision import largest

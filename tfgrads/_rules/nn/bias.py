@@ -7,8 +7,8 @@ import tensorflow as tf
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import ALL, FIRST
+from tfgrads._core.ops.stack import Stack, with_trailing_axes
 from tfgrads._core.ops.stacking import by_elements, mend_pfor, stacks
-from tfgrads._core.ops.stacks import Stack, with_trailing_axes
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.broadcasting import accumulate
 

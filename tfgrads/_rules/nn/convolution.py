@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.records import describe
-from tfgrads._core.ops.stacking import mend_pfor, over_examples
+from tfgrads._core.ops import describe, mend_pfor, over_examples
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.dimensions import Size, product, reshape, shaped_like, sizes_of
 from tfgrads._core.tensors.placement import is_on_cpu

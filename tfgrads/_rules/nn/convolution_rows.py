@@ -4,9 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.stacking import over_examples
-from tfgrads._core.ops.stacks import Stack, constant, moved, repeated
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Stack, Step, constant, moved, over_examples, repeated
 from tfgrads._core.tensors.dimensions import Size, dimensions, folded, product, reshape
 
 

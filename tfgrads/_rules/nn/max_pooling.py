@@ -7,8 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import no_pole
-from tfgrads._core.ops.stacking import over_examples
+from tfgrads._core.ops import no_pole, over_examples
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
 from tfgrads._core.tensors import dimensions

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import no_pole
-from tfgrads._core.ops.stacking import over_examples
+from tfgrads._core.ops import no_pole, over_examples
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.rules.restated import pull_back

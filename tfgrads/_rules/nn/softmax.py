@@ -11,10 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.bounds import within
-from tfgrads._core.ops.stacking import over_examples, over_leading_axes
-from tfgrads._core.ops.stacks import Stack, with_rows
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import Stack, Step, over_examples, over_leading_axes, with_rows, within
 from tfgrads._core.rules.absorbing import times, times_saturating, unless_nan
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.rules.provenance import assume, known

@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import no_pole, within
-from tfgrads._core.ops.records import Kinks
+from tfgrads._core.ops import Kinks, no_pole, within
 from tfgrads._core.rules.absorbing import times, times_saturating
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 

@@ -6,10 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops.bounds import FINITE, Known, Origin
-from tfgrads._core.ops.records import describe
-from tfgrads._core.ops.stacks import Stack, prefixed
-from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops import FINITE, Known, Origin, Stack, Step, describe, prefixed
 from tfgrads._core.rules.declare import RULES, Partial, Partials, shared
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import dimensions, product, reshape

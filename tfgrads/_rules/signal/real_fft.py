@@ -7,8 +7,7 @@ others, the adjoint of rfft is g ↦ irfft(g · N / c), and that of irfft is g �
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stacking import over_leading_axes
+from tfgrads._core.ops import FIRST, describe, over_leading_axes
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (

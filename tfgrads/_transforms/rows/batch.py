@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.trace import Rerun
+from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated, vary_only
 from tfgrads._core.ops.stacking import as_stacks, at_once
-from tfgrads._core.ops.stacks import HIGHEST_RANK, Stack, repeated, vary_only
 from tfgrads._core.ops.steps import Step, functions_in, post_order
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.xla import is_compiling

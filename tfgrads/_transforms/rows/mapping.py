@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.closure import NEEDS_VALUES
-from tfgrads._core.ops.stacks import Stack
+from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.steps import Step, runs_functions, with_bodies
 from tfgrads._core.primitives.attach import link
 from tfgrads._core.tensors.dimensions import Size, folded
