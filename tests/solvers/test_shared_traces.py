@@ -33,7 +33,7 @@ def test_a_repeated_stiff_solve_is_traced_once():
     def end(k):
         return odeint(lambda _, y: -k * y, double(1), [0, 1], method="stiff")[-1]
 
-    with mock.patch.object(derivatives, "Sweep", wraps=derivatives.Sweep) as traced:
+    with mock.patch.object(derivatives, "BackwardSweep", wraps=derivatives.BackwardSweep) as traced:
         for k in (1.0, 2.0):
             np.testing.assert_allclose(reverse(end)(double(k)), -np.exp(-k), rtol=1e-6)
     assert traced.call_count == 1

@@ -3,26 +3,21 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._calls import structures
 from tfgrads._calls.layout import Layout
-from tfgrads._calls.structures import (
-    is_differentiable,
-    matching,
-    packed,
-    paths,
-    to_tensors,
-    unwrapped,
-    with_lists_joined,
-)
+from tfgrads._calls.structures import is_differentiable, packed, to_tensors
+from tfgrads._core.tensors.dimensions import dimensions
 
-Tolerances = dict[tf.DType, tuple[float, float]]
+Tolerances = tuple[Any, Any]  # rtol and atol.
 
-# rtol and atol, from the most precise dtype to the least.
-TOLERANCES: Tolerances = {
+# From the most precise dtype to the least.
+TOLERANCES = {
     tf.float64: (1e-8, 1e-10),
     tf.float32: (1e-5, 1e-7),
     tf.float16: (1e-3, 1e-4),
@@ -36,7 +31,7 @@ class Control:
     rtol: float
     atol: float
     max_steps: int
-    max_step: float = math.inf
+    max_step: float
 
     def tolerance(self, size: tf.Tensor) -> tf.Tensor:
         return self.atol + self.rtol * size
@@ -45,11 +40,14 @@ class Control:
 class State:
     """A structure of float or complex tensors, which a solver sees as one real vector.
 
-    Its Python numbers take the dtype of any tensor `beside` them.
+    Its Python numbers take the dtype of any tensor in the function's further `args`, or `beside`.
     """
 
-    def __init__(self, structure: Any, name: str, beside: Any = ()) -> None:
-        self.name, self.structure = name, _as_floats(structure, name, beside)
+    def __init__(self, structure: Any, name: str, args: Sequence[Any], *beside: Any) -> None:
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple, such as (k,), got a {type(args).__name__}")
+        self.name, self.args = name, args
+        self.structure = _as_floats(structure, name, (args, beside))
         self.leaves = tf.nest.flatten(self.structure)
         dtypes = [d for d in TOLERANCES if any(x.dtype.real_dtype == d for x in self.leaves)]
         self.finest, self.coarsest = dtypes[0], dtypes[-1]
@@ -61,7 +59,7 @@ class State:
 
     def flattened(self, values: Any, call: str, noun: str) -> tf.Tensor:
         """What a user's function returned, which must be like this state."""
-        leaves = matching(values, self.structure, call, self.name)
+        leaves = structures.matching(values, self.structure, call, self.name)
         if any(leaf is None for leaf in leaves):
             raise TypeError(
                 f"{call} must return a {noun} for each tensor of {self.name}, got {values!r:.60}"
@@ -70,26 +68,46 @@ class State:
         vector.set_shape(self.vector.shape)
         return vector
 
+    def image(self, f: Callable[..., Any], x: tf.Tensor) -> tf.Tensor:
+        """For an f whose result is like its argument."""
+        return self.flattened(f(self.unpacked(x), *self.args), "f(x)", "value")
 
-def check_args(args: Any) -> None:
-    if not isinstance(args, tuple | list):
-        raise TypeError(f"args must be a tuple, such as (k,), got a {type(args).__name__}")
+    def residual(self, f: Callable[..., Any], x: tf.Tensor, call: str = "f(x)") -> tf.Tensor:
+        """For an f whose result has any structure, with an equation for each unknown."""
+        result = f(self.unpacked(x), *self.args)
+        # A gradient, as the residual of an optimum, may be sparse.
+        leaves = [
+            tf.convert_to_tensor(y) if isinstance(y, tf.IndexedSlices | tf.Variable) else y
+            for y in tf.nest.flatten(to_tensors(result, real=self.finest))
+        ]
+        if not (leaves and all(map(is_differentiable, leaves))):
+            raise TypeError(f"{call} must return float or complex tensors, got {result!r:.60}")
+        vector = Layout(leaves, x.dtype).join(leaves)
+        if not vector.shape.is_compatible_with(x.shape):
+            raise ValueError(
+                f"{call} must have as many real numbers as {self.name}, {x.shape[0]}, "
+                f"but has {vector.shape[0]}"
+            )
+        return tf.reshape(vector, dimensions(x))
 
 
 def control_of(
-    rtol: Any, atol: Any, defaults: tuple[float, float], max_steps: Any, prefix: str = ""
+    given: Tolerances, defaults: Tolerances, max_steps: Any, max_step: Any = None, prefix: str = ""
 ) -> Control:
-    rtol = defaults[0] if rtol is None else number(f"{prefix}rtol", rtol)
-    atol = defaults[1] if atol is None else number(f"{prefix}atol", atol)
+    rtol = defaults[0] if given[0] is None else _number(f"{prefix}rtol", given[0])
+    atol = defaults[1] if given[1] is None else _number(f"{prefix}atol", given[1])
     if rtol == atol == 0:
         raise ValueError(f"{prefix}rtol and {prefix}atol must not both be 0")
-    steps = number("max_steps", max_steps)
+    steps = _number("max_steps", max_steps)
     if steps < 1 or steps != int(steps):
         raise ValueError(f"max_steps must be a positive integer, got {max_steps!r}")
-    return Control(rtol, atol, min(int(steps), _MOST_STEPS))
+    size = math.inf if max_step is None else _number("max_step", max_step, may_be_infinite=True)
+    if size == 0:
+        raise ValueError("max_step must be positive, got 0")
+    return Control(rtol, atol, min(int(steps), _MOST_STEPS), size)
 
 
-def number(name: str, value: Any, may_be_infinite: bool = False) -> float:
+def _number(name: str, value: Any, may_be_infinite: bool = False) -> float:
     known = tf.get_static_value(value) if tf.is_tensor(value) else value
     known = known[()] if isinstance(known, np.ndarray) else known
     if not isinstance(known, numbers.Real):
@@ -100,14 +118,15 @@ def number(name: str, value: Any, may_be_infinite: bool = False) -> float:
 
 
 def _as_floats(structure: Any, name: str, beside: Any) -> Any:
-    structure = with_lists_joined(structure)
-    others = map(unwrapped, tf.nest.flatten(beside))
+    structure = structures.with_lists_joined(structure)
+    others = map(structures.unwrapped, tf.nest.flatten(beside))
     typed = [x.dtype.real_dtype for x in others if is_differentiable(x)]
     has_dtype = any(hasattr(x, "dtype") for x in tf.nest.flatten(structure))
     structure = to_tensors(structure, real=typed[0] if typed and not has_dtype else None)
-    if not tf.nest.flatten(structure):
+    leaves = tf.nest.flatten(structure)
+    if not leaves:
         raise ValueError(f"{name} must hold at least one tensor, got {structure!r}")
-    for path, leaf in zip(paths(structure, name), tf.nest.flatten(structure), strict=True):
+    for path, leaf in zip(structures.paths(structure, name), leaves, strict=True):
         if not is_differentiable(leaf):
             found = leaf.dtype.name if tf.is_tensor(leaf) else repr(leaf)
             raise TypeError(f"{path} must have a float or complex dtype, but is {found}")

@@ -86,9 +86,8 @@ class Reporter(NamedTuple):
         if tf.executing_eagerly():
             for index in codes.numpy().nonzero()[0][:1]:
                 message = self._message(list(Cause)[int(codes[index])])
-                raise tf.errors.InvalidArgumentError(
-                    None, None, f"{message} {float(figures[index]):.12g}"
-                )
+                figure = float(figures[index])
+                raise tf.errors.InvalidArgumentError(None, None, f"{message} {figure:.12g}")
             return list(results)
         assertions = []
         for cause in [] if is_compiling() else causes:
@@ -107,9 +106,8 @@ class Reporter(NamedTuple):
             return compute()
         outcome = Outcome(Cause.VARIABLE_CHANGED.unless(closure.holds(values)), tf.zeros([]))
         reporter = self._replace(label="Assign it afterwards. Steps taken:")
-        with tf.control_dependencies(
-            reporter.enforce(outcome, [Cause.VARIABLE_CHANGED], outcome[1:])
-        ):
+        checked = reporter.enforce(outcome, [Cause.VARIABLE_CHANGED], outcome[1:])
+        with tf.control_dependencies(checked):
             return nan_unless(outcome.succeeded, compute())
 
     def _message(self, cause: Cause) -> str:

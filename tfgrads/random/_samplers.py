@@ -1,6 +1,5 @@
 """The samplers. They draw and differentiate in float64, and round only the result."""
 
-import functools
 import math
 from typing import Any
 
@@ -10,9 +9,9 @@ from tfgrads._calls.arguments import without_autograph
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.primitives.pathwise import pathwise
 from tfgrads._core.rules.absorbing import times
-from tfgrads._core.rules.declare import Partials
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import keep_where
-from tfgrads._functions.saturating import sigmoid
+from tfgrads._functions.elementary import sigmoid
 from tfgrads._internals import unchecked
 from tfgrads._numerics.special.domain import nonnegative_or_nan, positive_or_nan
 from tfgrads._numerics.special.gamma_sample import log_sample_slope
@@ -26,7 +25,6 @@ from tfgrads.random._noise import Source
 _NORMAL_DF = 1e40
 # The smallest positive number that survives arithmetic, which flushes all but float16's denormals.
 _SMALLEST = {tf.float16: 2**-24, tf.bfloat16: 2**-126, tf.float32: 2**-126, tf.float64: 2**-1022}
-_MANTISSA_BITS = {tf.float16: 10, tf.bfloat16: 7, tf.float32: 23, tf.float64: 52}
 
 
 @without_autograph
@@ -42,7 +40,7 @@ def gamma(
     """Gamma samples with shape `alpha` and rate `beta`. None rounds to 0."""
     with tf.name_scope(name or "gamma"):
         source, dtype, (alpha, beta) = prepared(shape, seed, dtype, alpha=alpha, beta=beta)
-        samples = tf.exp(_log_gamma_with_rate(source, alpha, beta))
+        samples = tf.exp(_log_gamma(source, alpha, beta))
         return _rounded(samples, dtype, _SMALLEST[dtype], math.inf)
 
 
@@ -59,7 +57,7 @@ def log_gamma(
     """The logarithms of the samples of `gamma`, which are right even where those underflow."""
     with tf.name_scope(name or "log_gamma"):
         source, dtype, (alpha, beta) = prepared(shape, seed, dtype, alpha=alpha, beta=beta)
-        return tf.cast(_log_gamma_with_rate(source, alpha, beta), dtype)
+        return tf.cast(_log_gamma(source, alpha, beta), dtype)
 
 
 @without_autograph
@@ -96,7 +94,7 @@ def student_t(
     with tf.name_scope(name or "student_t"):
         source, dtype, [df] = prepared(shape, seed, dtype, df=df)
         half = keep_where(~(df > _NORMAL_DF), df, _NORMAL_DF) / 2
-        log_precision = _log_gamma_with_rate(source, half, half)
+        log_precision = _log_gamma(source, half, half)
         return tf.cast(_draws.normal(source.next_stream()) * tf.exp(log_precision / -2), dtype)
 
 
@@ -139,7 +137,7 @@ def von_mises(
             shape, seed, dtype, concentration=concentration, loc=loc
         )
         kappa = nonnegative_or_nan(kappa)
-        slopes = functools.partial(_von_mises_slopes, single=dtype != tf.float64)
+        slopes = lambda x, k: [lambda g: times(sample_slope(x, k, single=dtype != tf.float64), g)]
         angles = pathwise(slopes, _draws.von_mises(source, kappa), kappa)
         if not is_centred:
             angles += loc
@@ -148,21 +146,11 @@ def von_mises(
         return _rounded(angles, dtype, -limit, limit)
 
 
-def _log_gamma_with_rate(source: Source, alpha: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-    return _log_gamma(source, alpha) - tf.math.log(positive_or_nan(rate))
-
-
-def _log_gamma(source: Source, alpha: tf.Tensor) -> tf.Tensor:
+def _log_gamma(source: Source, alpha: tf.Tensor, rate: tf.Tensor | None = None) -> tf.Tensor:
     alpha = positive_or_nan(alpha)
-    return pathwise(_log_gamma_slopes, _draws.log_gamma(source, alpha), alpha)
-
-
-def _log_gamma_slopes(log_x: tf.Tensor, alpha: tf.Tensor) -> Partials:
-    return [lambda g: times(log_sample_slope(alpha, log_x), g)]
-
-
-def _von_mises_slopes(x: tf.Tensor, kappa: tf.Tensor, single: bool) -> Partials:
-    return [lambda g: times(sample_slope(x, kappa, single=single), g)]
+    slopes = lambda log_x, alpha: [lambda g: times(log_sample_slope(alpha, log_x), g)]
+    samples = pathwise(slopes, _draws.log_gamma(source, alpha), alpha)
+    return samples if rate is None else samples - tf.math.log(positive_or_nan(rate))
 
 
 def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf.Tensor:
@@ -179,5 +167,5 @@ def _rounded(samples: tf.Tensor, dtype: tf.DType, low: float, high: float) -> tf
 def _last_below(bound: float, dtype: tf.DType) -> float:
     """The largest number of the dtype that is less than a positive bound."""
     inside = math.nextafter(bound, 0)
-    spacing = 2.0 ** (math.floor(math.log2(inside)) - _MANTISSA_BITS[dtype])
+    spacing = 2.0 ** math.floor(math.log2(inside)) * epsilon(dtype)
     return inside // spacing * spacing

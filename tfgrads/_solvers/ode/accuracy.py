@@ -6,10 +6,12 @@ The derivative of a step's error estimate estimates the error of the step's deri
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.loops import choose
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems.vectors import limits, max_norm
@@ -30,11 +32,7 @@ def growth(ratio: tf.Tensor) -> tf.Tensor:
 
 
 def error_ratio(
-    before: Sequence[tf.Tensor],
-    after: Sequence[tf.Tensor],
-    errors: Sequence[tf.Tensor | None],
-    scale: tf.Tensor,
-    control: Control,
+    before: Tensors, after: Tensors, errors: Sequence[Any], scale: tf.Tensor, control: Control
 ) -> tf.Tensor:
     """The largest error over its tolerance, among derivatives before and after a step.
 
@@ -53,7 +51,7 @@ def error_ratio(
     ratios = []
     for size, peak, (*_, error) in zip(sizes, peaks, triples, strict=True):
         share = tf.minimum(tf.cast(tf.size(size), scale.dtype) / _LONG, 1.0)
-        rtol = max(control.rtol, epsilon(error.dtype))  # type: ignore[union-attr]
+        rtol = max(control.rtol, epsilon(error.dtype))
         tolerance = floor + rtol * tf.maximum(size, share * peak)
         ratios.append(max_norm(finite_part(magnitude(error)) / tolerance))
     return tf.reduce_max(ratios)
@@ -88,8 +86,5 @@ class Judge(NamedTuple):
         accepted = ratio <= _ALLOWANCE * slack
         factor = growth(ratio / slack)
         if_accepted = tf.maximum(0.9 * slack, 1.0), tf.zeros_like(ratio), tf.maximum(factor, 1.0)
-        slack, ratio, factor = (
-            tf.where(accepted, a, b)
-            for a, b in zip(if_accepted, (slack, ratio, factor), strict=True)
-        )
+        slack, ratio, factor = choose(accepted, if_accepted, (slack, ratio, factor))
         return accepted, factor, Judge(slack, ratio, size)

@@ -63,7 +63,8 @@ class Stepper:
     essential: Any = None
 
     def restart(self, now: Progress, slope: Tensors) -> Progress:
-        cause = Cause.NOT_FINITE.unless(self._is_finite(now.y[0]) & self._is_finite(slope[0]))
+        is_finite = all_finite(self._essential(now.y[0])) & all_finite(self._essential(slope[0]))
+        cause = Cause.NOT_FINITE.unless(is_finite)
         cause = choose(tf.equal(now.cause, Cause.NONE.code), cause, now.cause)
         kept = [] if self.system.is_stiff else slope
         return now._replace(slope=kept, cause=cause, arrived=tf.constant(False))
@@ -122,9 +123,6 @@ class Stepper:
     def _why_stuck(self, y: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
         is_huge = max_norm(self._essential(y)) > math.sqrt(limits(y)[2])
         return Cause.NOT_FINITE.unless(tf.math.is_finite(ratio) | is_huge, Cause.BLOW_UP.code)
-
-    def _is_finite(self, x: tf.Tensor) -> tf.Tensor:
-        return all_finite(self._essential(x))
 
     def _essential(self, x: tf.Tensor) -> tf.Tensor:
         return x if self.essential is None else x[: self.essential]

@@ -1,7 +1,6 @@
 """The gradient from the adjoint equation, solved backwards in time beside the state."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,24 +25,17 @@ _REPORTER = REPORTER._replace(
 
 
 def backsolve(
-    states: tf.Tensor,
-    control: Control,
-    system: System,
-    path: Path,
-    inputs: Inputs,
-    upstream: Sequence[tf.Tensor],
+    states: tf.Tensor, control: Control, system: System, path: Path, inputs: Inputs, g: tf.Tensor
 ) -> list[tf.Tensor]:
     """A gradient for each of the flat inputs. Any stop must be among the times.
 
     With the adjoint a, it solves y′ = f, a′ = −a ∂f/∂y and b′ = −a ∂f/∂θ from each time to the
     one before, where y restarts from the forward solution.
     """
-    ([times], [y0], [stops], parameters), [g] = inputs, upstream
+    [times], [y0], [stops], parameters = inputs
     operands, zeros = system.operands(inputs), list(map(tf.zeros_like, parameters))
-    layout, [width], [length] = (
-        Layout([y0, y0, *parameters], y0.dtype),
-        *map(dimensions, (y0, times)),
-    )
+    layout = Layout([y0, y0, *parameters], y0.dtype)
+    [width], [length] = dimensions(y0), dimensions(times)
     # The equation is linear in g, and tolerances should not depend on how the loss is scaled.
     is_finite = all_finite(g)
     [scale] = nan_unless(is_finite, [max_norm(g)])
@@ -76,7 +68,9 @@ def backsolve(
         [done] = loop(Progress.is_under_way, lambda now: stepper.attempt(now)[:1], begun)
         y, earlier, *_ = layout.split(done.y[0])
         weight = tf.abs(earlier) * tf.abs(y - states[index - 1])
-        allowed = _allowed_drift(path.peak, [system.control, control])
+        # Where the flow contracts, the way back is unstable and can end on another trajectory.
+        rtol, atol = max(system.control.rtol, control.rtol), max(system.control.atol, control.atol)
+        allowed = max(0.02, 100 * rtol) * path.peak + 1000 * atol
         is_close = tf.reduce_sum(weight) <= dot(tf.abs(earlier) + tf.abs(adjoint), allowed)
         outcome = Outcome(tf.where(done.arrived, Cause.DRIFT.unless(is_close), done.cause), *done.t)
         # The gradient in each end of this interval is the adjoint times f on the inside of that
@@ -100,21 +94,11 @@ def backsolve(
     in_y0 = (layout.split(state)[1] + g[0]) * scale
     gradients = [in_times * tf.cast(scale, times.dtype), in_y0, tf.zeros_like(stops)]
     gradients += layout.split(state * scale)[2:]
-    return _REPORTER.enforce(
-        outcome, (*adaptive.CAUSES, back.too_many_steps, Cause.DRIFT), gradients
-    )
+    causes = *adaptive.CAUSES, back.too_many_steps, Cause.DRIFT
+    return _REPORTER.enforce(outcome, causes, gradients)
 
 
 def _root_mean_square(ratios: tf.Tensor) -> tf.Tensor:
     """Over the entries that have any error, so that idle ones excuse nothing."""
     busy = tf.reduce_sum(tf.sign(ratios))
     return tf.sqrt(tf.reduce_sum(tf.square(tf.minimum(ratios, 1e10))) / tf.maximum(busy, 1.0))
-
-
-def _allowed_drift(peak: tf.Tensor, controls: Sequence[Control]) -> tf.Tensor:
-    """How far from the forward solution the state may arrive, when solved backwards.
-
-    Where the flow contracts, the way back is unstable and can end on another trajectory.
-    """
-    rtol, atol = max(c.rtol for c in controls), max(c.atol for c in controls)
-    return max(0.02, 100 * rtol) * peak + 1000 * atol

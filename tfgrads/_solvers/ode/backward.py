@@ -52,8 +52,8 @@ class _Plan(NamedTuple):
     judge: Judge
 
 
-class Sweep:
-    """The backward sweep over `path`, for the gradients `upstream` of the lanes of the states."""
+class BackwardSweep:
+    """The sweep over `path`, for the gradients `upstream` of the lanes of the states."""
 
     def __init__(self, system: System, path: Path, inputs: Inputs, upstream: Tensors) -> None:
         self._system, self._path, self._inputs, self._upstream = system, path, inputs, upstream
@@ -155,25 +155,21 @@ class Sweep:
     ) -> Any:
         """The gradients in the step's state, parameters and two ends, and their error ratio."""
         trial, lanes, control = step.output, len(adjoint), self._system.control
-        sources, t, t_next = (
-            step.inputs[: -2 * lanes],
-            step.inputs[-2 * lanes : -lanes],
-            step.inputs[-lanes:],
-        )
+        sources, ends = step.inputs[: -2 * lanes], step.inputs[-2 * lanes :]
         found = step.pull_between(trial.y + trial.piece, step.inputs, adjoint + in_piece)
         earlier = filled(found[:lanes], adjoint)
         summed = _added(totals, found[lanes : len(sources)])
-        in_ends = filled(found[-2 * lanes : -lanes], t), filled(found[-lanes:], t_next)
-        h = t_next[0] - t[0]
+        in_ends = filled(found[len(sources) :], ends)
+        h = ends[lanes] - ends[0]
         weights = _with_interpolated(adjoint, in_piece, h) if in_piece else adjoint
         errors = [dense(g, None) for g in step.pull_between(trial.error, sources, weights)]
         if trial.damping:
-            errors = _damped(errors, step, tf.abs((t[0] - start) / h), control)
+            errors = _damped(errors, step, tf.abs((ends[0] - start) / h), control)
         groups, ratios = (weights + totals, earlier + summed, errors), []
         for i, scale in enumerate(self._scales):
             before, after, error = (_lane(x, i, lanes) for x in groups)
             ratios.append(accuracy.error_ratio(before, after, error, scale, control))
-        return earlier, summed, in_ends, tf.reduce_max(ratios)
+        return earlier, summed, (in_ends[:lanes], in_ends[lanes:]), tf.reduce_max(ratios)
 
     def _collected(
         self, index: tf.Tensor, t: tf.Tensor, is_first: tf.Tensor, piece: Tensors, rows: Any
@@ -253,7 +249,4 @@ def _lane(tensors: list[Any], index: int, lanes: int) -> list[Any]:
 
 def _added(totals: Tensors, terms: list[Any]) -> Tensors:
     pairs = zip(totals, terms, strict=True)
-    return [
-        total if term is None else shaped_like(total + dense(term, None), total)
-        for total, term in pairs
-    ]
+    return [x if term is None else shaped_like(x + dense(term, None), x) for x, term in pairs]

@@ -8,9 +8,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.loops import integer, loop, stack_from, written
 from tfgrads._core.tensors.xla import is_compiling
-
-State = list[tf.Tensor]
-Kept = list[tf.Tensor]
+from tfgrads._solvers.ode.system import Tensors
 
 # A buffer of up to so many numbers has a fixed size, so that `tape.jacobian` can vectorize solves
 # that take different numbers of steps.
@@ -33,7 +31,7 @@ class Checkpoints:
             self._block = tf.clip_by_value(count, 1, block)
             self._spare = count // self._block + 1
 
-    def start(self, state: State) -> Kept:
+    def start(self, state: Tensors) -> Tensors:
         return [stack_from(x, self._spare + self._block) for x in state]
 
     def recall(
@@ -41,9 +39,9 @@ class Checkpoints:
         k: tf.Tensor,
         is_new: tf.Tensor,
         goes_on: tf.Tensor,
-        advance: Callable[[Any, State], State],
-        kept: Kept,
-    ) -> tuple[State, Kept]:
+        advance: Callable[[Any, Tensors], Tensors],
+        kept: Tensors,
+    ) -> tuple[Tensors, Tensors]:
         """The state before step k, for k = count − 1 and then for each k below.
 
         Args:
@@ -51,7 +49,7 @@ class Checkpoints:
             goes_on: whether to `advance(k, state)` once more, without keeping the result.
         """
 
-        def replay(i: tf.Tensor, state: State, kept: Kept) -> Any:
+        def replay(i: tf.Tensor, state: Tensors, kept: Tensors) -> Any:
             state = advance(i, state)
             slot = tf.where(i < k, self._slot(i + 1), integer(self._spare))
             return i + 1, state, written(kept, slot, state)

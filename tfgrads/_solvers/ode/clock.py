@@ -27,11 +27,11 @@ def as_times(times: Any) -> tuple[tf.Tensor, bool]:
 
 def as_jumps(jumps: Any) -> tf.Tensor | None:
     """A float64 vector, from a time, a tensor of them, or a list of either."""
+    if jumps is None:
+        return None
     if isinstance(jumps, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(jumps))):
         return tf.concat([as_jumps(x) for x in jumps], 0)
-    return (
-        None if jumps is None else tf.cast(tf.reshape(_as_floats("jumps", jumps), [-1]), tf.float64)
-    )
+    return tf.cast(tf.reshape(_as_floats("jumps", jumps), [-1]), tf.float64)
 
 
 def stops_of(times: tf.Tensor, jumps: tf.Tensor | None, lands: bool) -> tuple[tf.Tensor, Any]:

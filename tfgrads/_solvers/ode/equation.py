@@ -1,7 +1,7 @@
 """A user's f and Jacobian as functions of a float64 time and a state vector."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -18,10 +18,9 @@ from tfgrads._transforms.matrices import jacobians
 class Equation:
     f: Callable[..., Any]
     jacobian: Callable[..., Any] | None
-    args: Sequence[Any]
     state: State
     is_stiff: bool
-    time_dtype: tf.DType = tf.float64
+    time_dtype: tf.DType
 
     def field(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return self.state.flattened(self._call(self.f, t, y), "f(t, y)", "slope")
@@ -63,12 +62,12 @@ class Equation:
                 f"jacobian(t, y) is {matrix.dtype.name}, but must be {self.state.finest.name}"
             )
         [size], [first, *others] = dimensions(y), self.state.leaves
-        shapes = [y.shape + y.shape, *([] if others else [first.shape + first.shape])]
-        if first.dtype.is_complex:
-            del shapes[1:]
+        shapes = [y.shape + y.shape]
+        if not (others or first.dtype.is_complex):
+            shapes.append(first.shape + first.shape)
         if not any(map(matrix.shape.is_compatible_with, shapes)):
             raise ValueError(f"jacobian(t, y) has shape {matrix.shape}, but must have {shapes[-1]}")
         return tf.cast(tf.reshape(matrix, [size, size]), y.dtype)
 
     def _call(self, function: Any, t: tf.Tensor, y: tf.Tensor) -> Any:
-        return function(tf.cast(t, self.time_dtype), self.state.unpacked(y), *self.args)
+        return function(tf.cast(t, self.time_dtype), self.state.unpacked(y), *self.state.args)

@@ -7,16 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._core.tensors import loops
 from tfgrads._core.tensors.dimensions import dimensions
-from tfgrads._core.tensors.loops import (
-    choose,
-    integer,
-    loop,
-    stack_from,
-    stacked,
-    with_row,
-    written,
-)
+from tfgrads._core.tensors.loops import choose, integer, loop, written
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.systems.vectors import max_norm, uneven
@@ -62,7 +55,7 @@ def solve(
     operands, schedule = system.operands(inputs), Schedule(times[0])
     [stop_count], start = dimensions(stops[0]), [x[0] for x in stops]
     span = tf.stop_gradient(tf.abs(stops[0][-1] - start[0]))
-    try_step = try_step or functools.partial(_try_step, system, operands, inputs.scales())
+    try_step = try_step or _stepping(system, operands, inputs.scales())
     is_small, limit = is_worth_setting_apart(y0 + inputs.parameters), None
     if not system.is_stiff:
         [field] = system.functions(operands, system.window(stops[0], 0))
@@ -107,7 +100,7 @@ def solve(
         Progress.at_start(start, y0, _FIRST_STEP * span, Cause.UNSORTED.unless(is_sorted)),
         tf.zeros([stop_count], tf.int32),
         integer(1),
-        [stack_from(y, schedule.length) for y in y0],
+        [loops.stack_from(y, schedule.length) for y in y0],
         _room_for_nodes(system.max_steps, stop_count, tf.stop_gradient(start[0])),
         tf.abs(tf.stop_gradient(y0[0])),
     )
@@ -118,7 +111,7 @@ def solve(
         _, last, counts, _, rows, nodes, peak = loop(is_left, cross, integer(0), *state)
     counts = choose(tf.equal(last.cause, Cause.NONE.code), counts, tf.zeros_like(counts))
     path = Path(*map(tf.stop_gradient, (nodes, counts, peak, last.cause, last.t[0])))
-    return [stacked(r, times[0]) for r in rows], path
+    return [loops.stacked(r, times[0]) for r in rows], path
 
 
 class Schedule:
@@ -140,20 +133,16 @@ class Schedule:
         return (index < self.length) & (time <= self.direction * t)
 
 
-def _try_step(
-    system: System,
-    operands: Tensors,
-    scales: Tensors,
-    window: Window,
-    now: Progress,
-    t_next: Tensors,
-) -> tuple[Trial, tf.Tensor | None]:
-    trial = system.step(now.t, t_next, now.y, now.slope, operands, window)
-    ratios = [
-        accuracy.error_ratio([before], [after], [error], scale, system.control)
-        for before, after, error, scale in list(zip(now.y, *trial[:2], scales, strict=True))[1:]
-    ]
-    return trial, tf.reduce_max(ratios) if ratios else None
+def _stepping(system: System, operands: Tensors, scales: Tensors) -> Callable[..., Any]:
+    def try_step(window: Window, now: Progress, t_next: Tensors) -> tuple[Trial, tf.Tensor | None]:
+        trial = system.step(now.t, t_next, now.y, now.slope, operands, window)
+        ratios = [
+            accuracy.error_ratio([before], [after], [error], scale, system.control)
+            for before, after, error, scale in list(zip(now.y, *trial[:2], scales, strict=True))[1:]
+        ]
+        return trial, tf.reduce_max(ratios) if ratios else None
+
+    return try_step
 
 
 def _room_for_nodes(max_steps: int, stop_count: Any, start: tf.Tensor) -> tf.Tensor:
@@ -167,7 +156,7 @@ def _room_for_nodes(max_steps: int, stop_count: Any, start: tf.Tensor) -> tf.Ten
 def _with_node(nodes: tf.Tensor, index: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
     if nodes.shape[0] is None or tf.executing_eagerly():
         return tf.concat([nodes[:index], [t]], 0)
-    return with_row(nodes, index, t)
+    return loops.with_row(nodes, index, t)
 
 
 def _limit_at_rest(

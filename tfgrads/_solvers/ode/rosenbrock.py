@@ -7,8 +7,6 @@ With W = I − γ h ∂f/∂y, stage i solves
 There is no Newton iteration, so a step is a fixed formula that can be differentiated.
 """
 
-from collections.abc import Callable, Sequence
-
 import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import dimensions
@@ -47,14 +45,14 @@ _C = (
 )
 # fmt: on
 
-# Maps a time and a state to the slope, and its derivatives in the time and in the state.
-Linearized = Callable[[tf.Tensor, tf.Tensor], Sequence[tf.Tensor]]
-
 
 def step(
-    field: Field, linearized: Linearized, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, order: int
+    field: Field, linearized: Field, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, order: int
 ) -> Trial:
-    """From y at t to t_next, with derivatives that are right up to this order."""
+    """From y at t to t_next, with derivatives that are right up to this order.
+
+    `linearized` gives the slope, and its derivatives in the time and in the state.
+    """
     h = tf.cast(t_next - t, y.dtype)
     slope, in_time, jacobian = linearized(t, y)
     resolvent = _resolvent((GAMMA * h) * jacobian, order)

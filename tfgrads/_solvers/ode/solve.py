@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +11,12 @@ from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import Closure, NotTraceableError
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._internals import possible_gradient_order
-from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of, number
+from tfgrads._solvers.arguments import TOLERANCES, Control, State, control_of
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.ode import clock, derivatives, forward
 from tfgrads._solvers.ode.backsolve import backsolve
 from tfgrads._solvers.ode.equation import Equation
-from tfgrads._solvers.ode.system import REPORTER, ROOM_FOR_DERIVATIVES, Inputs, System
+from tfgrads._solvers.ode.system import REPORTER, ROOM_FOR_DERIVATIVES, Inputs, System, Tensors
 from tfgrads._solvers.ode.taped import TapedTrials
 
 # Past this many steps, tracing an eager solve costs less than taping it.
@@ -75,18 +73,15 @@ def odeint(
     f = with_autograph(f)
     jacobian = None if jacobian is None else with_autograph(jacobian, "jacobian")
     _check_choices(adjoint, method, jacobian)
-    check_args(args)
-    state = State(y0, "y0", beside=(args, times, jumps))
-    control = control_of(rtol, atol, TOLERANCES[state.coarsest], max_steps)
-    control = dataclasses.replace(control, max_step=_as_max_step(max_step))
-    tolerances = control.rtol, control.atol
-    backward = control_of(adjoint_rtol, adjoint_atol, tolerances, max_steps, "adjoint_")
-    backward = dataclasses.replace(backward, max_step=control.max_step)
+    state = State(y0, "y0", args, times, jumps)
+    control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps, max_step)
+    given, tolerances = (adjoint_rtol, adjoint_atol), (control.rtol, control.atol)
+    backward = control_of(given, tolerances, max_steps, max_step, "adjoint_")
 
     with tf.name_scope("odeint"):
         (times, is_fine), jumps = clock.as_times(times), clock.as_jumps(jumps)
         is_stiff, start = method == "stiff", tf.stop_gradient(times[0])
-        equation_in = functools.partial(Equation, f, jacobian, args, state, is_stiff)
+        equation_in = functools.partial(Equation, f, jacobian, state, is_stiff)
         call = Equation.check if tf.executing_eagerly() else Equation.traced
         usual = TOLERANCES[state.finest][0]
         found, dtype = clock.with_time_dtype(
@@ -102,7 +97,7 @@ def odeint(
         if tf.executing_eagerly():
             states = _solve_eagerly(system, inputs, adjoint_control, equation, found)
         else:
-            states = _solve_traced(system, inputs, adjoint_control, found)
+            states = _solve_traced(system, inputs, adjoint_control, *found)
         if is_fine and dtype != tf.float64:
             cause = Cause.BLURRED.unless(~clock.is_blurred(times, dtype, _MOST_BLUR * usual))
             [states] = REPORTER.enforce(Outcome(cause, start), [Cause.BLURRED], [states])
@@ -110,53 +105,43 @@ def odeint(
 
 
 def _solve_traced(
-    system: System,
-    inputs: Inputs,
-    adjoint_control: Control | None,
-    traced: tuple[Closure, list[tf.Tensor]],
+    system: System, inputs: Inputs, adjoint: Control | None, closure: Closure, parameters: Tensors
 ) -> tf.Tensor:
     """With an adjoint's control, the first derivative in reverse mode comes from `backsolve`."""
-    system = dataclasses.replace(system, equation=traced[0])
-    inputs, solve = inputs._replace(parameters=traced[1]), functools.partial(forward.solve, system)
+    system = dataclasses.replace(system, equation=closure)
+    inputs = inputs._replace(parameters=parameters)
+    solve = functools.partial(forward.solve, system) if adjoint else system.in_graph(forward.solve)
     with _internals.stop_recording():
-        states, path = (system.in_graph(forward.solve) if adjoint_control is None else solve)(
-            inputs
-        )
+        states, path = solve(inputs)
         states = path.enforce(system, states)
         backward = None
-        if adjoint_control:
-            backward = functools.partial(backsolve, tf.stop_gradient(states[0]), adjoint_control)
-    integration = derivatives.Integration(system, path)
-    return derivatives.solution(integration, inputs.flat(), states, backward)[0]
+        if adjoint:
+            backward = functools.partial(backsolve, tf.stop_gradient(states[0]), adjoint)
+    integration = derivatives.Integration(system, path, backward)
+    return derivatives.solution(integration, inputs.flat(), states)[0]
 
 
 def _solve_eagerly(
-    system: System,
-    inputs: Inputs,
-    adjoint_control: Control | None,
-    equation: Equation,
-    slope: tf.Tensor,
+    system: System, inputs: Inputs, adjoint: Control | None, equation: Equation, slope: tf.Tensor
 ) -> tf.Tensor:
     """A short explicit solve is left to the tape. Only a trace serves the rest, if f allows one."""
 
     def traced(need: str) -> tf.Tensor:
-        closure = equation.traced(inputs.stops[0][0], need)
-        return _solve_traced(system, inputs, adjoint_control, closure)
+        return _solve_traced(system, inputs, adjoint, *equation.traced(inputs.stops[0][0], need))
 
     def taped(max_steps: int) -> tuple[list[tf.Tensor], forward.Path]:
         control = dataclasses.replace(system.control, max_steps=max_steps)
-        return forward.solve(
-            dataclasses.replace(system, control=control), inputs, TapedTrials(system)
-        )
+        limited = dataclasses.replace(system, control=control)
+        return forward.solve(limited, inputs, TapedTrials(system))
 
     if system.is_stiff:
         return traced('method="stiff"')
     if not _internals.could_possibly_record():
         states, path = forward.solve(system, inputs)
-    elif adjoint_control:
+    elif adjoint:
         return traced('adjoint="backsolve", unlike "direct",')
     else:
-        if possible_gradient_order([*inputs.flat(), slope]) < 2:
+        if _internals.possible_gradient_order([*inputs.flat(), slope]) < 2:
             states, path = taped(min(system.max_steps, _MOST_TAPED_STEPS))
             if path.cause != system.too_many_steps.code:
                 return path.enforce(system, states)[0]
@@ -178,10 +163,3 @@ def _check_choices(adjoint: str, method: str, jacobian: Any) -> None:
         )
     if method != "stiff" and jacobian is not None:
         raise ValueError('jacobian is of use only with method="stiff"')
-
-
-def _as_max_step(max_step: Any) -> float:
-    size = math.inf if max_step is None else number("max_step", max_step, may_be_infinite=True)
-    if size == 0:
-        raise ValueError("max_step must be positive, got 0")
-    return size

@@ -37,6 +37,15 @@ def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outc
     first, memory = f.value(x0), min(x0.shape[0] or _MEMORY, _MEMORY)
     eps, was_settled = limits(x0)[0], max_norm(first) <= control.atol + 200 * f.eps * max_norm(x0)
 
+    def is_converged(x: tf.Tensor, residual: tf.Tensor, step: tf.Tensor, is_secant: Any) -> Any:
+        # Half precision is too coarse for the full allowance below, and gets an eighth of its unit.
+        rounding = max(eps, f.eps / 8) * max_norm(x)
+        tolerance = control.tolerance(tf.abs(x)) + 16 * rounding
+        is_short = tf.reduce_all(tf.maximum(tf.abs(residual), tf.abs(step)) <= tolerance)
+        # A drift to infinity also ends in a residual that is small beside x, not beside the first.
+        has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
+        return has_fallen & ((is_secant & is_short) | (max_norm(residual) <= 4 * rounding))
+
     def iterate(_: Any, count: tf.Tensor, now: _Iterate, __: Any) -> Any:
         x = now.x + now.step
         residual = f.value(x)
@@ -52,7 +61,7 @@ def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outc
         x, residual = choose(is_kept, (x, residual), (now.x, now.residual))
         weights = _mixture(in_residual, in_use, residual, eps)
         step = residual - tf.reduce_sum(weights[:, None] * in_value, 0)
-        is_done = _is_converged(x, residual, step, is_kept, first, was_settled, control, f.eps)
+        is_done = is_converged(x, residual, step, is_kept)
         is_lost = now.is_plain & ~is_finite
         after = _Iterate(x, residual, step, ~is_kept, in_residual, in_value, in_use)
         return (
@@ -67,9 +76,8 @@ def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outc
     state = all_finite(first), integer(0), start, Cause.NOT_FINITE.code
     *_, last, cause = loop(lambda goes_on, *_: goes_on, iterate, *state)
     is_short = max_norm(last.step) <= control.tolerance(max_norm(last.x))
-    return last.x + choose(is_short, last.step, last.residual), Outcome(
-        cause, max_norm(last.residual)
-    )
+    x = last.x + choose(is_short, last.step, last.residual)
+    return x, Outcome(cause, max_norm(last.residual))
 
 
 def _mixture(changes: tf.Tensor, in_use: tf.Tensor, residual: tf.Tensor, eps: float) -> tf.Tensor:
@@ -77,22 +85,3 @@ def _mixture(changes: tf.Tensor, in_use: tf.Tensor, residual: tf.Tensor, eps: fl
     gram = tf.matmul(changes, changes, transpose_b=True) * in_use * in_use[:, None]
     ridge = max(30 * eps, 1e-12) * tf.eye(in_use.shape[0], dtype=gram.dtype)
     return finite_part(dot(elimination.inverse(gram + ridge), in_use * dot(changes, residual)))
-
-
-def _is_converged(
-    x: tf.Tensor,
-    residual: tf.Tensor,
-    step: tf.Tensor,
-    is_secant: tf.Tensor,
-    first: tf.Tensor,
-    was_settled: tf.Tensor,
-    control: Control,
-    eps: float,
-) -> tf.Tensor:
-    # Half precision is too coarse for the full allowance below, so it gets an eighth of its unit.
-    rounding = max(limits(x)[0], eps / 8) * max_norm(x)
-    tolerance = control.tolerance(tf.abs(x)) + 16 * rounding
-    is_short = is_secant & tf.reduce_all(tf.maximum(tf.abs(residual), tf.abs(step)) <= tolerance)
-    # A drift to infinity also ends in a residual that is small beside x, but not beside the first.
-    has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
-    return has_fallen & (is_short | (max_norm(residual) <= 4 * rounding))

@@ -4,6 +4,7 @@ Near a multiple root J is small but not 0. That shows in its changing by a fixed
 Newton step that remains, however short that is.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,13 @@ class Dense:
     """The matrix and its inverse."""
 
     def __init__(self, f: Residual, x: tf.Tensor) -> None:
-        self._f, self._x, matrix = f, x, f.matrix(x)
+        self.f, self.x, matrix = f, x, f.matrix(x)
         self._inverse = elimination.inverse(matrix)
         self._condition = elimination.condition_number(matrix, self._inverse)
 
     def newton_step(self, residual: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """−J⁻¹ residual, and whether there is one."""
-        return -self.weighed(residual), self._condition * limits(self._x)[0] <= 1
+        return -self.weighed(residual), self._condition * limits(self.x)[0] <= 1
 
     def weighed(self, residual: tf.Tensor) -> tf.Tensor:
         """The residual, as nearly in the units of x as is cheap."""
@@ -38,7 +39,7 @@ class Dense:
 
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """J⁻¹ b or J⁻ᵀ b at a root, and the code of a `Cause`."""
-        f, x, inverse = self._f, self._x, self._inverse
+        f, x, inverse = self.f, self.x, self._inverse
         probe = tf.reduce_sum(uneven(x)[:, None] * inverse, 0)
         moved = f.pulled(x - self.weighed(f.value(x)), probe)
         change = tf.reduce_sum((moved - uneven(x))[:, None] * inverse, 0)
@@ -52,17 +53,17 @@ class MatrixFree:
     """Products with J, in a Krylov method."""
 
     def __init__(self, f: Residual, x: tf.Tensor) -> None:
-        self._f, self._x = f, x
+        self.f, self.x = f, x
 
     def newton_step(self, residual: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        step, left = self._solve(-residual, False, max(_NEWTON_RTOL, self._f.eps))
+        step, left = self._solve(-residual, False, max(_NEWTON_RTOL, self.f.eps))
         return step, left <= 0.1
 
     def weighed(self, residual: tf.Tensor) -> tf.Tensor:
         return residual
 
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        eps = self._f.eps
+        eps = self.f.eps
         solution, left = self._solve(b, transposed, eps**0.75)
         # If a singular J solves for a gradient, that gradient is right. A tangent would be one of
         # many, so J must prove regular by solving for an arbitrary vector too.
@@ -71,17 +72,17 @@ class MatrixFree:
         return solution, Cause.UNSOLVED.unless(left <= eps**0.4)
 
     def _solve(self, b: tf.Tensor, transposed: bool, rtol: float) -> list[tf.Tensor]:
-        return self._f.iterative_solver(transposed)(self._x, b, tf.constant(rtol, b.dtype))
+        return self.f.iterated[transposed](self.x, b, tf.constant(rtol, b.dtype))
 
 
 class Diagonal:
     """For elementwise equations, each of which succeeds or fails alone."""
 
     def __init__(self, f: Residual, x: tf.Tensor) -> None:
-        self._f, self._x = f, x
+        self.f, self.x = f, x
 
     def checked_solve(self, b: tf.Tensor, _: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        f, x, ones, weights = self._f, self._x, tf.ones_like(self._x), 1 + uneven(self._x)
+        f, x, ones, weights = self.f, self.x, tf.ones_like(self.x), 1 + uneven(self.x)
         slope = f.pulled(x, ones)
         moved = f.pulled(x - finite_part(f.value(x) / slope), ones)
         is_regular = tf.abs(moved - slope) < _MOST_CHANGE * tf.abs(slope)
@@ -95,11 +96,11 @@ Jacobian = Dense | MatrixFree
 Choice = Callable[[tf.Tensor, Callable[[Any], Any]], Any]
 
 
-def elementwise(_: tf.Tensor, use: Callable[[Any], Any]) -> Any:
-    return use(Diagonal)
+def by_size(matrix_free: Any, most_dense: int) -> Choice:
+    if not (matrix_free is None or isinstance(matrix_free, bool)):
+        raise TypeError(f"matrix_free must be True, False or None, got {matrix_free!r:.60}")
+    most = {None: most_dense, True: 0, False: math.inf}[matrix_free]
 
-
-def dense_up_to(most: float) -> Choice:
     def choose(x: tf.Tensor, use: Callable[[Any], Any]) -> Any:
         size = x.shape[0]
         if size is not None:

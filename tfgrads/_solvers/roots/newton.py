@@ -42,7 +42,7 @@ def solve(
         )
         is_near &= exists & is_credible
         step = choose(exists, step, _NUDGE * (1 + tf.abs(x)) * uneven(x))
-        after, left, is_lower = _search(f, jacobian, x, residual, step, is_near | ~exists)
+        after, left, is_lower = _search(jacobian, residual, step, is_near | ~exists)
         moves = tf.where(exists, is_lower, all_finite(left) & (nudges < _MOST_NUDGES))
         is_done = (is_short & is_credible) | (is_near & ~is_lower)
         stuck = tf.where(exists, Cause.STALLED.code, Cause.SINGULAR.code)
@@ -62,21 +62,16 @@ def solve(
 
 
 def _search(
-    f: Residual,
-    jacobian: Jacobian,
-    x: tf.Tensor,
-    residual: tf.Tensor,
-    step: tf.Tensor,
-    only_whole: tf.Tensor,
+    jacobian: Jacobian, residual: tf.Tensor, step: tf.Tensor, only_whole: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """A point along the step, its residual, and whether that is lower by enough."""
-    weighed = jacobian.weighed(residual)
+    x, weighed = jacobian.x, jacobian.weighed(residual)
     scale = max_norm(weighed)  # Squares must not overflow.
     level = length(weighed / scale)
 
     def attempt(_: Any, share: tf.Tensor, *__: Any) -> Any:
         point = shaped_like(x + share * step, x)
-        left = f.value(point)
+        left = jacobian.f.value(point)
         ratio = length(jacobian.weighed(left) / scale) / level
         is_lower = ratio < tf.where(only_whole, tf.constant(0.9, x.dtype), 1 - share / 4)
         is_lower &= all_finite(point) & all_finite(left)

@@ -1,23 +1,23 @@
 """A traced residual F(θ, x), and the maps that differentiating it leads to."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
 from tfgrads._calls.structures import filled
 from tfgrads._calls.trace import Trace
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._numerics.systems import krylov
 from tfgrads._transforms.matrices import jacobians
 
-Tensors = Sequence[tf.Tensor]
 # Builds ops, from a closure and tensors that begin with its parameters.
 Map = Callable[[Closure, Tensors], list[tf.Tensor]]
 
 # A map is the key under which its trace is kept, so equal arguments must give the same object.
-oriented = functools.cache(functools.partial)
+partial_map = functools.cache(functools.partial)
 
 
 def value(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
@@ -39,28 +39,20 @@ def linear_residual(transposed: bool, closure: Closure, tensors: Tensors) -> lis
     return [product(transposed, closure, [*point, v])[0] - b]
 
 
-@functools.cache
-def pullback_of(function: Map, count: int, used: tuple[int, ...]) -> Map:
+def pullback(
+    function: Map, count: int, used: tuple[int, ...], closure: Closure, tensors: Tensors
+) -> list[tf.Tensor]:
     """From the function's `count` tensors and a cotangent for each result that is `used`."""
-
-    def pullback(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
-        trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
-        given = dict(zip(used, tensors[count:], strict=True))
-        found = trace.pull([given.get(i) for i in range(len(trace.outputs))])
-        return filled(found, closure.values(trace.inputs))
-
-    return pullback
+    trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
+    given = dict(zip(used, tensors[count:], strict=True))
+    found = trace.pull([given.get(i) for i in range(len(trace.outputs))])
+    return filled(found, closure.values(trace.inputs))
 
 
-@functools.cache
-def pushforward_of(function: Map, count: int) -> Map:
+def pushforward(function: Map, count: int, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
     """From the function's `count` tensors and a tangent for each."""
-
-    def pushforward(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
-        trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
-        return trace.pushforward(tensors[count:])
-
-    return pushforward
+    trace = Trace(functools.partial(function, closure), list(tensors[:count]), taped=False)
+    return trace.pushforward(tensors[count:])
 
 
 def runnable(function: Map, closure: Closure) -> Callable[..., list[tf.Tensor]]:
@@ -73,21 +65,12 @@ class Residual:
 
     def __init__(self, closure: Closure, parameters: Tensors, eps: float) -> None:
         self.eps = eps  # The rounding unit of the least precise dtype.
-
-        def of_x(function: Map) -> Callable[..., tf.Tensor]:
-            run = runnable(function, closure)
-            return lambda *vectors: run(*parameters, *vectors)[0]
-
-        self.value, self.matrix = of_x(value), of_x(_matrix)
-        self.pulled = of_x(oriented(product, True))  # Jᵀ v, from x and v.
-
-        @functools.cache
-        def iterative_solver(transposed: bool) -> Callable[..., list[tf.Tensor]]:
-            run = runnable(oriented(_iterated, transposed), closure)
-            return functools.partial(run, *parameters)
-
-        # Its functions map x, b and rtol to `krylov.solve`'s results for J or Jᵀ.
-        self.iterative_solver = iterative_solver
+        bound = lambda function: functools.partial(runnable(function, closure), *parameters)
+        single = lambda run: lambda *vectors: run(*vectors)[0]
+        self.value, self.matrix = single(bound(value)), single(bound(_matrix))
+        self.pulled = single(bound(partial_map(product, True)))  # Jᵀ v, from x and v.
+        # From x, b and rtol, `krylov.solve`'s results for J (False) or for Jᵀ (True).
+        self.iterated = {flag: bound(partial_map(_iterated, flag)) for flag in (False, True)}
 
 
 def _iterated(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:

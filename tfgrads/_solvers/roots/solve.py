@@ -1,20 +1,18 @@
 """`implicit`, `find_root` and `fixed_point`: their arguments, and the choice of a method."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
-from tfgrads._calls.closure import trace, trace_eager_code
+from tfgrads._calls.closure import Function, trace, trace_eager_code
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._numerics.systems.vectors import all_finite, max_norm
-from tfgrads._solvers.arguments import TOLERANCES, Control, State, check_args, control_of
+from tfgrads._solvers.arguments import TOLERANCES, State, control_of
 from tfgrads._solvers.failures import Cause, Outcome, Reporter
-from tfgrads._solvers.roots import anderson, jacobian, newton, rule, unknowns
-from tfgrads._solvers.roots import bracket as bracketing
+from tfgrads._solvers.roots import anderson, bracketing, jacobian, newton, rule
 from tfgrads._solvers.roots.residual import Residual
 
 # Up to so many unknowns the Jacobian is built. A fixed point's is well conditioned, so an iterative
@@ -27,8 +25,6 @@ _GIVEN = {
     tf.float16: (1e-2, 1e-3),
     tf.bfloat16: (5e-2, 1e-2),
 }
-
-Function = Callable[..., Any]
 
 
 @calls_user_code
@@ -58,15 +54,20 @@ def implicit(
             Under XLA the result and its derivatives are NaN instead.
     """
     residual = with_autograph(residual, "residual")
-    check_args(args)
-    state = State(solution, "solution", beside=args)
-    control = control_of(rtol, atol, _GIVEN[state.coarsest], 1)
-    choice = _choice(matrix_free, _MOST_DENSE)
-    equation = functools.partial(unknowns.residual_of, state, args, "residual(solution)")
+    state = State(solution, "solution", args)
+    control = control_of((rtol, atol), _GIVEN[state.coarsest], 1)
+    choice = jacobian.by_size(matrix_free, _MOST_DENSE)
+    equation = functools.partial(state.residual, call="residual(solution)")
 
-    def find(f: Residual, x: tf.Tensor) -> tuple[tf.Tensor, Outcome]:
-        return x, choice(x, functools.partial(_verdict, f, x, control))
+    def verdict(f: Residual, x: tf.Tensor, kind: type[jacobian.Jacobian]) -> Outcome:
+        left = f.value(x)
+        step, cause = kind(f, x).checked_solve(left, False)
+        is_far = max_norm(step) > control.tolerance(max_norm(x))
+        cause = Cause.NOT_A_ROOT.unless(~(is_far & all_finite(step)), cause)
+        cause = Cause.NOT_FINITE.unless(all_finite(left) & all_finite(x), cause)
+        return Outcome(cause, max_norm(left))
 
+    find = lambda f, x: (x, choice(x, functools.partial(verdict, f, x)))
     causes = Cause.NOT_FINITE, Cause.NOT_A_ROOT, Cause.SINGULAR, Cause.UNSOLVED
     return _solve("implicit", residual, equation, state, choice, find, causes)
 
@@ -100,17 +101,15 @@ def find_root(
             Under XLA the result and its derivatives are NaN instead.
     """
     f = with_autograph(f)
-    check_args(args)
-    state, choice = State(x0, "x0", beside=(args, bracket)), _choice(matrix_free, _MOST_DENSE)
-    control = control_of(rtol, atol, TOLERANCES[state.coarsest], max_steps)
+    state, choice = State(x0, "x0", args, bracket), jacobian.by_size(matrix_free, _MOST_DENSE)
+    control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
     if bracket is None:
-        equation = functools.partial(unknowns.residual_of, state, args, "f(x)")
         find = lambda f, x: choice(x, functools.partial(newton.solve, f, x, control))
-        return _solve("find_root", f, equation, state, choice, find, newton.CAUSES)
-    state, low, high = unknowns.bracketed(state, bracket, lambda x: f(x, *args))
-    equation = functools.partial(unknowns.value_of, state, args)
+        return _solve("find_root", f, state.residual, state, choice, find, newton.CAUSES)
+    state, low, high = bracketing.bracketed(state, bracket, f)
     find = lambda f, x: bracketing.solve(f, x, low, high, control)
-    return _solve("find_root", f, equation, state, jacobian.elementwise, find, bracketing.CAUSES)
+    choice = lambda _, use: use(jacobian.Diagonal)
+    return _solve("find_root", f, state.image, state, choice, find, bracketing.CAUSES)
 
 
 @calls_user_code
@@ -130,11 +129,10 @@ def fixed_point(
     those of `find_root`.
     """
     f = with_autograph(f)
-    check_args(args)
-    state = State(x0, "x0", beside=args)
-    control = control_of(rtol, atol, TOLERANCES[state.coarsest], max_steps)
-    choice = _choice(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
-    equation = lambda f, x: unknowns.value_of(state, args, f, x) - x
+    state = State(x0, "x0", args)
+    control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
+    choice = jacobian.by_size(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
+    equation = lambda f, x: state.image(f, x) - x
     find = functools.partial(anderson.solve, control=control)
     return _solve("fixed_point", f, equation, state, choice, find, anderson.CAUSES)
 
@@ -165,18 +163,3 @@ def _solve(
 
         equations = rule.Equations(name, closure, epsilon(state.coarsest), choice)
         return state.unpacked(rule.root(equations, parameters, found))
-
-
-def _verdict(f: Residual, x: tf.Tensor, control: Control, kind: type[jacobian.Jacobian]) -> Outcome:
-    residual = f.value(x)
-    step, cause = kind(f, x).checked_solve(residual, False)
-    is_far = max_norm(step) > control.tolerance(max_norm(x))
-    cause = Cause.NOT_A_ROOT.unless(~(is_far & all_finite(step)), cause)
-    cause = Cause.NOT_FINITE.unless(all_finite(residual) & all_finite(x), cause)
-    return Outcome(cause, max_norm(residual))
-
-
-def _choice(matrix_free: Any, most_dense: int) -> jacobian.Choice:
-    if not (matrix_free is None or isinstance(matrix_free, bool)):
-        raise TypeError(f"matrix_free must be True, False or None, got {matrix_free!r:.60}")
-    return jacobian.dense_up_to({None: most_dense, True: 0, False: math.inf}[matrix_free])

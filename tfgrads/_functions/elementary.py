@@ -1,6 +1,8 @@
-"""Square root, clipping and log(1 + x²), each with a gradient that stays useful at its edge."""
+"""Elementary functions, each with a gradient that stays useful at its edge or in its tails."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -8,9 +10,12 @@ import tensorflow as tf
 from tfgrads._calls.arguments import float_tensors, without_autograph
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import over, times
-from tfgrads._core.rules.declare import Partial, Partials
+from tfgrads._core.rules.declare import Partial
+from tfgrads._core.tensors.broadcasting import may_broadcast
 from tfgrads._core.tensors.precision import largest, narrow, widen
-from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
+from tfgrads._numerics.series.taylor import polynomial
+from tfgrads._numerics.series.univariate import X, linked
 from tfgrads._numerics.special.quadratic import shrunk
 
 
@@ -40,9 +45,29 @@ def clip_by_value_preserve_gradient(
 @without_autograph
 def log1psquare(x: Any, name: str | None = None) -> tf.Tensor:
     """log(1 + x²), accurate in value and gradient for tiny and for huge x."""
-    with tf.name_scope(name or "log1psquare"):
-        [x] = float_tensors(x=x)
-        return narrow(_log1psquare(widen(x)), x.dtype)
+    return applied(name or "log1psquare", _log1psquare, x=x)
+
+
+@without_autograph
+def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
+    """1 / (1 + exp(−x)), whose derivatives stay accurate after the value has rounded to 1."""
+    return applied(name or "sigmoid", functools.partial(_sigmoid, 0), x=x)
+
+
+@without_autograph
+def tanh(x: Any, name: str | None = None) -> tf.Tensor:
+    """The hyperbolic tangent, whose derivatives stay accurate after the value has rounded to ±1."""
+    return applied(name or "tanh", functools.partial(_tanh, 0), x=x)
+
+
+def applied(scope: str, function: Callable[..., tf.Tensor], **arguments: Any) -> tf.Tensor:
+    """An elementwise function of a user's arguments, computed in float32 at least."""
+    with tf.name_scope(scope):
+        tensors = float_tensors(**arguments)
+        if not may_broadcast(*(x.shape for x in tensors)):
+            names, shapes = ", ".join(arguments), ", ".join(str(x.shape) for x in tensors)
+            raise ValueError(f"{names} must broadcast, but have shapes {shapes}")
+        return narrow(function(*map(widen, tensors)), tensors[0].dtype)
 
 
 def _sqrt_value(x: tf.Tensor) -> tf.Tensor:
@@ -72,12 +97,8 @@ def _root_or_one(x: tf.Tensor) -> tf.Tensor:
 def _clip_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     # The last term is an exact 0 with slope 1, so these ops have the right slope even without the
     # rule.
-    finite = keep_where(tf.math.is_finite(t), t)
+    finite = finite_part(t)
     return tf.stop_gradient(tf.clip_by_value(t, low, high)) - (tf.stop_gradient(finite) - finite)
-
-
-def _clip_partials(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
-    return (lambda g: g), None, None
 
 
 def _log1psquare_value(x: tf.Tensor) -> tf.Tensor:
@@ -91,6 +112,46 @@ def _log1psquare_partial(x: tf.Tensor) -> Partial:
     return lambda g: times(2 * u / (r * r + u * u) * r, g)
 
 
+@linked
+def _sigmoid(order: int, x: tf.Tensor) -> tf.Tensor:
+    """Here and for tanh, slopes are taken from the input, as the output rounds to its limit."""
+    if order:
+        return _tanh_derivative(order, x / 2) / 2 ** (order + 1)
+    decay = _decay(x)
+    smaller = decay / (1 + decay)
+    return tf.where(x < 0, smaller, 1 - smaller)
+
+
+@linked
+def _tanh(order: int, x: tf.Tensor) -> tf.Tensor:
+    if order:
+        return _tanh_derivative(order, x)
+    # If these ops are differentiated without the rule, 1 − |tanh| keeps the slope that 1 − tanh²
+    # would lose.
+    decay = _decay(2 * x)
+    gap = 2 * decay / (1 + decay)
+    near_zero = tf.abs(x) < 1
+    outer = tf.where(x < 0, gap - 1, 1 - gap)
+    return tf.where(near_zero, tf.raw_ops.Tanh(x=keep_where(near_zero, x, 0.0)), outer)
+
+
+def _tanh_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
+    """sech²(x) times a polynomial in tanh(x)."""
+    decay = _decay(x)
+    sech = 2 * decay / (1 + decay * decay)
+    if order == 1:
+        return sech * sech
+    factor = X**0
+    for _ in range(order - 1):
+        factor = (factor * (1 - X**2)).deriv()
+    return polynomial(factor.coef, tf.raw_ops.Tanh(x=x)) * sech * sech
+
+
+def _decay(x: tf.Tensor) -> tf.Tensor:
+    """exp(−|x|), with the right-hand slope at 0 where `abs` would give none."""
+    return tf.exp(tf.where(x < 0, x, -x))
+
+
 _sqrt = elementwise_primitive(_sqrt_value, _sqrt_partial)
-_clip = elementwise_primitive(_clip_value, _clip_partials)
+_clip = elementwise_primitive(_clip_value, lambda t, low, high: (lambda g: g, None, None))
 _log1psquare = elementwise_primitive(_log1psquare_value, _log1psquare_partial)

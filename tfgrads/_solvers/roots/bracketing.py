@@ -4,16 +4,21 @@ It interpolates where that is safe, and otherwise halves the bracket, whose widt
 Later steps take turns with halving the number of floats in the bracket, so none needs over 150.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgrads._calls.arguments import float_tensors
+from tfgrads._calls.closure import Function
+from tfgrads._calls.structures import packed
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._internals import unchecked
+from tfgrads._internals import nest, unchecked
 from tfgrads._numerics.systems.vectors import limits
-from tfgrads._solvers.arguments import Control
+from tfgrads._solvers.arguments import Control, State
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.residual import Residual
 
@@ -44,6 +49,22 @@ class _Bracket(NamedTuple):
         return tf.equal(self.fa, 0) | tf.equal(self.fb, 0)
 
 
+def bracketed(state: State, bracket: Any, f: Function) -> tuple[State, tf.Tensor, tf.Tensor]:
+    """The start and the two bounds, with the shapes that they and f's result broadcast to."""
+    if not (isinstance(bracket, tuple | list) and len(bracket) == 2):
+        raise TypeError(f"bracket must be a pair (low, high), got {bracket!r:.60}")
+    if any(x.dtype.is_complex for x in state.leaves):
+        raise TypeError("bracket needs a real x0, as complex numbers have no sign")
+    groups = [state.leaves, *(_bound(state, f"bracket[{i}]", x) for i, x in enumerate(bracket))]
+    starts = [_broadcast(*same) for same in zip(*groups, strict=True)]
+    values = tf.nest.flatten(f(packed(state.structure, starts), *state.args))
+    if len(values) == len(starts) and all(map(tf.is_tensor, values)):
+        starts = list(map(_broadcast, starts, values))
+    state = State(packed(state.structure, starts), state.name, state.args)
+    low, high = (state.layout.join(list(map(_broadcast, x, starts))) for x in groups[1:])
+    return state, tf.stop_gradient(low), tf.stop_gradient(high)
+
+
 @unchecked()  # Interpolation divides by zero where it is not used.
 def solve(
     f: Residual, x0: tf.Tensor, low: tf.Tensor, high: tf.Tensor, control: Control
@@ -59,7 +80,7 @@ def solve(
         c, fc = tf.where(keeps_b, now.a, now.b), tf.where(keeps_b, now.fa, now.fb)
         width, size = tf.abs(b - a), tf.minimum(tf.abs(a), tf.abs(b))
         tolerance = control.tolerance(size)
-        trial = a + _share(a, fa, b, fb, c, fc, 0.5 * tolerance / width) * (b - a)
+        trial = a + _share((a, b, c), (fa, fb, fc), 0.5 * tolerance / width) * (b - a)
         may_interpolate = (count < _FREE_STEPS) | tf.equal(count % 2, 1)
         trial = tf.where(may_interpolate & _is_between(trial, a, b), trial, _middle_float(a, b))
         after = _Bracket(a, fa, b, fb, trial, now.scale, now.is_open)
@@ -94,16 +115,9 @@ def solve(
     return x, Outcome(tf.where(last.has_root, Cause.NONE.code, cause), figure)
 
 
-def _share(
-    a: tf.Tensor,
-    fa: tf.Tensor,
-    b: tf.Tensor,
-    fb: tf.Tensor,
-    c: tf.Tensor,
-    fc: tf.Tensor,
-    least: tf.Tensor,
-) -> tf.Tensor:
+def _share(points: Tensors, values: Tensors, least: tf.Tensor) -> tf.Tensor:
     """How far from a to b to go: to the root of the inverse parabola, if that is monotonic."""
+    (a, b, c), (fa, fb, fc) = points, values
     place, rise = (a - b) / (c - b), (fa - fb) / (fc - fb)
     is_safe = (rise * rise < place) & ((1 - rise) * (1 - rise) < 1 - place) & (least < 0.5)
     share = (fa / (fc - fb)) * ((c - a) / (b - a) * (fb / (fc - fa)) - fc / (fb - fa))
@@ -122,3 +136,30 @@ def _middle_float(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     middle = tf.bitcast(i + tf.bitwise.right_shift(j - i, tf.ones([], bits)), a.dtype)
     zero = tf.zeros([], a.dtype)
     return tf.where(_is_between(zero, a, b), zero, tf.where(a + b < 0, -middle, middle))
+
+
+def _bound(state: State, name: str, bound: Any) -> list[tf.Tensor]:
+    """One bound for all the state's tensors, or a structure with one for each."""
+    bounds = [bound] * len(state.leaves)
+    if tf.nest.is_nested(state.structure) and tf.nest.is_nested(bound):
+        try:
+            bounds = nest.flatten_up_to(state.structure, bound, check_types=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must have the structure of {state.name}: {error}") from None
+    pairs = zip(state.leaves, bounds, strict=True)
+    return [float_tensors(**{state.name: x, name: y})[1] for x, y in pairs]
+
+
+def _broadcast(x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
+    shapes = [y.shape for y in (x, *others)]
+    try:
+        known = functools.reduce(tf.broadcast_static_shape, shapes)
+    except ValueError:
+        found = ", ".join(map(str, shapes))
+        raise ValueError(f"x0, bracket and f(x) must broadcast, but have shapes {found}") from None
+    if known.is_fully_defined():
+        return tf.broadcast_to(x, known)
+    shape = functools.reduce(tf.broadcast_dynamic_shape, map(tf.shape, (x, *others)))
+    x = tf.broadcast_to(x, shape)
+    x.set_shape(known)
+    return x
