@@ -12,9 +12,3 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
         kind = "not negative" if or_zero else "positive"
         raise ValueError(f"{name} must be finite and {kind}, got {value!r}")
     return float(value)
-
-
-def positive_integer(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, got {value!r:.60}")
-    return int(value)

@@ -8,9 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfgrads._calls.arguments import checked_integer
 from tfgrads._core.tensors.precision import widen
 from tfgrads._core.tensors.selection import replace_where
-from tfgrads.layers._arguments import positive, positive_integer
+from tfgrads.layers._arguments import positive
 
 # By id, since tensors cannot be hashed. They tell a KL term from a regularizer's loss.
 _kl_terms: weakref.WeakValueDictionary[int, tf.Tensor] = weakref.WeakValueDictionary()
@@ -47,7 +48,7 @@ class DenseLocalReparameterization(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.units = positive_integer("units", units)
+        self.units = checked_integer(units, "units", least=1)
         self.activation = keras.activations.get(activation)
         self.use_bias = bool(use_bias)
         self.prior_stddev = positive("prior_stddev", prior_stddev)

@@ -55,8 +55,10 @@ class ActivationSummary(keras.layers.Layer):
         slopes, step = dense(tape.gradient(outputs, inputs), inputs), self._next_step()
         is_dead = _for_whole_batch(tf.equal(outputs, 0))
         is_flat = _for_whole_batch(tf.abs(slopes) < self.saturation_slope)
-        self._write_share("dead", is_dead, step)
-        self._write_share("saturated", is_flat & ~is_dead, step)
+        with tf.name_scope(""):
+            for tag, units in ("dead", is_dead), ("saturated", is_flat & ~is_dead):
+                share = tf.reduce_mean(tf.cast(units, tf.float32))
+                tf.summary.scalar(f"{self.name}/{tag}", share, step)
         self._write_histogram("activations", outputs, step)
         observed = functools.partial(self._observed, step=step)
         if reads_logits_from_graph(outputs):
@@ -89,12 +91,6 @@ class ActivationSummary(keras.layers.Layer):
         if tf.is_tensor(step) or (step is not None and tf.executing_eagerly()):
             return tf.cast(step, tf.int64)
         return (step or 0) + self._calls.assign_add(1) - 1
-
-    def _write_share(self, tag: str, units: tf.Tensor, step: tf.Tensor) -> None:
-        with tf.name_scope(""):
-            tf.summary.scalar(
-                f"{self.name}/{tag}", tf.reduce_mean(tf.cast(units, tf.float32)), step
-            )
 
     def _write_histogram(self, tag: str, values: tf.Tensor, step: tf.Tensor) -> None:
         values = tf.reshape(widen(tf.stop_gradient(values)), [-1])

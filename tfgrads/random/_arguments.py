@@ -15,7 +15,7 @@ def prepared(
 ) -> tuple[Source, tf.DType, list[tf.Tensor]]:
     """The random numbers, the samples' dtype, and the parameters in float64."""
     tensors = float_tensors(dtype, **parameters)
-    source = Source(*_shapes(shape), _seed(seed))
+    source = _source(shape, seed)
     for name, x in zip(parameters, tensors, strict=True):
         if not may_broadcast_to(x.shape, source.static_shape):
             raise ValueError(
@@ -25,26 +25,18 @@ def prepared(
     return source, tensors[0].dtype, [in_double(x) for x in tensors]
 
 
-def _shapes(shape: Any) -> tuple[tf.Tensor, tf.TensorShape]:
-    """The shape as a tensor, and what is known of it already."""
+def _source(shape: Any, seed: Any) -> Source:
     sizes = _integers("shape", shape)
     if sizes.shape.rank not in (1, None):
         raise ValueError(f"shape must be a vector of sizes, but has rank {sizes.shape.rank}")
     known = tf.get_static_value(sizes)
-    if known is None:
-        static_shape = tf.zeros(sizes).shape
-    elif (known < 0).any():
+    if known is not None and (known < 0).any():
         raise ValueError(f"shape must not hold negative sizes, but is {known.tolist()}")
-    else:
-        static_shape = tf.TensorShape(known)
-    return tf.cast(sizes, tf.int64), static_shape
-
-
-def _seed(seed: Any) -> tf.Tensor:
+    static_shape = tf.zeros(sizes).shape if known is None else tf.TensorShape(known)
     pair = _integers("seed", seed)
     if not pair.shape.is_compatible_with([2]):
         raise ValueError(f"seed must hold two integers, but has shape {pair.shape}")
-    return tf.reshape(tf.cast(pair, tf.int64), [2])
+    return Source(tf.cast(sizes, tf.int64), static_shape, tf.reshape(tf.cast(pair, tf.int64), [2]))
 
 
 def _integers(name: str, value: Any) -> tf.Tensor:

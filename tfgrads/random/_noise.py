@@ -4,10 +4,10 @@ Each number comes from the Philox block at a counter made of the seed, the eleme
 the round. So a draw depends neither on the other elements nor on how the work is cut up.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -22,8 +22,7 @@ _MOST_ROUNDS = 100
 _ROUND_BIT, _STREAM_BIT = 48, 56
 
 
-@dataclasses.dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """The random numbers of a vector of elements."""
 
     seed: tuple[tf.Tensor, tf.Tensor]
@@ -54,8 +53,7 @@ class Noise:
         )[1]
 
 
-@dataclasses.dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """The random numbers of one call to a sampler. Different streams are independent."""
 
     shape: tf.Tensor
@@ -64,7 +62,7 @@ class Source:
     stream: int = 0
 
     def next_stream(self) -> "Source":
-        return dataclasses.replace(self, stream=self.stream + 1)
+        return self._replace(stream=self.stream + 1)
 
 
 def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
@@ -75,13 +73,11 @@ def drawing(kernel: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         return kernel(Noise((key, high), positions), *rest)
 
     def draw(source: Source, *parameters: tf.Tensor) -> tf.Tensor:
-        def spread(x: tf.Tensor) -> tf.Tensor:
-            return tf.broadcast_to(tf.stop_gradient(x), source.shape)
-
         positions = tf.range(tf.reduce_prod(source.shape)) + _shifted(source.stream, _STREAM_BIT)
         positions = tf.reshape(positions, source.shape)
         positions.set_shape(source.static_shape)
-        draws = run(positions, *tf.unstack(source.seed), *map(spread, parameters))
+        spread = (tf.broadcast_to(tf.stop_gradient(x), source.shape) for x in parameters)
+        draws = run(positions, *tf.unstack(source.seed), *spread)
         draws.set_shape(source.static_shape)
         return draws
 
