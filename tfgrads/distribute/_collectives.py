@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tfgrads._calls.arguments import without_autograph
 from tfgrads._calls.structures import dense, is_differentiable, packed, with_lists_joined
-from tfgrads._core.primitives.attach import attach
+from tfgrads._core.primitives.attach import Tensors, attach
 
-Tensors = list[tf.Tensor]
+Map = Callable[[Any], Any]
 
 
 @without_autograph
@@ -30,18 +30,13 @@ def pbroadcast(x: Any) -> Any:
     return _apply(x, list, pbroadcast, psum)
 
 
-def _apply(
-    x: Any,
-    compute: Callable[[Tensors], Tensors],
-    itself: Callable[[Any], Any],
-    transpose: Callable[[Any], Any],
-) -> Any:
+def _apply(x: Any, compute: Map, itself: Map, transpose: Map) -> Any:
     if not tf.distribute.has_strategy():
         return x
     if tf.distribute.in_cross_replica_context():
         raise RuntimeError(f"{itself.__name__} must be called inside strategy.run")
 
-    def pullback(inputs: Sequence[tf.Tensor], upstream: Sequence[Any]) -> Tensors:
+    def pullback(inputs: Tensors, upstream: Sequence[Any]) -> Tensors:
         if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
             raise RuntimeError(
                 f"the gradient of {itself.__name__} must be taken inside strategy.run"
@@ -53,7 +48,7 @@ def _apply(
     floats = [leaf for leaf in leaves if is_differentiable(leaf)]
     others = [leaf for leaf in leaves if leaf is not None and not is_differentiable(leaf)]
     if floats:
-        floats = attach(lambda *x: compute(list(x)), floats, pullback, lambda _, t: itself(list(t)))
+        floats = attach(lambda *x: compute(x), floats, pullback, lambda _, t: itself(list(t)))
     results = {True: iter(floats), False: iter(compute(others))}
     return packed(x, [y if y is None else next(results[is_differentiable(y)]) for y in leaves])
 

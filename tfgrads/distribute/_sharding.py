@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
-from tfgrads._calls.structures import paths
+from tfgrads._calls.structures import packed, paths
+from tfgrads._internals import nest
 from tfgrads.distribute._collectives import pbroadcast, psum
 
 
@@ -29,16 +29,18 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
 
     def separated(structure: Any, name: str) -> dict[bool, tuple[Any, ...]]:
         try:
-            items = _internals.nest.flatten_up_to(sharded, structure, check_types=False)
+            items = nest.flatten_up_to(sharded, structure, check_types=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must have the structure of sharded: {error}") from None
         pairs = list(zip(flags, items, strict=True))
         return {kind: tuple(x for flag, x in pairs if flag == kind) for kind in (False, True)}
 
     def merged(like: Any, shared: Sequence[Any], split: Sequence[Any]) -> Any:
+        """The containers of `like`, down to the depth of `sharded`, around these items."""
+        ends = {id(x) for x in nest.flatten_up_to(sharded, like, check_types=False)}
+        outline = nest.get_traverse_shallow_structure(lambda x: id(x) not in ends, like)
         sources = {False: iter(shared), True: iter(split)}
-        items = [next(sources[bool(flag)]) for flag in flags]
-        return _with_items(like, sharded, items)
+        return packed(outline, [next(sources[bool(flag)]) for flag in flags])
 
     @calls_user_code
     def log_prob_parts(values: Any) -> Any:
@@ -52,12 +54,3 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
         return merged(result, parts[False], psum(parts[True]))
 
     return log_prob_parts
-
-
-def _with_items(like: Any, outline: Any, items: list[Any]) -> Any:
-    """The containers of `like`, down to the depth of `outline`, around these items."""
-    nest = _internals.nest
-    ends = {id(x) for x in nest.flatten_up_to(outline, like, check_types=False)}
-    return tf.nest.pack_sequence_as(
-        nest.get_traverse_shallow_structure(lambda x: id(x) not in ends, like), items
-    )

@@ -1,6 +1,5 @@
 """Monte Carlo estimates whose gradients are unbiased too."""
 
-from tfgrads.estimators._expectation import expectation
-from tfgrads.estimators._vimco import vimco
+from tfgrads.estimators._estimators import expectation, vimco
 
 __all__ = ["expectation", "vimco"]

@@ -1,6 +1,5 @@
 """The public functions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -11,18 +10,8 @@ from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, reshape
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._numerics.matrices import decompositions, frechet, spectral
-from tfgrads._numerics.matrices.algebra import (
-    adjoint,
-    as_column,
-    as_row,
-    divided,
-    hermitian_part,
-    like,
-    outer,
-    scale_of,
-    size,
-)
+from tfgrads._numerics.matrices import algebra, decompositions, frechet, spectral
+from tfgrads._numerics.matrices.algebra import like, size
 from tfgrads._numerics.matrices.dilation import SingularSpectrum
 from tfgrads._numerics.matrices.exponential import exponential_along
 from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan
@@ -45,7 +34,7 @@ def matrix_function(f: Function, a: Any) -> tf.Tensor:
     """
 
     def decompose(a: tf.Tensor) -> Tensors:
-        w, v = decompositions.eigh(hermitian_part(a))
+        w, v = decompositions.eigh(algebra.hermitian_part(a))
         return w, v, v
 
     return _of_spectrum(with_autograph(f), matrices(a, square=True), decompose, spectral.Spectrum)
@@ -55,13 +44,8 @@ def matrix_function(f: Function, a: Any) -> tf.Tensor:
 def singular_value_function(f: Function, a: Any) -> tf.Tensor:
     """U f(s) Vᴴ, where U diag(s) Vᴴ is `a`. With `tf.ones_like` that is the polar factor.
 
-    Its derivatives are right to third order, however close the singular values are; a fourth
-    raises. Where a singular value is 0, they exist only if f(0) is 0.
-
-    Args:
-        f: an elementwise TensorFlow function, called on the singular values [..., min(m, n)].
-            Gradients also reach what it closes over.
-        a: matrices [..., m, n].
+    `a` is [..., m, n], and `f` is called on its singular values. The derivatives are as for
+    `matrix_function`, but where a singular value is 0 they exist only if f(0) is 0.
     """
     f, a = with_autograph(f), matrices(a, square=False)
     return _of_spectrum(f, a, decompositions.svd, SingularSpectrum)
@@ -81,10 +65,10 @@ def pinv(a: Any, rcond: Any = None) -> tf.Tensor:
         return pseudoinverse(a, _at_numerical_rank)
     # A singular value below the cutoff need not be small, and then it still rotates the singular
     # vectors that are kept. So the rule must see all of them.
-    cutoff = as_column(checked_rcond(rcond, a))
-    scale = scale_of(or_identity(is_sound(a), a))
-    inverse = singular_value_function(lambda s: _inverted(s, cutoff), divided(a, scale))
-    return adjoint(divided(inverse, scale))
+    cutoff = algebra.as_column(checked_rcond(rcond, a))
+    scale = algebra.scale_of(or_identity(is_sound(a), a))
+    inverse = singular_value_function(lambda s: _inverted(s, cutoff), algebra.divided(a, scale))
+    return algebra.adjoint(algebra.divided(inverse, scale))
 
 
 @without_autograph
@@ -94,10 +78,7 @@ def expm(a: Any) -> tf.Tensor:
 
 
 def _of_spectrum(
-    f: Function,
-    a: tf.Tensor,
-    decompose: Callable[[tf.Tensor], Tensors],
-    kind: type[spectral.Spectrum],
+    f: Function, a: tf.Tensor, decompose: Function, kind: type[spectral.Spectrum]
 ) -> tf.Tensor:
     orders = orders_needed(a)
     a, unfolded = folded(a)
@@ -120,7 +101,7 @@ def _at_numerical_rank(a: tf.Tensor) -> tf.Tensor:
     sound = is_sound(a)
     s, u, v = decompositions.svd(or_identity(sound, a))
     cutoff = like(tf.maximum(size(a, -2), size(a)), s) * like(10 * epsilon(s.dtype), s)
-    inverse = or_nan(sound, outer(v * as_row(like(_inverted(s, cutoff), v)), u))
+    inverse = or_nan(sound, algebra.outer(v * algebra.as_row(like(_inverted(s, cutoff), v)), u))
     return unfolded(spectral.only_by_rule([inverse], a)[0])
 
 

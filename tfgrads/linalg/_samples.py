@@ -12,7 +12,6 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._core.tensors.selection import filled_like
-from tfgrads._internals import is_missing_rule, possible_gradient_order
 from tfgrads._numerics.matrices.algebra import like, size
 from tfgrads._numerics.matrices.differences import HIGHEST_ORDER
 from tfgrads._numerics.matrices.members import or_nan
@@ -22,11 +21,9 @@ Function = Callable[[tf.Tensor], Any]
 
 def orders_needed(a: tf.Tensor) -> int:
     """The first derivative at close eigenvalues takes two of f."""
-    return (
-        (0, 2, HIGHEST_ORDER)[possible_gradient_order([a])]
-        if tf.executing_eagerly()
-        else HIGHEST_ORDER
-    )
+    if not tf.executing_eagerly():
+        return HIGHEST_ORDER
+    return (0, 2, HIGHEST_ORDER)[_internals.possible_gradient_order([a])]
 
 
 def sampled(f: Function, x: tf.Tensor, orders: int) -> list[list[tf.Tensor]]:
@@ -56,7 +53,7 @@ def _derivatives(f: Function, x: tf.Tensor, orders: int) -> list[tf.Tensor]:
     try:
         highest = tape.gradient(lower[-1], x)
     except LookupError as error:
-        if not is_missing_rule(error):
+        if not _internals.is_missing_rule(error):
             raise
         return lower
     if highest is None:
