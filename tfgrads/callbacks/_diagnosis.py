@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._calls.structures import dense, paths, unwrapped
+from tfgrads._calls.structures import dense, paths
 from tfgrads._explain import nonfinite
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.examination import Examination
@@ -18,13 +18,10 @@ from tfgrads._explain.nonfinite import Fault, Search
 from tfgrads._explain.places import Place, current_place
 from tfgrads._explain.state import all_preserved
 from tfgrads._explain.values import at, bad, describe_error, first, is_float, values
-from tfgrads.callbacks._report import StepReport
-from tfgrads.callbacks._steps import Attempt, checksum, without_optionals
+from tfgrads.callbacks._steps import Attempt, checksum, has_variables, without_optionals
 
 # A gradient that is finite at either of these loss scales only overflowed.
 _SMALL_SCALES = (1.0, 2.0**-8)
-_DATA = "{kind} in the input data: {{arguments}}"
-_VARIABLE = "{kind} in a variable, before this step: {{arguments}}"
 _REFUSED = "The step is not finite, and when it is repeated eagerly {op} refuses its input"
 _UNREPEATED = (
     "The step is finite when it is repeated eagerly. It drew other random numbers, or the fault "
@@ -45,9 +42,10 @@ class _Refusal(NamedTuple):
     place: Place
 
 
-def diagnose(model: keras.Model, attempt: Attempt, epoch: int, step: int) -> StepReport | None:
-    """None if the step only had too large a loss scale. Variables stay as they are."""
-    batch = without_optionals(_whole(model.distribute_strategy, attempt.batch))
+def diagnose(model: keras.Model, attempt: Attempt) -> tuple[list[int], Any, list[Finding]] | None:
+    """Rows, batch and findings; None if only the loss scale was too large. Changes no variable."""
+    shares_of = model.distribute_strategy.experimental_local_results
+    batch = without_optionals(tf.nest.map_structure(lambda x: _joined(shares_of(x)), attempt.batch))
     refusals: list[_Refusal] = []
 
     def note(op: str, arguments: Sequence[Any], run: Callable[..., Any]) -> None:
@@ -66,7 +64,7 @@ def diagnose(model: keras.Model, attempt: Attempt, epoch: int, step: int) -> Ste
         with all_preserved(), np.errstate(all="ignore"):
             attempt.undo()
             rows, findings = _explained(model, batch, trace)
-    return StepReport(epoch, step, sorted(rows), batch, merged(findings))
+    return sorted(rows), batch, merged(findings)
 
 
 def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Examination | None:
@@ -88,15 +86,13 @@ def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Examinati
 def _repeated(model: keras.Model, batch: Any) -> tuple[Examination, list[Any]]:
     """The step, and its losses and gradients, up to the first that is not finite."""
     checked: list[Any] = []
+    is_replicated = model.distribute_strategy.num_replicas_in_sync > 1
 
     def stop_at_fault(targets: Any, upstream: Any, sources: Any, gradients: Any) -> None:
-        if any(isinstance(unwrapped(x), tf.Variable) for x in sources):
+        if has_variables(sources):
             found = [*targets, *(dense(g, None) for g in gradients)]
             checked.extend(found)
-            if (
-                any(bad(x).any() for x in found)
-                or model.distribute_strategy.num_replicas_in_sync > 1
-            ):
+            if is_replicated or any(bad(x).any() for x in found):
                 raise _Found
 
     def run() -> None:
@@ -130,7 +126,6 @@ def _refused(refusal: _Refusal, error: Exception, size: int) -> tuple[set[int], 
 def _explained(
     model: keras.Model, batch: Any, trace: Examination
 ) -> tuple[set[int], list[Finding]]:
-    leaves = list(_leaves(batch))
     size = _size(batch)
     from_data = trace.descendants(tf.nest.flatten(batch, expand_composites=True))
     rows: set[int] = set()
@@ -156,14 +151,12 @@ def _explained(
         if not faults:
             findings += nonfinite.absorbed(backward)
     if inherited or not findings:
-        in_data = [(name, x) for name, x in leaves if bad(_dense(x)).any()]
+        in_data = [(name, x) for name, x in _leaves(batch) if bad(_dense(x)).any()]
         in_variables = [(v.path, v.value) for v in model.variables if bad(v.value).any()]
         for _, x in in_data:
             rows.update(_rows_of(bad(_dense(x)), size))
-        given = [
-            *(_in_tensor("data", name, x, trace.place) for name, x in in_data),
-            *(_in_tensor("variable", name, x, trace.place) for name, x in in_variables[:1]),
-        ]
+        given = [_in_tensor("data", name, x, trace.place) for name, x in in_data]
+        given += [_in_tensor("variable", name, x, trace.place) for name, x in in_variables[:1]]
         findings = [*given, *findings] if given else [*findings, *inherited]
     if not findings:
         remedy = "fit with run_eagerly=True, and draw noise from a keras.random.SeedGenerator."
@@ -192,16 +185,16 @@ def _rows_of(mask: np.ndarray, size: int) -> list[int]:
 
 def _in_tensor(kind: str, name: str, x: Any, place: Place) -> Finding:
     found = values(_dense(x))
-    mask = np.isnan(found) if np.isnan(found).any() else ~np.isfinite(found)
+    has_nan = np.isnan(found).any()
+    word, mask = ("NaN", np.isnan(found)) if has_nan else ("Infinity", np.isinf(found))
     index = first(mask)
-    headline = (_DATA if kind == "data" else _VARIABLE).format(
-        kind="NaN" if np.isnan(found).any() else "Infinity"
-    )
     detail = f"{name}{list(index) or ''} is {found[index]:g}"
     detail += f", and {mask.sum() - 1} more are like it." if mask.sum() > 1 else "."
-    remedy = "clean, impute or drop these examples."
+    where, remedy = "the input data", "clean, impute or drop these examples."
     if kind == "variable":
+        where = "a variable, before this step"
         remedy = "check how it was set; if the last update overflowed, lower the learning rate."
+    headline = f"{word} in {where}: {{arguments}}"
     return Finding(
         kind, None, place.filename, place.lineno, detail, remedy, (name,), headline=headline
     )
@@ -224,11 +217,6 @@ def _dense(x: Any) -> tf.Tensor:
     return x.to_tensor() if isinstance(x, tf.RaggedTensor) else x
 
 
-def _whole(strategy: tf.distribute.Strategy, batch: Any) -> Any:
-    """The batch, with the shares of this host's replicas joined."""
-
-    def joined(x: Any) -> Any:
-        shares = strategy.experimental_local_results(x)
-        return shares[0] if len(shares) == 1 else tf.concat(shares, 0)
-
-    return tf.nest.map_structure(joined, batch)
+def _joined(shares: Sequence[Any]) -> Any:
+    """A tensor of the batch, from the shares of this host's replicas."""
+    return shares[0] if len(shares) == 1 else tf.concat(shares, 0)

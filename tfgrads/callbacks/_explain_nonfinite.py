@@ -1,14 +1,58 @@
 """The callback that stops `fit` before a step that is not finite, and says why."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from tfgrads._explain.findings import Finding, printed
 from tfgrads.callbacks._diagnosis import diagnose
-from tfgrads.callbacks._report import StepReport
 from tfgrads.callbacks._steps import StepGuard
+
+_MOST_ROWS_PRINTED = 10
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class StepReport:
+    """The first training step that was not finite.
+
+    Attributes:
+        epoch, step: counted from 0, as Keras counts them for callbacks.
+        rows: those of `batch` in which the fault began; none if it belongs to no row.
+        findings: as `explain_gradient`'s, with the kinds "data", "variable", "loss" and "error".
+        op, filename, lineno: those of the first finding.
+    """
+
+    epoch: int
+    step: int
+    rows: list[int]
+    batch: Any
+    findings: list[Finding]
+
+    @property
+    def op(self) -> str | None:
+        return self.findings[0].op
+
+    @property
+    def filename(self) -> str:
+        return self.findings[0].filename
+
+    @property
+    def lineno(self) -> int:
+        return self.findings[0].lineno
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Training stopped at epoch {self.epoch}, step {self.step} (counted from 0). "
+            "The weights and the optimizer are as before that step."
+        ]
+        if self.rows:
+            more = len(self.rows) - _MOST_ROWS_PRINTED
+            rows = f"{self.rows[:_MOST_ROWS_PRINTED]}" + f" and {more} more" * (more > 0)
+            lines.append(f"Offending rows of the batch: {rows}.")
+        return "\n".join(lines + printed(self.findings))
 
 
 class ExplainNonFinite(keras.callbacks.Callback):
@@ -69,8 +113,9 @@ class ExplainNonFinite(keras.callbacks.Callback):
         while attempt := stepper.run(iterator, self.model.steps_per_execution - done):
             done, logs = done + attempt.steps, attempt.logs
             if not attempt.is_finite:
-                self.report = diagnose(self.model, attempt, self._epoch, first + done - 1)
-                if self.report is not None:
+                found = diagnose(self.model, attempt)
+                self.report = StepReport(self._epoch, first + done - 1, *found) if found else None
+                if found:
                     attempt.undo()
                     self._stop()
                     break

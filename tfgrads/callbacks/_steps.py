@@ -38,7 +38,7 @@ class StepGuard:
 
     def __init__(self, model: keras.Model) -> None:
         self._model, self._strategy = model, model.distribute_strategy
-        self._written: list[tf.Variable] = []
+        self._written: dict[int, tf.Variable] = {}  # By id, as a trace cannot return them.
         self._is_gated = (
             getattr(model.train_step, "__func__", None) is keras.Model.train_step
             # A strategy's update cannot run inside a conditional.
@@ -47,13 +47,10 @@ class StepGuard:
             and isinstance(model.optimizer, keras.optimizers.Optimizer)
             and not hasattr(model.optimizer, "dynamic_scale")  # It must see the step to shrink.
         )
-        self._step = tf.function(without_autograph(self._checked_step), reduce_retracing=True)
-        self._one = tf.function(
-            without_autograph(self._undoable_step),
-            reduce_retracing=True,
-            jit_compile=model.jit_compile,
-        )
-        self._many = tf.function(without_autograph(self._loop), reduce_retracing=True)
+        traced = functools.partial(tf.function, reduce_retracing=True)
+        self._step = traced(without_autograph(self._checked_step))
+        self._one = traced(without_autograph(self._undoable_step), jit_compile=model.jit_compile)
+        self._many = traced(without_autograph(self._loop))
 
     def run(self, iterator: Any, most: int) -> Attempt | None:
         """Run one step or more, up to `most`. None if there is no batch left."""
@@ -82,8 +79,8 @@ class StepGuard:
             self._checked_step(attempt.batch, is_gated=False)
 
     def _restore(self, before: dict[int, tf.Tensor]) -> None:
-        for index, value in before.items():
-            self._written[index].assign(value)
+        for key, value in before.items():
+            self._written[key].assign(value)
 
     def _loop(self, iterator: Any, first: Any, most: tf.Tensor) -> Any:
         def on(batch: Any) -> tuple[Any, Any]:
@@ -106,23 +103,18 @@ class StepGuard:
     def _undoable_step(self, batch: Any) -> tuple[Any, tf.Tensor, dict[int, tf.Tensor]]:
         step = self._step.get_concrete_function(batch, self._is_gated)
         written = _internals.written_variables(step, outside=_GATE)
-        before = {self._index(v): v.read_value() for v in written}
+        self._written.update({id(v): v for v in written})
+        before = {id(v): v.read_value() for v in written}
         logs, total = self._step(batch, self._is_gated)
         return logs, total, before
-
-    def _index(self, variable: tf.Variable) -> int:
-        if all(variable is not known for known in self._written):
-            self._written.append(variable)
-        return next(i for i, known in enumerate(self._written) if known is variable)
 
     def _checked_step(
         self, batch: Any, is_gated: bool, on_pass: Callable[[], None] | None = None
     ) -> tuple[Any, tf.Tensor]:
         """The logs, and a number that is finite if every loss and gradient is."""
-        results = self._strategy.run(
+        logs, total = self._strategy.run(
             without_autograph(self._on_replica), (without_optionals(batch), is_gated, on_pass)
         )
-        logs, total = results
         return (
             tf.nest.map_structure(lambda x: self._strategy.experimental_local_results(x)[0], logs),
             self._strategy.reduce("SUM", total, axis=None),
@@ -137,11 +129,7 @@ class StepGuard:
 
         def note(targets: Any, upstream: Any, sources: Any, gradients: Any) -> None:
             is_here = tf.compat.v1.get_default_graph() is graph
-            if (
-                is_here
-                and not passed
-                and any(isinstance(unwrapped(x), tf.Variable) for x in sources)
-            ):
+            if is_here and not passed and has_variables(sources):
                 sums.append(checksum([*targets, *gradients]))
 
         def gated(apply: Callable[..., None], grads: Any, trainable_variables: Any) -> None:
@@ -180,6 +168,10 @@ def _applying(
     finally:
         del vars(optimizer)["apply"]
         vars(optimizer).update({"apply": own} if own else {})
+
+
+def has_variables(sources: Sequence[Any]) -> bool:
+    return any(isinstance(unwrapped(x), tf.Variable) for x in sources)
 
 
 def checksum(tensors: Sequence[Any]) -> tf.Tensor:
