@@ -1,8 +1,8 @@
 """The table that `python -m tfgrads` prints: stock's gradients, ours and the exact ones."""
 
-import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +15,7 @@ Function = Callable[[tf.Tensor], tf.Tensor]
 _GLAISHER = 1.2824271291006226
 
 
-@dataclasses.dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     expression: str
     f: Function
     x: float
@@ -26,10 +25,7 @@ class Example:
 
 
 def examples() -> list[Example]:
-    return [*_math_and_arrays(), *_matrices(), *_networks_images_and_signals()]
-
-
-def _math_and_arrays() -> list[Example]:
+    eye, shear = np.eye(2), np.eye(2, k=1)
     return [
         Example(
             "sqrt(sum(square([x, 2x])))",
@@ -82,12 +78,6 @@ def _math_and_arrays() -> list[Example]:
             1,
             exact=0,
         ),
-    ]
-
-
-def _matrices() -> list[Example]:
-    eye, shear = np.eye(2), np.eye(2, k=1)
-    return [
         Example(
             "det([[1, x], [x, 1]])",
             lambda x: tf.linalg.det(eye + x * (1 - eye)),
@@ -102,11 +92,6 @@ def _matrices() -> list[Example]:
             exact=1 / 2,
         ),
         Example("trace(logm(x I)), 2 by 2", lambda x: _trace_of_logarithm(x * eye), 4, exact=2 / 4),
-    ]
-
-
-def _networks_images_and_signals() -> list[Example]:
-    return [
         Example(
             "cross entropy of logits [x, 0], label 0",
             lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits(0, x * [1, 0]),
@@ -178,9 +163,8 @@ def comparison_table() -> str:
     for example in examples():
         stock, ours = (outcome(example, on) for on in (False, True))
         which = "d/dx" if example.order == 1 else f"d{example.order}/dx{example.order}"
-        rows.append(
-            (example.expression, f"{which} at {example.x:g}", stock, ours, _number(example.exact))
-        )
+        where = f"{which} at {example.x:g}"
+        rows.append((example.expression, where, stock, ours, _number(example.exact)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
