@@ -54,6 +54,14 @@ def test_broadcast_gradients(functions, role, run, either_switch):
     assert_array_equal(in_y, ONE * np.sum(UPSTREAM * SLOPES[role][1], 0))
 
 
+@pytest.mark.parametrize("run", [modes.eager, modes.graph])
+def test_many_rows_of_a_jacobian(functions, run):
+    factors = np.arange(1.0, 10.0)
+    f = lambda x: functions["multiply"](x, functions["negate"](ONE * factors))
+    found = run(lambda x: tfgrads.jacobian(f, x))(tf.constant(ONE * factors))
+    assert_array_equal(found, np.diag(-factors))
+
+
 def test_only_the_librarys_ops_compute_and_they_survive_disable(functions):
     tfgrads.disable()
     x, upstream, ran = tf.constant(ONE * Y), tf.constant(ONE * np.ones(3)), []

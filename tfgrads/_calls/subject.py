@@ -6,17 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._calls import structures
 from tfgrads._calls.callbacks import has_parameters, require_callable, with_autograph
-from tfgrads._calls.structures import (
-    fresh,
-    is_differentiable,
-    is_module,
-    packed,
-    paths,
-    to_tensors,
-    variables_of,
-    with_lists_joined,
-)
 
 
 class Subject:
@@ -42,25 +33,28 @@ class Subject:
         if not tf.executing_eagerly():
             raise RuntimeError(f"{tool} needs values, so call it outside tf.function")
         self._keywords = list(kwargs or ())
-        joined = with_lists_joined((*args, *(kwargs or {}).values()))
-        self.args = to_tensors(joined, keep_integers=True, real=real)
+        joined = structures.with_lists_joined((*args, *(kwargs or {}).values()))
+        self.args = structures.to_tensors(joined, keep_integers=True, real=real)
         if not any(
-            is_differentiable(_values(x)) or is_module(x) for x in tf.nest.flatten(self.args)
+            structures.is_differentiable(_values(x)) or structures.is_module(x)
+            for x in tf.nest.flatten(self.args)
         ):
-            self.args = to_tensors(joined, real=real)
+            self.args = structures.to_tensors(joined, real=real)
         self._tool, self._f, self.takes_arguments = tool, f, has_parameters(f)
         self.sources: list[Any] = []
         self.names: list[str] = []
         self._positions: dict[int, int] = {}
         leaves = zip(tf.nest.flatten(self.args), _names(f, self.args, self._keywords), strict=True)
         for position, (leaf, name) in enumerate(leaves):
-            if is_module(leaf):
-                for index, variable in enumerate(variables_of(leaf)):
+            if structures.is_module(leaf):
+                for index, variable in enumerate(structures.variables_of(leaf)):
                     self._add(variable, f"variable {index} ({variable.name}) of {name}")
-            elif is_differentiable(leaf := _values(leaf)):
+            elif structures.is_differentiable(leaf := _values(leaf)):
                 is_new = isinstance(leaf, tf.Variable) and not self._holds(leaf)
                 self._positions[position] = len(self.sources)
-                self._add(leaf if is_new or not self.takes_arguments else fresh(leaf), name)
+                self._add(
+                    leaf if is_new or not self.takes_arguments else structures.fresh(leaf), name
+                )
 
     def __call__(self, sources: Sequence[Any]) -> Any:
         """Call `f` with these in place of `self.sources`."""
@@ -76,7 +70,7 @@ class Subject:
         leaves = [x if keep_others else None for x in given]
         for position, index in self._positions.items():
             leaves[position] = _with_values(given[position], values[index])
-        return packed(self.args, leaves)
+        return structures.packed(self.args, leaves)
 
     def nothing_to_differentiate(self) -> TypeError:
         found = ", ".join(
@@ -119,7 +113,9 @@ def _names(f: Callable[..., Any], args: tuple[Any, ...], keywords: list[str]) ->
     positional = [
         path + (notes[index] if index < len(notes) else "")
         for index, argument in enumerate(args[:count])
-        for path in paths(argument, f"args[{index}]")
+        for path in structures.paths(argument, f"args[{index}]")
     ]
     named = zip(args[count:], keywords, strict=True)
-    return positional + [path for argument, name in named for path in paths(argument, name)]
+    return positional + [
+        path for argument, name in named for path in structures.paths(argument, name)
+    ]

@@ -14,7 +14,6 @@ from tfgrads._internals.modules import (
     ops,
     pywrap_tfe,
     record,
-    record_operation,
     unsupported,
 )
 from tfgrads._internals.patches import Patch
@@ -120,11 +119,11 @@ def _is_taped_from_outside(tensors: Sequence[tf.Tensor], packed: Any) -> bool:
 
     def mark(*_: Any) -> list[None]:  # While an accumulator works, only tapes around it record.
         marks.append(tf.constant(0.0))
-        record_operation("Mark", marks[-1:], [taped], lambda _: [None])
+        record.record_operation("Mark", marks[-1:], [taped], lambda _: [None])
         return [None]
 
     moving = [everything[i] for pairs in packed.indices for i, _ in pairs]
-    record_operation("Probe", [tf.constant(0.0)], moving, lambda _: [None], mark)
+    record.record_operation("Probe", [tf.constant(0.0)], moving, lambda _: [None], mark)
     return record.should_record_backprop(marks)
 
 

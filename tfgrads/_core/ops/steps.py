@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -104,17 +104,15 @@ def runs_functions(op_type: str) -> bool:
 
 
 def post_order(
-    roots: Iterable[_Node],
-    children: Callable[[_Node], Iterable[_Node]],
-    key: Callable[[_Node], Hashable] = id,
+    roots: Iterable[_Node], children: Callable[[_Node], Iterable[_Node]]
 ) -> Iterator[_Node]:
     """Each node once, after its children. A deep network would overflow Python's own stack."""
-    seen: set[Hashable] = set()
+    seen: set[int] = set()
     stack: list[tuple[Any, Iterator[_Node]]] = [(None, iter(roots))]
     while stack:
         for child in stack[-1][1]:
-            if key(child) not in seen:
-                seen.add(key(child))
+            if id(child) not in seen:
+                seen.add(id(child))
                 stack.append((child, iter(children(child))))
                 break
         else:

@@ -7,16 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._core.tensors.xla import is_compiling
-from tfgrads._internals import (
-    eager_caller,
-    eager_tensor,
-    host_array,
-    is_being_vectorized,
-    static_shape,
-    unchecked,
-    vectorize_as,
-)
 
 # Short vectors are padded to one of these lengths. Longer ones are cut into at most `_MOST_CALLS`
 # pieces, of the last length times a power of `_GROWTH`. XLA compiles once for each length.
@@ -58,7 +50,7 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
 
         def call(vectors: list[tf.Tensor]) -> list[tf.Tensor]:
             results = tf.nest.flatten(function(*vectors))
-            vectorize_as(results[0], lambda batches, _: tf.nest.flatten(run(*batches)))
+            _internals.vectorize_as(results[0], lambda batches, _: tf.nest.flatten(run(*batches)))
             return results
 
         return call
@@ -66,7 +58,7 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
     @functools.cache
     def traced(uses_xla: bool, *dtypes: tf.DType) -> tuple[Any, _Call]:
         function = concrete(kernel, uses_xla, dtypes)
-        return function, eager_caller(function)
+        return function, _internals.eager_caller(function)
 
     @functools.cache
     def self_padding(*dtypes: tf.DType) -> Any:
@@ -74,7 +66,7 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
         call = in_graph(traced(True, *dtypes)[0])
         return concrete(lambda *x: _on_tensors(call, x, pads=True), False, dtypes)
 
-    @unchecked()
+    @_internals.unchecked()
     def run(*tensors: tf.Tensor) -> Any:
         uses_xla, dtypes = xla and _uses_xla, [x.dtype for x in tensors]
         function, call = traced(uses_xla, *dtypes)
@@ -87,7 +79,7 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
             )
         elif not uses_xla or is_compiling():
             results = _on_tensors(in_graph(function), tensors, False, broadcasts)
-        elif is_being_vectorized():
+        elif _internals.is_being_vectorized():
             results = _on_tensors(in_graph(self_padding(*dtypes)), tensors, pads=False)
         else:
             results = _on_tensors(in_graph(function), tensors, True, broadcasts)
@@ -106,7 +98,7 @@ def _piece_length(size: int) -> int:
 
 def _short_arrays(tensors: Sequence[tf.Tensor]) -> list[np.ndarray] | None:
     """The tensors' values, if they are in host memory and broadcast to fit a bucket."""
-    arrays = [host_array(x) for x in tensors]
+    arrays = [_internals.host_array(x) for x in tensors]
     if any(x is None for x in arrays) or np.broadcast(*arrays).size > BUCKETS[-1]:
         return None
     return arrays
@@ -119,10 +111,12 @@ def _on_arrays(call: _Call, arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
     def padded(x: np.ndarray) -> tf.Tensor:
         vector = np.ones(_piece_length(common.size), x.dtype)
         vector[: common.size].reshape(common.shape)[...] = x
-        return eager_tensor(vector)
+        return _internals.eager_tensor(vector)
 
     results = call([padded(x) for x in arrays])
-    return [eager_tensor(y.numpy()[: common.size].reshape(common.shape)) for y in results]
+    return [
+        _internals.eager_tensor(y.numpy()[: common.size].reshape(common.shape)) for y in results
+    ]
 
 
 def _on_tensors(
@@ -159,13 +153,13 @@ def _with_numbers_given(call: _Call, tensors: Sequence[tf.Tensor]) -> tuple[_Cal
 
 
 def _flatten(x: tf.Tensor, shape: Any) -> tf.Tensor:
-    if tf.is_tensor(shape) or static_shape(x) != shape:
+    if tf.is_tensor(shape) or _internals.static_shape(x) != shape:
         x = tf.broadcast_to(x, shape)
     return x if x.shape.rank == 1 else tf.reshape(x, [-1])
 
 
 def _unflatten(y: tf.Tensor, shape: Any, known: tf.TensorShape) -> tf.Tensor:
-    if tf.is_tensor(shape) or static_shape(y) != shape:
+    if tf.is_tensor(shape) or _internals.static_shape(y) != shape:
         y = tf.reshape(y, shape)
     y.set_shape(known)
     return y

@@ -20,13 +20,7 @@ from tfgrads._core.tensors.dimensions import (
     reshape,
 )
 from tfgrads._core.tensors.sparse import as_index, densify, may_be_sparse, row_slices
-from tfgrads._rules.array.indexing import (
-    add_along_axis,
-    add_at,
-    index_policy,
-    keep_rows,
-    with_row_index,
-)
+from tfgrads._rules.array import indexing
 
 
 def _stacked(step: Step, table: Any, index: Any, axis: Any = None) -> tf.Tensor | None:
@@ -46,7 +40,7 @@ def _stacked(step: Step, table: Any, index: Any, axis: Any = None) -> tf.Tensor 
 def _stacked_nd(step: Step, table: Any, index: Any) -> list[tf.Tensor] | None:
     if not isinstance(table, Stack):
         return step.run([table, index.values])
-    indices = with_row_index(index, table.count)
+    indices = indexing.with_row_index(index, table.count)
     return None if indices is None else step.run([table.values, indices])
 
 
@@ -83,14 +77,14 @@ def gather_from_variable(handle: tf.Tensor, indices: tf.Tensor, *, batch_dims: i
 def gather_nd(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Forward mode, ignored and empty indices, any index dtype; half sums in float32."""
     params, indices = op.inputs
-    g, shape, policy = densify(g), _source_shape(params), index_policy(op)
+    g, shape, policy = densify(g), _source_shape(params), indexing.index_policy(op)
     known = _internals.static_shape(indices)
     if known is None or known[1:] != (1,) or not may_be_sparse(params):
-        return [add_at(g, indices, shape, policy), None]
+        return [indexing.add_at(g, indices, shape, policy), None]
     rows = as_index(tf.raw_ops.Squeeze(input=indices, axis=[1]))
     if policy.get("bad_indices_policy") == "IGNORE":
         inside = (rows >= 0) & (rows < tf.cast(shape[0], rows.dtype))
-        g, rows = keep_rows(inside, g), keep_rows(inside, rows)
+        g, rows = indexing.keep_rows(inside, g), indexing.keep_rows(inside, rows)
     return [row_slices(g, rows, shape), None]
 
 
@@ -101,7 +95,7 @@ describe("ResourceGatherNd", gives=FINITE, harmless=True, stacking=_stacked_nd)
 def _along_axis(params: tf.Tensor, indices: tf.Tensor, axis: Size, batch_dims: Size) -> Partial:
     if batch_dims < 0:
         batch_dims += rank(indices)
-    return lambda g: add_along_axis(g, indices, _source_shape(params), axis, batch_dims)
+    return lambda g: indexing.add_along_axis(g, indices, _source_shape(params), axis, batch_dims)
 
 
 def _source_shape(params: tf.Tensor) -> Dimensions:

@@ -4,16 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops import stacking
 from tfgrads._core.ops.bounds import hull
 from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stack import Stack, prefixed
-from tfgrads._core.ops.stacking import (
-    along_axes,
-    by_elements,
-    mend_pfor,
-    over_leading_axes,
-    past_rows,
-)
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import (
@@ -36,7 +30,7 @@ _ops = tf.raw_ops
 def _permuted(step: Step, x: Any, permutation: Any) -> list[tf.Tensor] | None:
     if isinstance(permutation, Stack):
         return None
-    return step.run([x.compact, prefixed(0, past_rows(permutation, x.shape.rank))])
+    return step.run([x.compact, prefixed(0, stacking.past_rows(permutation, x.shape.rank))])
 
 
 @formula(
@@ -46,7 +40,7 @@ def _permuted(step: Step, x: Any, permutation: Any) -> list[tf.Tensor] | None:
     sparse=True,
     linear=FIRST,
     selects=True,
-    stacking=by_elements,
+    stacking=stacking.by_elements,
 )
 def copy() -> Partial:
     """Stock has no rule."""
@@ -64,7 +58,7 @@ def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     return lambda g: getattr(_ops, op_type)(x=g, perm=inverse)
 
 
-@formula("TopKV2", stacking=over_leading_axes())
+@formula("TopKV2", stacking=stacking.over_leading_axes())
 def top_k(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Works with int16 and int64 indices, and for empty tensors."""
     last = rank(x) - 1
@@ -115,9 +109,9 @@ def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tens
     return lambda g: reshape(tf.gather(reshape(g, [count, product(shape[1:])]), inverse), shape)
 
 
-describe("ReverseV2", linear=FIRST, selects=True, stacking=along_axes(1))
-describe("Roll", linear=FIRST, selects=True, stacking=along_axes(2))
-mend_pfor("Roll")  # Its converter takes a negative axis for the next one.
+describe("ReverseV2", linear=FIRST, selects=True, stacking=stacking.along_axes(1))
+describe("Roll", linear=FIRST, selects=True, stacking=stacking.along_axes(2))
+stacking.mend_pfor("Roll")  # Its converter takes a negative axis for the next one.
 
 
 def _only_axis(axes: tf.Tensor) -> int | tf.Tensor:

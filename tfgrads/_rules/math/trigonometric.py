@@ -8,13 +8,7 @@ from tfgrads._core.ops import no_pole, within
 from tfgrads._core.rules.absorbing import over, times, times_saturating
 from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._core.tensors.precision import largest
-from tfgrads._numerics.special.quadratic import (
-    asin_slope,
-    atan_slope,
-    atanh_slope,
-    one_minus_square,
-    shrunk,
-)
+from tfgrads._numerics.special import quadratic
 
 
 @elementwise("Sin", bounds=within(-1, 1))
@@ -42,9 +36,9 @@ def tan(x: tf.Tensor) -> Partial:
 def asin(x: tf.Tensor) -> Partial:
     """No cancellation near ±1; takes complex values; zeros absorb."""
     if not x.dtype.is_complex:
-        return lambda g: times_saturating(asin_slope(x), g)
-    u, r = shrunk(x)
-    return lambda g: times(tf.math.rsqrt(one_minus_square(u, r * r)) * r, g)
+        return lambda g: times_saturating(quadratic.asin_slope(x), g)
+    u, r = quadratic.shrunk(x)
+    return lambda g: times(tf.math.rsqrt(quadratic.one_minus_square(u, r * r)) * r, g)
 
 
 @elementwise("Acos")
@@ -58,7 +52,7 @@ def atan(x: tf.Tensor) -> Partial:
     """No overflow for large arguments, at any order; zeros absorb."""
     if x.dtype.is_complex:
         return atanh(x * 1j)
-    return lambda g: times_saturating(atan_slope(x), g)
+    return lambda g: times_saturating(quadratic.atan_slope(x), g)
 
 
 @elementwise("Sinh")
@@ -89,6 +83,6 @@ def acosh(out: tf.Tensor) -> Partial:
 def atanh(x: tf.Tensor) -> Partial:
     """No cancellation near ±1; zeros absorb."""
     if not x.dtype.is_complex:
-        return lambda g: times_saturating(atanh_slope(x), g)
-    u, r = shrunk(x)
-    return lambda g: times(r / one_minus_square(u, r * r) * r, g)
+        return lambda g: times_saturating(quadratic.atanh_slope(x), g)
+    u, r = quadratic.shrunk(x)
+    return lambda g: times(r / quadratic.one_minus_square(u, r * r) * r, g)

@@ -19,7 +19,7 @@ from tfgrads._core.ops.steps import Step, runs_functions, with_bodies
 from tfgrads._core.primitives.attach import link
 from tfgrads._core.tensors.dimensions import Size, folded
 from tfgrads._transforms.rows.batch import Batch, Shared
-from tfgrads._transforms.rows.loop import Row, Tensors, looped
+from tfgrads._transforms.rows.loop import Row, Tensors, is_unrolled, looped
 from tfgrads._transforms.rows.plan import CannotVectorize, Plan, effects, loses_a_rule, writes
 
 _CHUNK_BYTES = 2**28
@@ -40,7 +40,7 @@ def map_rows(
         summed: add them up instead. They must be zero for any k past the last.
         unrolled: if the count is known, put no loop in the graph, as XLA may not differentiate it.
     """
-    mapping = _Mapping(row, count, chunk_size, summed, math.inf if unrolled else FEW_ROWS)
+    mapping = _Mapping(row, count, chunk_size, summed, math.inf if unrolled else 0)
     if isinstance(count, int) and count == 1:
         return looped(row, count, (), summed=summed, most_copies=1)
     return mapping.eagerly() if tf.executing_eagerly() else mapping.in_graph()
@@ -52,7 +52,11 @@ class _Mapping:
     count: Size
     chunk_size: int | None
     summed: bool
-    most_copies: float
+    most_chunks: float  # That a graph holds as copies, and not in a loop.
+
+    @property
+    def most_copies(self) -> float:
+        return max(self.most_chunks, FEW_ROWS)
 
     def eagerly(self) -> Tensors:
         first = self.row(0)  # If the row has a fault of its own, it is raised as it is.
@@ -66,26 +70,18 @@ class _Mapping:
         loses_rule = loses_a_rule(plan.needed)
         # Copies of an op with a seed all draw the same noise, so that must be one op in a loop.
         draws = any(_internals.is_seeded_by_attributes(op.type) for op in effects(plan.row_ops))
-        most_copies = 0 if draws else self.most_copies
-        needs_loop = (
-            _internals.could_possibly_record()
-            or (isinstance(self.count, int) and self.count <= self.most_copies)
-            or any(map(_internals.is_stateful, plan.row_ops))
-        )
+        has_copies = is_unrolled(self.count, self.most_copies)
+        is_stateful = any(map(_internals.is_stateful, plan.row_ops))
+        needs_loop = has_copies or is_stateful or _internals.could_possibly_record()
         if self.chunk_size != 1 and not (loses_rule and needs_loop):
             with contextlib.suppress(CannotVectorize):
+                plan.require_feasible(replayed=False)
                 fast = self._vectorized(plan, lambda x: x)
         if fast is not None and not loses_rule:
             return fast
         first = None if draws and not writes(plan.row_ops) else plan.outputs
-        slow = looped(
-            self.row,
-            self.count,
-            plan.outputs,
-            first=first,
-            summed=self.summed,
-            most_copies=most_copies,
-        )
+        options: Any = {"first": first, "most_copies": 0 if draws else self.most_copies}
+        slow = looped(self.row, self.count, plan.outputs, summed=self.summed, **options)
         # The graph may yet be differentiated. If it is not, the loop is pruned.
         return slow if fast is None else link(fast, slow, lambda *g: g, lambda *t: list(t))
 
@@ -96,7 +92,7 @@ class _Mapping:
                 plan = Plan(self.row)
         except NEEDS_VALUES as error:
             raise CannotVectorize("a gradient rule needs the values of its tensors") from error
-        plan.require_feasible()
+        plan.require_feasible(replayed=True)
         shared = [op for op in plan.row_ops if not any(map(plan.varies, op.outputs))]
         # A tape cannot follow a bare call or loop op.
         is_changed = loses_a_rule(plan.row_ops) or any(runs_functions(op.type) for op in shared)
@@ -108,7 +104,6 @@ class _Mapping:
         return self._vectorized(plan, replay)
 
     def _vectorized(self, plan: Plan, shared: Shared) -> Tensors:
-        plan.require_feasible()
         count = self.count
         most = self.chunk_size or max(1, _CHUNK_BYTES // max(1, plan.bytes_per_row()))
 
@@ -133,9 +128,6 @@ class _Mapping:
 
         rows_first = tf.TensorShape([size if isinstance(size, int) else None])
         specs = [tf.TensorSpec(rows_first.concatenate(y.shape), y.dtype) for y in plan.outputs]
-        like, copies = (
-            plan.outputs if self.summed else specs,
-            self.most_copies if math.isinf(self.most_copies) else 0,
-        )
-        results = looped(nth, chunks, like, summed=self.summed, most_copies=copies)
+        like = plan.outputs if self.summed else specs
+        results = looped(nth, chunks, like, summed=self.summed, most_copies=self.most_chunks)
         return results if self.summed else [folded(x)[:count] for x in results]

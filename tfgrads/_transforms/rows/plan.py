@@ -50,10 +50,14 @@ class Plan(Trace):
     def varies(self, x: tf.Tensor) -> bool:
         return id(x) in self._varying
 
-    def require_feasible(self) -> None:
+    def require_feasible(self, *, replayed: bool) -> None:
+        """With `replayed`, the shared ops must run again too."""
         for op in effects(self.row_ops):
             if not record_of(op.type).draws:
                 raise CannotVectorize(f"{op.type} has an effect")
+        for op in with_bodies(self.row_ops if replayed else self._moving):
+            if not hasattr(tf.raw_ops, op.type):
+                raise CannotVectorize(f"{op.type} comes from an op library, and cannot be rerun")
         for op in with_bodies(self._moving):
             if not op.outputs and _internals.is_stateful(op):
                 raise CannotVectorize(f"{op.type} must see every row")
