@@ -104,15 +104,17 @@ def trace(functions: Sequence[Function], *like: tf.Tensor) -> tuple[Closure, lis
     return Closure(traced, captures, places, dtypes, trainable, mark), parameters
 
 
-def trace_eager_code(
+def trace_user_code(
     wrapped: Callable[[Callable[[Function], Function]], Sequence[Function]],
     *like: tf.Tensor,
     need: str,
 ) -> tuple[Closure, list[tf.Tensor]]:
     """`trace` of `wrapped(convert)`, where `convert` applies AutoGraph if the code needs it.
 
-    Call the code eagerly first, so that a fault of its own is raised as it is.
+    That is only eagerly. Call the code first then, so that a fault of its own is raised as it is.
     """
+    if not tf.executing_eagerly():
+        return trace(wrapped(lambda f: f), *like)
     autograph = _internals.autograph
     for convert in (lambda f: f, lambda f: autograph.tf_convert(f, autograph.control_status_ctx())):
         try:

@@ -105,12 +105,17 @@ def filled(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
     return [d if d is None or x.dtype == tf.resource else shaped_like(d, x) for d, x in pairs]
 
 
-def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
-    """`values` as a flat list with a tensor, or None, for each leaf of `like`."""
+def entries_for(like: Any, values: Any, argument: str, owner: str) -> list[Any]:
+    """What `values` holds in the place of each leaf of `like`."""
     try:
-        flat = _internals.nest.flatten_up_to(like, values, check_types=False)
+        return _internals.nest.flatten_up_to(like, values, check_types=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must have the structure of {owner}: {error}") from None
+
+
+def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
+    """`values` as a flat list with a tensor, or None, for each leaf of `like`."""
+    flat = entries_for(like, values, argument, owner)
     matched: list[Any] = []
     for value, leaf, name in zip(flat, tf.nest.flatten(like), paths(like, argument), strict=True):
         if value is None or not is_differentiable(leaf):

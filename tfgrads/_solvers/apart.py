@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 
 _MOST_BYTES = 512
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfgrads._calls.closure import Closure
 from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.tensors.loops import integer
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 
 
 class Cause(enum.Enum):

@@ -18,9 +18,9 @@ from tfgrads._core.ops.bounds import ONE
 from tfgrads._core.rules.provenance import assume
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.dimensions import dimensions, reshape
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import finite_part, keep_where
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.systems.vectors import max_norm
 from tfgrads._transforms.axes import BatchAxes, spread_out
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.callbacks import calls_user_code, require_callable, with_autograph
-from tfgrads._calls.structures import packed, paths
+from tfgrads._calls.structures import entries_for, packed, paths
 from tfgrads._internals import nest
 from tfgrads.distribute._collectives import pbroadcast, psum
 
@@ -28,11 +28,7 @@ def sharded_log_prob_parts(fn: Callable[[Any], Any], sharded: Any) -> Callable[[
             raise TypeError(f"{name} must be True or False, got {flag!r:.60}")
 
     def separated(structure: Any, name: str) -> dict[bool, tuple[Any, ...]]:
-        try:
-            items = nest.flatten_up_to(sharded, structure, check_types=False)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must have the structure of sharded: {error}") from None
-        pairs = list(zip(flags, items, strict=True))
+        pairs = list(zip(flags, entries_for(sharded, structure, name, "sharded"), strict=True))
         return {kind: tuple(x for flag, x in pairs if flag == kind) for kind in (False, True)}
 
     def merged(like: Any, shared: Sequence[Any], split: Sequence[Any]) -> Any:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfgrads._calls.structures import dense
 from tfgrads._core.primitives.attach import attach
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.precision import widen
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._internals import map_with_logits, reads_logits_from_graph
 from tfgrads.layers._arguments import positive
 

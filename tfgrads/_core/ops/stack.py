@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.dimensions import Size, dimensions, joined, reshape
-from tfgrads._core.tensors.placement import is_on_cpu
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 
 # Kernels broadcast over at most this many axes, and the rows take one.
 HIGHEST_RANK = 5

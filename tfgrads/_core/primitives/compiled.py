@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 
 # Short vectors are padded to one of these lengths. Longer ones are cut into at most `_MOST_CALLS`
 # pieces, of the last length times a power of `_GROWTH`. XLA compiles once for each length.

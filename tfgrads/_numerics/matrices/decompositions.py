@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._numerics.matrices import jacobi
 from tfgrads._numerics.matrices.algebra import adjoint, divided, is_wide, scale_of
 

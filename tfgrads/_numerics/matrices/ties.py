@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.matrices.algebra import as_column, as_row, like, size
 
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, prefixed, vary_only
-from tfgrads._core.ops.stacking import over_leading_axes, stacks
+from tfgrads._core.ops.stack import HIGHEST_RANK, prefixed, vary_only
+from tfgrads._core.ops.stacking import over_leading_axes
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.tensors.dimensions import are_known, dimensions, integers, shaped_like
@@ -101,13 +101,7 @@ def left_aligned_set_diag(_: None, diagonal: tf.Tensor, k: tf.Tensor) -> Partial
 describe("Pad", "MirrorPadGrad", linear=FIRST, bounds=sums, stacking=_padded)
 describe("MatrixBandPart", linear=FIRST, bounds=sums, stacking=over_leading_axes())
 describe("MatrixSetDiagV3", linear=slice(2), selects=True, stacking=over_leading_axes(2))
-
-
-@stacks("Diag", "DiagPart", linear=FIRST, bounds=sums)
-def of_whole_tensor(step: Step, x: Stack) -> tf.Tensor | None:
-    if min(x.shape.rank, step.outputs[0].shape.rank) != 1:
-        return None
-    return (tf.linalg.diag if step.type == "Diag" else tf.linalg.diag_part)(x.values)
+describe("Diag", "DiagPart", linear=FIRST, bounds=sums)
 
 
 def _diagonals(matrices: tf.Tensor, band: dict[str, Any], padding: int = 0) -> tf.Tensor:

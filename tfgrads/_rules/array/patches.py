@@ -23,8 +23,8 @@ from tfgrads._core.tensors.dimensions import (
     sizes_of,
     swap_middle_axes,
 )
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.precision import narrow, widen
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.array.indexing import add_along_axis
 
 _ops = tf.raw_ops

@@ -6,15 +6,8 @@ import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, HIGHEST_RANK, Stack, Step, may_be_compact, prefixed, vary_only
 from tfgrads._core.rules.declare import Partial, Partials, formula
+from tfgrads._core.tensors import dimensions as dims
 from tfgrads._core.tensors.broadcasting import accumulate, unbroadcast
-from tfgrads._core.tensors.dimensions import (
-    Size,
-    dimensions,
-    integers,
-    is_one,
-    reshape,
-    shaped_like,
-)
 
 
 def _stacked(step: Step, x: Any, sizes: Any) -> Any:
@@ -36,7 +29,7 @@ def _stacked(step: Step, x: Any, sizes: Any) -> Any:
 @formula("BroadcastTo", linear=FIRST, selects=True, stacking=_stacked)
 def broadcast_to(x: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
-    return lambda g: shaped_like(unbroadcast(g, x, [g]), x)
+    return lambda g: dims.shaped_like(unbroadcast(g, x, [g]), x)
 
 
 @formula(
@@ -53,20 +46,20 @@ def fill() -> Partials:
 @formula("Tile", linear=FIRST, selects=True, stacking=_stacked)
 def tile(x: tf.Tensor, multiples: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
-    shape, multiples = dimensions(x), integers(multiples)
+    shape, multiples = dims.dimensions(x), dims.integers(multiples)
     # Each axis splits into two: which copy, and where in that copy.
     if isinstance(shape, list) and isinstance(multiples, list):
-        split: list[Size] = []
+        split: list[dims.Size] = []
         copies = []
         for multiple, size in zip(multiples, shape, strict=True):
-            if not is_one(multiple):
+            if not dims.is_one(multiple):
                 copies.append(len(split))
                 split.append(multiple)
             split.append(size)
-        return lambda g: accumulate(reshape(g, split), copies) if copies else g
+        return lambda g: accumulate(dims.reshape(g, split), copies) if copies else g
     pairs = tf.stack([tf.convert_to_tensor(v, tf.int32) for v in (multiples, shape)], axis=1)
     sizes, even = tf.reshape(pairs, [-1]), tf.range(0, tf.size(pairs), 2)
-    return lambda g: shaped_like(accumulate(tf.reshape(g, sizes), even), x)
+    return lambda g: dims.shaped_like(accumulate(tf.reshape(g, sizes), even), x)
 
 
 def total(g: tf.Tensor) -> tf.Tensor:

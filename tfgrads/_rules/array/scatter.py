@@ -19,9 +19,9 @@ from tfgrads._core.tensors.dimensions import (
     reshape,
     stretched,
 )
+from tfgrads._core.tensors.placement import computed_once, is_compiling
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._core.tensors.xla import computed_once, is_compiling
 from tfgrads._rules.array.indexing import (
     are_plainly_distinct,
     index_policy,

@@ -10,18 +10,7 @@ from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stack import Stack, prefixed
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
-from tfgrads._core.tensors.dimensions import (
-    between,
-    dimensions,
-    integers,
-    joined,
-    ones,
-    product,
-    rank,
-    reshape,
-    shaped_like,
-    swap_middle_axes,
-)
+from tfgrads._core.tensors import dimensions as dims
 from tfgrads._rules.array.indexing import add_along_axis
 
 _ops = tf.raw_ops
@@ -50,7 +39,7 @@ def copy() -> Partial:
 @formula("Transpose", "ConjugateTranspose", linear=FIRST, bounds=hull, stacking=_permuted)
 def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     """Works with negative axes in the permutation."""
-    order = integers(permutation)
+    order = dims.integers(permutation)
     if isinstance(order, list):
         inverse = sorted(range(len(order)), key=lambda i: order[i] % len(order))
     else:
@@ -61,24 +50,27 @@ def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
 @formula("TopKV2", stacking=stacking.over_leading_axes())
 def top_k(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Works with int16 and int64 indices, and for empty tensors."""
-    last = rank(x) - 1
-    return lambda g, _: add_along_axis(g, outs[1], dimensions(x), last, batch_dims=last)
+    last = dims.rank(x) - 1
+    return lambda g, _: add_along_axis(g, outs[1], dims.dimensions(x), last, batch_dims=last)
 
 
 @formula("ApproxTopK")
 def approximate_top_k(x: tf.Tensor, *, outs: list[tf.Tensor], reduction_dimension: int) -> Partial:
     """Works with unknown shapes."""
-    shape, axis = dimensions(x), reduction_dimension % rank(x)
-    outer, inner = product(between(shape, 0, axis)), product(between(shape, axis + 1, None))
-    length, count = shape[axis], dimensions(outs[1])[axis]
-    in_rows = lambda y: swap_middle_axes(y, [outer, count, inner, 1])
+    shape, axis = dims.dimensions(x), reduction_dimension % dims.rank(x)
+    outer, inner = (
+        dims.product(dims.between(shape, 0, axis)),
+        dims.product(dims.between(shape, axis + 1, None)),
+    )
+    length, count = shape[axis], dims.dimensions(outs[1])[axis]
+    in_rows = lambda y: dims.swap_middle_axes(y, [outer, count, inner, 1])
 
     def partial(g: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
         rows = [outer, inner, length, 1]
         sums = add_along_axis(
-            in_rows(g), reshape(in_rows(outs[1]), [outer, inner, count]), rows, 2, 2
+            in_rows(g), dims.reshape(in_rows(outs[1]), [outer, inner, count]), rows, 2, 2
         )
-        return reshape(swap_middle_axes(sums, rows), shape)
+        return dims.reshape(dims.swap_middle_axes(sums, rows), shape)
 
     return partial
 
@@ -86,27 +78,29 @@ def approximate_top_k(x: tf.Tensor, *, outs: list[tf.Tensor], reduction_dimensio
 @formula("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2", widened=True)
 def unique(x: tf.Tensor, *axes: tf.Tensor, outs: list[tf.Tensor]) -> Partial:
     """Stock has no rule. Equal elements share the gradient evenly."""
-    groups, axis = outs[1], _only_axis(axes[0]) % rank(x) if axes else 0
+    groups, axis = outs[1], _only_axis(axes[0]) % dims.rank(x) if axes else 0
     sizes = tf.math.unsorted_segment_sum(tf.ones_like(groups), groups, tf.size(groups))
-    along_axis = joined([-1], ones(rank(x) - axis - 1))
+    along_axis = dims.joined([-1], dims.ones(dims.rank(x) - axis - 1))
     equals = tf.reshape(tf.cast(tf.gather(sizes, groups), x.dtype), along_axis)
-    return lambda g, *_: shaped_like(tf.gather(g, groups, axis=axis) / equals, x)
+    return lambda g, *_: dims.shaped_like(tf.gather(g, groups, axis=axis) / equals, x)
 
 
 @formula("ListDiff")
 def list_difference(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Stock has no rule."""
-    return lambda g, _: add_along_axis(g, outs[1], dimensions(x), 0)
+    return lambda g, _: add_along_axis(g, outs[1], dims.dimensions(x), 0)
 
 
 @formula("StatelessShuffle")
 def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tensor) -> Partial:
     """Stock has no rule."""
-    shape = dimensions(x)
-    count = product(shape[:1])
+    shape = dims.dimensions(x)
+    count = dims.product(shape[:1])
     order = _ops.StatelessShuffle(value=tf.range(count), key=key, counter=counter, alg=algorithm)
     inverse = tf.math.invert_permutation(order)
-    return lambda g: reshape(tf.gather(reshape(g, [count, product(shape[1:])]), inverse), shape)
+    return lambda g: dims.reshape(
+        tf.gather(dims.reshape(g, [count, dims.product(shape[1:])]), inverse), shape
+    )
 
 
 describe("ReverseV2", linear=FIRST, selects=True, stacking=stacking.along_axes(1))
@@ -116,5 +110,5 @@ stacking.mend_pfor("Roll")  # Its converter takes a negative axis for the next o
 
 def _only_axis(axes: tf.Tensor) -> int | tf.Tensor:
     """The axis in a vector of at most one; an empty vector means 0."""
-    axes = integers(axes)
+    axes = dims.integers(axes)
     return sum(axes) if isinstance(axes, list) else tf.reduce_sum(axes)

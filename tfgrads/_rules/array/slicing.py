@@ -6,20 +6,10 @@ import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, Step, constant, describe, prefixed, sums, vary_only
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
+from tfgrads._core.tensors import dimensions as dims
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
-from tfgrads._core.tensors.dimensions import (
-    are_known,
-    dimensions,
-    integers,
-    joined,
-    ones,
-    product,
-    rank,
-    reshape,
-    shaped_like,
-)
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.sparse import as_index, densify
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._internals import EagerTensor
 from tfgrads._rules.array.shapes import reshaped
 
@@ -52,21 +42,23 @@ def _stacked_strides(step: Step, *operands: Any) -> Any:
 @formula("Slice", linear=FIRST, selects=True, stacking=_stacked_block)
 def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Works above rank 6, and at second order under XLA."""
-    begin, shape, sizes = integers(begin), dimensions(x), dimensions(out)
-    if not isinstance(shape, list) or (not are_known(begin) and is_compiling()):
-        return lambda g: shaped_like(_place(g, begin, sizes, shape), x)
-    if are_known(begin, sizes, shape):
+    begin, shape, sizes = dims.integers(begin), dims.dimensions(x), dims.dimensions(out)
+    if not isinstance(shape, list) or (not dims.are_known(begin) and is_compiling()):
+        return lambda g: dims.shaped_like(_place(g, begin, sizes, shape), x)
+    if dims.are_known(begin, sizes, shape):
         paddings = [[b, n - b - size] for b, size, n in zip(begin, sizes, shape, strict=True)]
     else:
         paddings = tf.stack([begin, tf.subtract(shape, begin) - sizes], axis=1)
     if len(shape) <= _HIGHEST_RANK_TO_PAD:
-        return lambda g: shaped_like(_ops.Pad(input=g, paddings=paddings) if shape else g, x)
+        return lambda g: dims.shaped_like(_ops.Pad(input=g, paddings=paddings) if shape else g, x)
 
     def axis_by_axis(g: tf.Tensor) -> tf.Tensor:
         for axis in range(len(shape)):
-            g = reshape(g, [product(shape[:axis]), sizes[axis], product(sizes[axis + 1 :])])
+            g = dims.reshape(
+                g, [dims.product(shape[:axis]), sizes[axis], dims.product(sizes[axis + 1 :])]
+            )
             g = tf.pad(g, [[0, 0], paddings[axis], [0, 0]])
-        return reshape(g, shape)
+        return dims.reshape(g, shape)
 
     return axis_by_axis
 
@@ -78,7 +70,7 @@ def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     x, bounds = op.inputs[0], _bounds(op)
     shape = tf.shape(x, bounds["begin"].dtype)
     gradient = _ops.StridedSliceGrad(shape=shape, dy=densify(g), **bounds)
-    return [shaped_like(gradient, x), None, None, None]
+    return [dims.shaped_like(gradient, x), None, None, None]
 
 
 @rule("TensorStridedSliceUpdate")
@@ -92,8 +84,8 @@ def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]
         in_input = _ops.TensorStridedSliceUpdate(input=g, value=zeros, **bounds)
     if is_wanted(op, 4):
         # The value may have more leading axes than the slice, all of size 1.
-        leading = ones(rank(value) - rank(overwritten))
-        overwritten = reshape(overwritten, joined(leading, dimensions(overwritten)))
+        leading = dims.ones(dims.rank(value) - dims.rank(overwritten))
+        overwritten = dims.reshape(overwritten, dims.joined(leading, dims.dimensions(overwritten)))
         in_value = unbroadcast(overwritten, value, [overwritten])
     return [in_input, None, None, None, in_value]
 

@@ -10,9 +10,9 @@ from tfgrads._core.ops import over_leading_axes
 from tfgrads._core.rules.absorbing import over, times
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.withheld import withheld_formula
+from tfgrads._core.tensors.placement import computed_once
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import keep_where, replace_where
-from tfgrads._core.tensors.xla import computed_once
 from tfgrads._rules.image.hexagon import Sector, Triple, channels
 
 

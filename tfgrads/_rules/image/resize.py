@@ -9,8 +9,8 @@ from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import Size
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.precision import cast, narrow, widen
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.image.sampling import Taps, as_float, extent, sizes, spread_taps
 
 _ops = tf.raw_ops

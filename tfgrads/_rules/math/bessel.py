@@ -8,52 +8,28 @@ from tfgrads._core.rules.declare import Partial, elementwise
 from tfgrads._numerics.special import bessel, bessel_scaled
 
 
-@elementwise("BesselI0")
-def i0(x: tf.Tensor) -> Partial:
+@elementwise("BesselI0", "BesselI1")
+def i(x: tf.Tensor, *, op_type: str) -> Partial:
     """No cancellation near 0 at any order; zeros absorb."""
-    return lambda g: times(bessel.i0(1, x), g)
+    return lambda g: times(bessel.i0(1, x) if op_type == "BesselI0" else bessel.i0(2, x), g)
 
 
-@elementwise("BesselI1")
-def i1(x: tf.Tensor) -> Partial:
-    """No cancellation near 0 at any order; zeros absorb."""
-    return lambda g: times(bessel.i0(2, x), g)
-
-
-@elementwise("BesselJ0")
-def j0(x: tf.Tensor) -> Partial:
+@elementwise("BesselJ0", "BesselJ1")
+def j(x: tf.Tensor, *, op_type: str) -> Partial:
     """No cancellation near 0 at any order; keeps the phase far out; zeros absorb."""
-    return lambda g: times(bessel.j0(1, x), g)
+    return lambda g: times(bessel.j0(1, x) if op_type == "BesselJ0" else -bessel.j0(2, x), g)
 
 
-@elementwise("BesselJ1")
-def j1(x: tf.Tensor) -> Partial:
-    """No cancellation near 0 at any order; keeps the phase far out; zeros absorb."""
-    return lambda g: times(-bessel.j0(2, x), g)
-
-
-@elementwise("BesselK0")
-def k0(x: tf.Tensor) -> Partial:
+@elementwise("BesselK0", "BesselK1")
+def k(x: tf.Tensor, *, op_type: str) -> Partial:
     """Infinite with the right sign at 0 at any order; NaN below 0; zeros absorb."""
-    return lambda g: times(bessel.k0(1, x), g)
+    return lambda g: times(bessel.k0(1, x) if op_type == "BesselK0" else -bessel.k0(2, x), g)
 
 
-@elementwise("BesselK1")
-def k1(x: tf.Tensor) -> Partial:
-    """Infinite with the right sign at 0 at any order; NaN below 0; zeros absorb."""
-    return lambda g: times(-bessel.k0(2, x), g)
-
-
-@elementwise("BesselY0")
-def y0(x: tf.Tensor) -> Partial:
+@elementwise("BesselY0", "BesselY1")
+def y(x: tf.Tensor, *, op_type: str) -> Partial:
     """Keeps the phase far out; NaN below 0; zeros absorb."""
-    return lambda g: times(bessel.y0(1, x), g)
-
-
-@elementwise("BesselY1")
-def y1(x: tf.Tensor) -> Partial:
-    """Keeps the phase far out; NaN below 0; zeros absorb."""
-    return lambda g: times(-bessel.y0(2, x), g)
+    return lambda g: times(bessel.y0(1, x) if op_type == "BesselY0" else -bessel.y0(2, x), g)
 
 
 @elementwise("BesselI0e", kinks=Kinks.AT_ZERO)

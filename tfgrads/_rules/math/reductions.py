@@ -7,8 +7,8 @@ from tfgrads._core.ops import FIRST, along_axes, describe, sums
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
+from tfgrads._core.tensors.placement import computed_once, is_compiling
 from tfgrads._core.tensors.precision import narrow, widen
-from tfgrads._core.tensors.xla import computed_once, is_compiling
 from tfgrads._numerics.reductions.groups import Axes
 from tfgrads._numerics.reductions.norms import norm_gradient
 from tfgrads._numerics.reductions.products import product_of_others

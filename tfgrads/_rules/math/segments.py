@@ -8,8 +8,8 @@ from tfgrads._core.ops import FIRST, Stack, Step, describe, moved, repeated, sum
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import align_with, dimensions, integers, reshape, stretched
+from tfgrads._core.tensors.placement import computed_once
 from tfgrads._core.tensors.precision import narrow, widen
-from tfgrads._core.tensors.xla import computed_once
 from tfgrads._numerics.reductions.groups import Segments, SortedSegments, with_zero_row
 from tfgrads._numerics.reductions.products import product_of_others
 

@@ -14,8 +14,7 @@ import tensorflow as tf
 from tfgrads._core.ops import describe, mend_pfor, over_examples
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.dimensions import Size, product, reshape, shaped_like, sizes_of
-from tfgrads._core.tensors.placement import is_on_cpu
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 from tfgrads._rules.nn.convolution_rows import stacked_convolution, stacked_kernel_gradient
 from tfgrads._rules.nn.windows import at_least, framed, padding_before
 

@@ -12,10 +12,9 @@ from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
 from tfgrads._core.tensors import dimensions
 from tfgrads._core.tensors.dimensions import Size, are_known, product, reshape, sizes_of
-from tfgrads._core.tensors.placement import is_on_cpu
+from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.array.indexing import take
 from tfgrads._rules.nn import tiles
 from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before

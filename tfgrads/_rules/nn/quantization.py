@@ -11,9 +11,9 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import attach, localize
 from tfgrads._core.rules.declare import attribute, rule
 from tfgrads._core.tensors.dimensions import along_axis
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._core.tensors.xla import is_compiling
 
 Kernel = Callable[[tf.Tensor], Sequence[tf.Tensor]]
 

@@ -10,9 +10,8 @@ from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.rules.restated import pull_back
 from tfgrads._core.tensors.dimensions import are_known, product, reshape, shaped_like, sizes_of
-from tfgrads._core.tensors.placement import is_on_cpu
+from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 from tfgrads._core.tensors.precision import narrow, widen
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.nn.windows import expected_count
 
 _ops = tf.raw_ops

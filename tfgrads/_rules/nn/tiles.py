@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.tensors.dimensions import reshape, sizes_of
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.selection import filled_like
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._rules.nn.windows import Axis, expected_count, framed
 
 _ops = tf.raw_ops

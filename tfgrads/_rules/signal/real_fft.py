@@ -10,19 +10,13 @@ import tensorflow as tf
 from tfgrads._core.ops import FIRST, describe, over_leading_axes
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, formula
-from tfgrads._core.tensors.dimensions import (
-    Dimensions,
-    are_known,
-    dimensions,
-    integers,
-    shaped_like,
-)
+from tfgrads._core.tensors import dimensions as dims
 
 
 @formula("RFFT", "RFFT2D", "RFFT3D", linear=FIRST, stacking=over_leading_axes())
 def real_fft(signal: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions; one inverse transform, and no matrices."""
-    return lambda g: _fitted(_rfft_adjoint(g, integers(lengths), op_type), signal)
+    return lambda g: _fitted(_rfft_adjoint(g, dims.integers(lengths), op_type), signal)
 
 
 @formula("IRFFT", "IRFFT2D", "IRFFT3D", linear=FIRST, stacking=over_leading_axes())
@@ -30,7 +24,7 @@ def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -
     """Right for a cropped input and in three dimensions."""
 
     def partial(g: tf.Tensor) -> tf.Tensor:
-        known, forward = integers(lengths), op_type.removeprefix("I")
+        known, forward = dims.integers(lengths), op_type.removeprefix("I")
         return _fitted(_rfft(g, known, forward) * _shares(known, spectrum.dtype), spectrum)
 
     return partial
@@ -41,12 +35,12 @@ describe(
 )
 
 
-def _transform(signal: tf.Tensor, lengths: Dimensions, op_type: str) -> tf.Tensor:
+def _transform(signal: tf.Tensor, lengths: dims.Dimensions, op_type: str) -> tf.Tensor:
     dtype = tf.complex128 if signal.dtype == tf.float64 else tf.complex64
     return getattr(tf.raw_ops, op_type)(input=signal, fft_length=lengths, Tcomplex=dtype)
 
 
-def _adjoint(g: tf.Tensor, lengths: Dimensions, op_type: str) -> tf.Tensor:
+def _adjoint(g: tf.Tensor, lengths: dims.Dimensions, op_type: str) -> tf.Tensor:
     g *= _shares(lengths, g.dtype, inverted=True)
     return getattr(tf.raw_ops, f"I{op_type}")(input=g, fft_length=lengths, Treal=g.dtype.real_dtype)
 
@@ -54,7 +48,7 @@ def _adjoint(g: tf.Tensor, lengths: Dimensions, op_type: str) -> tf.Tensor:
 _rfft, _rfft_adjoint = linear_pair(_transform, _adjoint)
 
 
-def _shares(lengths: Dimensions, dtype: tf.DType, inverted: bool = False) -> tf.Tensor:
+def _shares(lengths: dims.Dimensions, dtype: tf.DType, inverted: bool = False) -> tf.Tensor:
     """c / N, or N / c, along the last axis."""
     if isinstance(lengths, list):
         bins = np.arange(lengths[-1] // 2 + 1)
@@ -70,10 +64,10 @@ def _shares(lengths: Dimensions, dtype: tf.DType, inverted: bool = False) -> tf.
 
 def _fitted(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Zeros for what the op cropped. Only an empty input can be shorter than its transform."""
-    have, want = dimensions(gradient), dimensions(x)
-    if are_known(have, want) and have == want:
+    have, want = dims.dimensions(gradient), dims.dimensions(x)
+    if dims.are_known(have, want) and have == want:
         return gradient
     have, want = tf.convert_to_tensor(have, tf.int32), tf.convert_to_tensor(want, tf.int32)
     start, kept = tf.zeros_like(want), tf.minimum(have, want)
     gradient = tf.pad(tf.slice(gradient, start, kept), tf.stack([start, want - kept], 1))
-    return shaped_like(gradient, x)
+    return dims.shaped_like(gradient, x)

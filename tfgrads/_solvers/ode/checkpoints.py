@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.tensors.loops import integer, loop, stack_from, written
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._solvers.ode.system import Tensors
 
 # A buffer of up to so many numbers has a fixed size, so that `tape.jacobian` can vectorize solves

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._calls.closure import Closure, trace, trace_eager_code
+from tfgrads._calls.closure import Closure, trace_user_code
 from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._solvers.arguments import State
@@ -48,9 +48,7 @@ class Equation:
             converted = dataclasses.replace(self, f=convert(self.f), jacobian=jacobian)
             return [converted.field, converted.linearized] if self.is_stiff else [converted.field]
 
-        if tf.executing_eagerly():
-            return trace_eager_code(functions, t, self.state.vector, need=need)
-        return trace(functions(lambda f: f), t, self.state.vector)
+        return trace_user_code(functions, t, self.state.vector, need=need)
 
     def _given_jacobian(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         value = self._call(self.jacobian, t, y)

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfgrads._core.tensors import loops
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._core.tensors.loops import choose, integer, loop, written
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._core.tensors.xla import is_compiling
 from tfgrads._numerics.systems.vectors import max_norm, uneven
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control

@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors
 from tfgrads._calls.closure import Function
-from tfgrads._calls.structures import packed
+from tfgrads._calls.structures import entries_for, packed
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._internals import nest, unchecked
+from tfgrads._internals import unchecked
 from tfgrads._numerics.systems.vectors import limits
 from tfgrads._solvers.arguments import Control, State
 from tfgrads._solvers.failures import Cause, Outcome
@@ -142,10 +142,7 @@ def _bound(state: State, name: str, bound: Any) -> list[tf.Tensor]:
     """One bound for all the state's tensors, or a structure with one for each."""
     bounds = [bound] * len(state.leaves)
     if tf.nest.is_nested(state.structure) and tf.nest.is_nested(bound):
-        try:
-            bounds = nest.flatten_up_to(state.structure, bound, check_types=False)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must have the structure of {state.name}: {error}") from None
+        bounds = entries_for(state.structure, bound, name, state.name)
     pairs = zip(state.leaves, bounds, strict=True)
     return [float_tensors(**{state.name: x, name: y})[1] for x, y in pairs]
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
-from tfgrads._calls.closure import Function, trace, trace_eager_code
+from tfgrads._calls.closure import Function, trace_user_code
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._numerics.systems.vectors import all_finite, max_norm
 from tfgrads._solvers.arguments import TOLERANCES, State, control_of
@@ -151,10 +151,8 @@ def _solve(
         start = tf.stop_gradient(state.vector)
         if tf.executing_eagerly():
             equation(f, start)
-            wrapped = lambda convert: [functools.partial(equation, convert(f))]
-            closure, parameters = trace_eager_code(wrapped, start, need=name)
-        else:
-            closure, parameters = trace([functools.partial(equation, f)], start)
+        wrapped = lambda convert: [functools.partial(equation, convert(f))]
+        closure, parameters = trace_user_code(wrapped, start, need=name)
 
         def found(residual: Residual) -> tf.Tensor:
             x, outcome = find(residual, start)

@@ -16,7 +16,7 @@ from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated, vary_only
 from tfgrads._core.ops.stacking import as_stacks, at_once
 from tfgrads._core.ops.steps import Step, functions_in, post_order
 from tfgrads._core.tensors.control import either
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._transforms.rows import loop
 from tfgrads._transforms.rows.plan import CannotVectorize, Plan
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.tensors.dimensions import Size, shaped_like
-from tfgrads._core.tensors.xla import is_compiling
+from tfgrads._core.tensors.placement import is_compiling
 
 Tensors = list[tf.Tensor]
 Row = Callable[[Any], Tensors]
