@@ -1,21 +1,23 @@
-"""The sparse product that adds patches back has a batched form, which programs share."""
+"""The sparse product that adds many patches back has a batched form, which pfor lacks."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfgrads import _internals
-
 
 @pytest.mark.every_release
-@pytest.mark.parametrize("adjoint", [False, True])
-@pytest.mark.parametrize("values_vary", [False, True])
-def test_other_sparse_products_still_vectorize(adjoint, values_vary):
-    _internals.vectorize_sparse_products()
-    a, factors = tf.sparse.from_dense([[0.0, 2], [3, 4]]), tf.reshape(tf.range(18.0), [3, 2, 3])
+def test_the_gradient_of_many_patches_vectorizes_without_a_loop():
+    x = tf.ones([1, 20, 20, 8])
+    upstream = np.random.default_rng(0).normal(size=(3, 1, 18, 18, 72)).astype("float32")
 
-    def product(b):
-        scaled = a.with_values(a.values * (b[0, 0] if values_vary else 1))
-        return tf.sparse.sparse_dense_matmul(scaled, b, adjoint_a=adjoint)
+    def gradient(g):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.image.extract_patches(x, [1, 3, 3, 1], [1] * 4, [1] * 4, "VALID")
+        return tape.gradient(y, x, g)
 
-    np.testing.assert_array_equal(tf.vectorized_map(product, factors), list(map(product, factors)))
+    expected = np.zeros((3, 1, 20, 20, 8))
+    for tap, (i, j) in enumerate(np.ndindex(3, 3)):
+        expected[:, :, i : i + 18, j : j + 18] += upstream[..., 8 * tap : 8 * tap + 8]
+    found = tf.vectorized_map(gradient, upstream, fallback_to_while_loop=False)
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
