@@ -108,12 +108,47 @@ def test_the_kernel_of_a_grouped_convolution_under_xla(jacobian):
     assert_allclose(found, one_by_one(lambda k: tf.concat(halves(k), -1), kernel), 1e-10, 1e-12)
 
 
+def image_layers(data_format):
+    def f(images, kernel):
+        y = tf.nn.conv2d(images, kernel, 1, "SAME", data_format)
+        y = tf.nn.depthwise_conv2d(tf.sin(y), kernel, [1] * 4, "SAME", data_format)
+        y = tf.nn.max_pool2d(y, 2, 1, "SAME", data_format)
+        return tf.nn.avg_pool2d(y, 2, 1, "VALID", data_format)
+
+    return f
+
+
+@pytest.mark.parametrize("outputs", [9, 108], ids=["rows", "columns"])
+def test_channels_first_images_under_xla(outputs):
+    """A CPU may have no other kernels for this format. All the sizes are 3."""
+    point = [tf.constant(rng.normal(size=shape), tf.float32) for shape in [(3,) * 4, (1, 2, 3, 3)]]
+    to_first, to_last = (
+        lambda x, order=order: tf.transpose(x, order) for order in ([0, 3, 1, 2], [0, 2, 3, 1])
+    )
+    flat = lambda y: tf.reshape(y, [-1])[:outputs]
+    first = lambda x: flat(to_last(image_layers("NCHW")(to_first(x[0]), x[1])))
+    last = lambda x: flat(image_layers("NHWC")(*x))
+    found = modes.xla(lambda x: tfgrads.jacobian(first, x))(point)
+    for ours, expected in zip(found, one_by_one(last, point), strict=True):
+        assert_allclose(ours, expected, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("run", [modes.graph, modes.xla])
 def test_each_example_keeps_its_own_gradient_through_a_roll(run):
     w, examples = tf.Variable(rng.normal(size=9)), rng.normal(size=(9, 9))
     loss = lambda x: tf.reduce_sum(tf.roll(x, 1, -1) * w)
     found = run(lambda x: tfgrads.per_example_gradients(loss, w, x))(tf.constant(examples))
     assert_allclose(found, np.roll(examples, 1, -1))
+
+
+def test_a_vectorized_map_rolls_each_example_by_its_own_shifts():
+    images, shifts = rng.normal(size=(3, 3, 4)), np.array([[1, -1], [0, 5], [-4, 2]])
+    roll = lambda example: tf.roll(*example, [-2, 1])
+    traced = modes.graph(lambda *batch: tf.vectorized_map(roll, batch))
+    graph = traced.get_concrete_function(tf.constant(images), tf.constant(shifts)).graph
+    assert not any("While" in op.type for op in graph.get_operations())
+    expected = [np.roll(x, shift, (0, 1)) for x, shift in zip(images, shifts, strict=True)]
+    assert_allclose(traced(tf.constant(images), tf.constant(shifts)), expected)
 
 
 @pytest.mark.parametrize(("count", "passes"), [(8, 8), (9, 2)])

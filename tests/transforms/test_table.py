@@ -26,6 +26,8 @@ BY_NAME = {row.name: row for row in ROWS}
 COUNT = 3  # The table's most common size, so that a swapped axis keeps its shape.
 # An eager tape does not keep what the second derivative needs, and raises.
 FIRST_ORDER_ONLY = {"CTCLoss"}
+# XLA compiles these ops only for arguments that it knows.
+CONSTANT_UNDER_XLA = {"MatrixDiagV3", "Range"}
 # These hold lists, loops, state or more than five axes, so their rows run one after another.
 LOOPED = re.compile(
     "TensorList|.*-(rank|depth)-[6-9]|ResourceGather$|DeepCopy|ExtractImagePatches-many|Conv-3d"
@@ -128,7 +130,7 @@ def cases():
         if row.name not in FIRST_ORDER_ONLY:
             yield row, taylor, modes.eager, is_plain
             yield row, hessian, modes.eager, False
-        if is_plain and "xla" not in row.skip:
+        if is_plain and "xla" not in row.skip and row.name not in CONSTANT_UNDER_XLA:
             yield row, rows, modes.xla, False
 
 

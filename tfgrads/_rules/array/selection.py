@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfgrads._core.ops import stacking
 from tfgrads._core.ops.bounds import hull
 from tfgrads._core.ops.records import FIRST, describe
-from tfgrads._core.ops.stack import Stack, prefixed
+from tfgrads._core.ops.stack import Stack, constant, prefixed, repeated
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors import dimensions as dims
@@ -22,15 +22,7 @@ def _permuted(step: Step, x: Any, permutation: Any) -> list[tf.Tensor] | None:
     return step.run([x.compact, prefixed(0, stacking.past_rows(permutation, x.shape.rank))])
 
 
-@formula(
-    "Snapshot",
-    "DeepCopy",
-    "GuaranteeConst",
-    sparse=True,
-    linear=FIRST,
-    selects=True,
-    stacking=stacking.by_elements,
-)
+@formula("Snapshot", "DeepCopy", "GuaranteeConst", sparse=True, linear=FIRST, selects=True)
 def copy() -> Partial:
     """Stock has no rule."""
     return lambda g: g
@@ -104,7 +96,19 @@ def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tens
 
 
 describe("ReverseV2", linear=FIRST, selects=True, stacking=stacking.along_axes(1))
-describe("Roll", linear=FIRST, selects=True, stacking=stacking.along_axes(2))
+
+
+@stacking.stacks("Roll", linear=FIRST, selects=True)
+def rolled(step: Step, x: Any, shifts: Any, axes: Any) -> Any:
+    if not isinstance(shifts, Stack) or (known := constant(axes)) is None:
+        return stacking.along_axes(2)(step, x, shifts, axes)
+    y, by_axis = repeated(x, shifts.count), dims.reshape(shifts.values, [shifts.count, -1])
+    for i, axis in enumerate(axis % x.shape.rank + 1 for axis in tf.nest.flatten(known)):
+        size = tf.shape(y, by_axis.dtype)[axis]
+        y = tf.gather(y, (tf.range(size) - by_axis[:, i, None]) % size, axis=axis, batch_dims=1)
+    return y
+
+
 stacking.mend_pfor("Roll")  # Its converter takes a negative axis for the next one.
 
 

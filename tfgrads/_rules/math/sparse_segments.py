@@ -63,7 +63,7 @@ def fused_sparse_gradient(
 
 
 # pfor's converters mix up the rows of a batch whose last segments are empty.
-mend_pfor(*(stem + ending for stem in _STEMS for ending in ("", "WithNumSegments", "Grad")))
+mend_pfor(*(f"{stem}Grad" for stem in _STEMS))
 
 
 def _sparse_transpose(
