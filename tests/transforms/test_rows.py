@@ -1,5 +1,6 @@
 """Rows side by side agree with rows one by one, on both sides of each threshold."""
 
+import weakref
 from unittest import mock
 
 import keras
@@ -158,6 +159,19 @@ def test_past_eight_rows_an_eager_rule_runs_for_the_first_and_is_traced_once(cou
     x = tf.range(float(count))
     assert_allclose(tfgrads.jacobian(lambda x: counted(x) ** 2, x), np.diag(2 * x))
     assert len(calls) == passes
+
+
+def test_an_eager_chunk_is_freed_before_the_next_without_the_garbage_collector():
+    alive, stacked = [], batch.Batch.stacked
+
+    def noting(self, x):
+        assert [chunk for chunk in alive if chunk() not in (None, self)] == []
+        alive.append(weakref.ref(self))
+        return stacked(self, x)
+
+    with mock.patch.object(batch.Batch, "stacked", noting):
+        assert_allclose(tfgrads.jacobian(tf.sin, X, chunk_size=9), np.diag(np.cos(X)))
+    assert len(alive) == 3
 
 
 @pytest.mark.parametrize("run", RUNNERS)
