@@ -19,7 +19,7 @@ import tfgrads
 from tfgrads._core.tensors.control import traced_once
 from tfgrads._numerics.reductions import norms, products, running_products, running_softmax
 from tfgrads._rules.image import resize
-from tfgrads._rules.nn import convolution, quantization, response_normalization, tiles
+from tfgrads._rules.nn import convolution, quantization, response_normalization, softmax, tiles
 from tfgrads._rules.signal import real_fft
 
 Layer = Callable[[tf.Tensor], tf.Tensor]
@@ -90,6 +90,10 @@ def shortcuts() -> Iterable[Shortcut]:
         x = normal(*shape)
         yield Shortcut(f"LRN {name}", alexnet_lrn, x, mode, response_normalization, without)
 
+    entropy = functools.partial(tf.nn.sparse_softmax_cross_entropy_with_logits, tf.range(4))
+    name, without = "cross entropy unless saturated", {"_may_be_certain": lambda _: True}
+    yield Shortcut(name, entropy, normal(4, 10), "eager", softmax, without)
+
     filters = normal(3, 3, 32, 32)
     conv = lambda x: tf.nn.conv2d(x, filters, 2, "SAME")
     by_forward_kernel = lambda *args: [
@@ -105,7 +109,7 @@ def shortcuts() -> Iterable[Shortcut]:
     yield Shortcut("nearest resize by its kernel", doubled, images[:8], "graph", resize, compiling)
     there_and_back = lambda x: tf.signal.irfft(tf.signal.rfft(x))
     name, without = "real FFT's weights in NumPy", {"integers": lambda lengths: lengths}
-    yield Shortcut(name, there_and_back, normal(4, 16), "eager", real_fft, without)
+    yield Shortcut(name, there_and_back, normal(4, 16), "eager", real_fft.dims, without)
 
     large, small = (1 + normal(n, n) / 100 for n in (512, 12))
     with_zeros = large * (1 - tf.one_hot(100, 512))

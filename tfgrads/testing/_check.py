@@ -87,14 +87,11 @@ def _checked_options(order: Any, modes: Any, rtol: Any) -> list[str]:
     checked_integer(order, "order", least=1, most=HIGHEST_NESTED_ORDER)
     if rtol is not None and not (isinstance(rtol, int | float) and rtol > 0):
         raise ValueError(f"rtol must be a positive number, got {rtol!r}")
-    chosen = MODES if modes is None else list(modes) if _is_collection(modes) else [modes]
+    is_collection = isinstance(modes, Iterable) and not isinstance(modes, str)
+    chosen = MODES if modes is None else list(modes) if is_collection else [modes]
     if not chosen or any(mode not in MODES for mode in chosen):
         raise ValueError(f"modes must be some of {MODES}, got {modes!r}")
     return list(dict.fromkeys(chosen))
-
-
-def _is_collection(x: Any) -> bool:
-    return isinstance(x, Iterable) and not isinstance(x, str)
 
 
 def _variables_read_by(f: Callable[[], Any]) -> tuple[tf.Variable, ...]:

@@ -19,8 +19,6 @@ from tfgrads._explain.values import epsilon, largest_finite, values
 
 MODES = ("reverse", "forward", "graph", "xla")
 
-_MANTISSA_BITS = {tf.float64: 52, tf.float32: 23, tf.float16: 10, tf.bfloat16: 7}
-
 # New values for some sources, by their index.
 Changes = Mapping[int, np.ndarray]
 
@@ -174,7 +172,7 @@ class Problem:
 
 
 def mantissa_bits(x: Any) -> int:
-    return _MANTISSA_BITS[x.dtype.real_dtype]
+    return -round(np.log2(epsilon(x)))
 
 
 def element_of(x: Any, position: int) -> tuple[int, ...]:

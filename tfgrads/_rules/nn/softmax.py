@@ -85,7 +85,8 @@ def sparse_cross_entropy(
     """Accurate when saturated; unused rows absorb."""
     x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
     excess = widen(op.outputs[1])  # p, less 1 at the label.
-    if labels is None:  # A tape has not kept them. Take each row's sum off in proportion to p.
+    # A tape does not keep the labels. Then take each row's sum off in proportion to p.
+    if labels is None and _may_be_certain(excess):
         excess -= _ops.Softmax(logits=widen(x)) * _total(excess)
     share = times(excess, _column(g))
     if labels is not None:  # Take each row's sum off its label's entry, in place.
@@ -95,6 +96,12 @@ def sparse_cross_entropy(
     if not _internals.is_unused(g_excess):
         share += _through_softmax(widen(x), g_excess)
     return [narrow(share, x.dtype), None]
+
+
+def _may_be_certain(excess: tf.Tensor) -> bool:
+    """Whether a label's probability may pass 15/16, below which p − 1 loses at most four bits."""
+    values = _internals.host_array(excess)
+    return values is None or not (values.min(-1, initial=0) <= -1 / 16).all()
 
 
 def _absorbing(gradient: Callable[[tf.Tensor, Product], tf.Tensor]) -> Partial:

@@ -34,16 +34,13 @@ def _kinds(rows: tf.Tensor) -> tf.Tensor:
     bits = tf.concat([tf.bitcast(tf.cast(part, tf.float64), tf.int64) for part in parts], 1)
     # Two different rows get one sum with a probability near 2⁻⁶⁴ (Steele et al., "SplitMix", 2014).
     bits = tf.bitcast(bits, tf.uint64)
-    mixed = bits + tf.cast(tf.range(tf.shape(bits)[1]), tf.uint64) * _unsigned(0x9E3779B97F4A7C15)
+    unsigned = lambda value: tf.constant(value, tf.uint64)
+    mixed = bits + tf.cast(tf.range(tf.shape(bits)[1]), tf.uint64) * unsigned(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        shifted = tf.bitwise.right_shift(mixed, _unsigned(shift))
-        mixed = tf.bitwise.bitwise_xor(mixed, shifted) * _unsigned(factor)
+        shifted = tf.bitwise.right_shift(mixed, unsigned(shift))
+        mixed = tf.bitwise.bitwise_xor(mixed, shifted) * unsigned(factor)
     sums = tf.bitcast(tf.reduce_sum(mixed, 1), tf.int64)
     return tf.searchsorted(tf.math.top_k(sums, tf.size(sums)).values[::-1], sums)
-
-
-def _unsigned(value: int) -> tf.Tensor:
-    return tf.constant(value, tf.uint64)
 
 
 @withheld_formula("ParameterizedTruncatedNormal", way_out="Use tfgrads.random.truncated_normal")

@@ -12,6 +12,7 @@ from tfgrads._core.ops.records import record_of
 from tfgrads._core.ops.steps import post_order, runs_functions, with_bodies
 
 _ASSUMED_SIZE = 1024  # Of an axis that only run time knows.
+_VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")  # These take no memory.
 
 
 class CannotVectorize(Exception):
@@ -64,7 +65,7 @@ class Plan(Trace):
 
     def bytes_per_row(self) -> int:
         """The size of all that a row computes, as if nothing were freed or fused."""
-        made = [y for op in with_bodies(self.needed) for y in op.outputs if not _is_a_view(y)]
+        made = [y for op in with_bodies(self.needed) if op.type not in _VIEWS for y in op.outputs]
         return sum(map(_bytes, [*made, *self.outputs]))
 
     def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
@@ -84,10 +85,6 @@ def writes(ops: Sequence[tf.Operation]) -> bool:
 def loses_a_rule(ops: Sequence[tf.Operation]) -> bool:
     """Whether copies of these ops would have other derivatives than they have."""
     return any(map(_internals.has_custom_rule, with_bodies(ops)))
-
-
-def _is_a_view(y: tf.Tensor) -> bool:
-    return y.op.type in ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")
 
 
 def _bytes(x: tf.Tensor) -> int:
