@@ -13,7 +13,7 @@ from tfgrads._internals.modules import concrete_function, custom_gradient, math_
 
 
 class Author(str, enum.Enum):
-    """Who put a rule on a tape. tfgrads records its own rules under these, as their names."""
+    """Who put a rule on a tape. The first three are also the names under which ours go there."""
 
     TFGRADS = "Tfgrads"
     COPY = "Identity"  # It only passes a gradient on.

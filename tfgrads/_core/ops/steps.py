@@ -61,6 +61,11 @@ class Step:
         return range(len(self.inputs))[self.record.linear]
 
     @property
+    def channel_axis(self) -> int:
+        """For an op that has a `data_format`."""
+        return 1 if self.attributes["data_format"].startswith(b"NC") else -1
+
+    @property
     def flat_attributes(self) -> tuple[Any, ...]:
         """Names and values in turn, as a tape keeps them."""
         return tuple(itertools.chain.from_iterable(self.attributes.items()))

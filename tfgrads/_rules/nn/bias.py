@@ -15,18 +15,14 @@ from tfgrads._core.tensors.broadcasting import accumulate
 
 @stacks("BiasAdd", linear=ALL, bounds=bounds.added)
 def bias_add(step: Step, x: Any, bias: Any) -> Any:
-    bias = with_trailing_axes(bias, x.shape.rank - 1 - _channel_axis(step, x))
+    bias = with_trailing_axes(bias, x.shape.rank - 1 - step.channel_axis % x.shape.rank)
     return by_elements(Step("AddV2", step.inputs, step.outputs), x, bias)
 
 
 @stacks("BiasAddGrad", linear=FIRST, bounds=sums)
 def bias_gradient(step: Step, g: Stack) -> tf.Tensor:
-    others = [axis + 1 for axis in range(g.shape.rank) if axis != _channel_axis(step, g)]
+    others = [axis + 1 for axis in range(g.shape.rank) if axis != step.channel_axis % g.shape.rank]
     return accumulate(g.values, others)
-
-
-def _channel_axis(step: Step, x: Any) -> int:
-    return 1 if step.attributes["data_format"] == b"NCHW" else x.shape.rank - 1
 
 
 mend_pfor("BiasAdd", "BiasAddGrad")  # With channels first, its converters are for rank 4 alone.

@@ -14,7 +14,7 @@ def stacked_convolution(step: Step, images: Any, kernel: Any) -> Any:
     if isinstance(images, Stack):
         return None
     [y] = step.run([images, _in_channels(kernel, -1)])
-    return _out_of_channels(y, _channel_axis(step), kernel.count)
+    return _out_of_channels(y, step.channel_axis, kernel.count)
 
 
 def stacked_kernel_gradient(step: Step, images: Any, sizes: Any, g: Any) -> tf.Tensor | None:
@@ -23,10 +23,10 @@ def stacked_kernel_gradient(step: Step, images: Any, sizes: Any, g: Any) -> tf.T
     *window, channels = constant(sizes) or tf.unstack(sizes, images.shape.rank)
     if not isinstance(images, Stack):
         wider = tf.stack([*window, channels * g.count])
-        [kernels] = step.run([images, wider, _in_channels(g, _channel_axis(step))])
+        [kernels] = step.run([images, wider, _in_channels(g, step.channel_axis)])
         return _out_of_channels(kernels, -1, g.count)
     padding = step.attributes["padding"].decode()
-    is_plain = step.type == "Conv2DBackpropFilter" and _channel_axis(step) == -1
+    is_plain = step.type == "Conv2DBackpropFilter" and step.channel_axis == -1
     is_grouped = not constant(sizes) or images.shape[-1] != window[2]
     if images.suits_a_kernel_each or not is_plain or is_grouped or padding == "EXPLICIT":
         return None
@@ -40,10 +40,6 @@ def stacked_kernel_gradient(step: Step, images: Any, sizes: Any, g: Any) -> tf.T
     patches = reshape(patches, [count, product(places), product(window)])
     flat = reshape(g, [count, product(places), channels])
     return reshape(tf.matmul(patches, flat, transpose_a=True), [count, *window, channels])
-
-
-def _channel_axis(step: Step) -> int:
-    return 1 if step.attributes["data_format"].startswith(b"NC") else -1
 
 
 def _in_channels(x: Stack, axis: int) -> tf.Tensor:

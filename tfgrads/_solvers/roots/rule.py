@@ -39,7 +39,7 @@ class Equations(NamedTuple):
 def root(
     equations: Equations, parameters: Tensors, find: Callable[[Residual], tf.Tensor]
 ) -> tf.Tensor:
-    """The vector that `find` gives, with the derivatives of a root of the problem's residual."""
+    """The vector that `find` gives, with the derivatives of a root of the equations."""
     equations = equations.localized()
     compute = lambda *p: only_by_rule(find(Residual(equations.closure, p, equations.eps)), p)
     return _implicit(equations, residual.value, False, parameters, compute)

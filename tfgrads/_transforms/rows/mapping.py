@@ -80,8 +80,10 @@ class _Mapping:
         if fast is not None and not loses_rule:
             return fast
         first = None if draws and not writes(plan.row_ops) else plan.outputs
-        options: Any = {"first": first, "most_copies": 0 if draws else self.most_copies}
-        slow = looped(self.row, self.count, plan.outputs, summed=self.summed, **options)
+        most = 0 if draws else self.most_copies
+        slow = looped(
+            self.row, self.count, plan.outputs, first=first, summed=self.summed, most_copies=most
+        )
         # The graph may yet be differentiated. If it is not, the loop is pruned.
         return slow if fast is None else link(fast, slow, lambda *g: g, lambda *t: list(t))
 
