@@ -167,6 +167,40 @@ def test_a_fault_of_second_order_shows_at_that_order_or_under_an_inner_gradient(
     assert (inner.op, inner.order, inner.lineno) == ("Sin", 1, line_of(f))
 
 
+MISSED = pytest.mark.xfail(raises=AssertionError, strict=True, reason="only three are followed")
+
+
+@pytest.mark.parametrize("depth", [3, pytest.param(4, marks=MISSED)])
+def test_a_fault_shows_under_many_inner_gradients(depth, stock_rule):
+    def truncated(op, g):
+        """The cosine's series, so that sin's derivatives are right up to order `depth`."""
+        at = tf.stop_gradient(op.inputs[0])
+        term, total = g, 0
+        for k in range(depth):
+            total += term * tf.cos(at + k * np.pi / 2)
+            term *= (op.inputs[0] - at) / (k + 1)
+        return total
+
+    stock_rule("Sin", truncated)
+    f = tf.sin
+    for _ in range(depth):
+        f = lambda x, f=f: tfgrads.value_and_gradient(f, x)[1]
+    assert [(found.op, found.order) for found in audit(f, 1.0).findings] == [("Sin", 1)]
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_at_most_three_ops_are_blamed_for_a_limit(count):
+    logarithms = [  # Findings on one line would be merged.
+        lambda w: log(w),
+        lambda w: log(2 * w),
+        lambda w: log(3 * w),
+        lambda w: log(4 * w),
+    ]
+    f = lambda w: sum(tf.reduce_logsumexp(each(w)) for each in logarithms[:count])
+    found = ours(audit(f, tf.constant([0.0, 1.0])))
+    assert [(finding.kind, finding.op) for finding in found] == [("absorbed", "Log")] * 3
+
+
 @pytest.mark.parametrize("dtype", [tf.float32, tf.float64])
 @pytest.mark.parametrize(
     ("f", "x", "order", "kind", "op", "limit"),

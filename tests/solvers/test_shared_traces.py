@@ -11,6 +11,7 @@ import tensorflow as tf
 import tfgrads
 from tests.support.modes import reverse
 from tfgrads import find_root, odeint
+from tfgrads._calls import sharing
 from tfgrads._solvers.ode import derivatives
 from tfgrads._solvers.roots import residual
 
@@ -102,3 +103,19 @@ def test_few_equations_are_kept():
         find_root(lambda x, power=power: x - 2**power, double(0))
     gc.collect()
     assert kept() is None
+
+
+@pytest.mark.parametrize(("jobs", "traces"), [(64, 1), (65, 2)])
+def test_an_equation_keeps_its_last_64_traces(jobs, traces):
+    equation, traced = object(), []
+
+    def times(job):
+        def multiply(x):
+            traced.append(job)
+            return job * x
+
+        return sharing.in_graph(multiply, equation, job)
+
+    for job in [*range(1, jobs + 1), 1]:
+        assert times(job)(double(3)) == 3 * job
+    assert traced.count(1) == traces
