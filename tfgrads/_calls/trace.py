@@ -1,6 +1,7 @@
 """One call of a function, from which the transforms, the debuggers and the solvers all start."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
 from tfgrads._core.ops.steps import Step, post_order, with_bodies
+from tfgrads._core.rules import passes
 from tfgrads._internals import Author, serial_number
 
 _T = TypeVar("_T")
@@ -188,7 +190,7 @@ class Transposed(Trace):
         self._name = name
 
     def pull(self, cotangents: Sequence[Any]) -> list[Any]:
-        pulled = super().pull(cotangents)
+        pulled = passes.transposed(functools.partial(super().pull, cotangents))
         if all(g is None for g in pulled) and tf.executing_eagerly():
             # Only a map that is zero may be unconnected to its argument.
             for y, g in zip(self.outputs, cotangents, strict=True):

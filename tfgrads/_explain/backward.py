@@ -10,6 +10,7 @@ from tfgrads import _internals
 from tfgrads._calls.structures import dense
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules.passes import backward_pass, summed
 from tfgrads._explain.examination import Examination
 
 
@@ -62,11 +63,12 @@ class Backward:
             if any(map(self.depends, step.inputs)):
                 self._dependent.update(id(y) for y in step.outputs if carries_gradient(y))
                 steps.append(step)
-        for y, g in zip(trace.outputs, trace.weights, strict=True) if seeds is None else seeds:
-            if self.depends(y):
-                self._add(y, tf.ones_like(y) if g is None else g)
-        for step in reversed(steps):
-            self._visit(step)
+        with backward_pass():
+            for y, g in zip(trace.outputs, trace.weights, strict=True) if seeds is None else seeds:
+                if self.depends(y):
+                    self._add(y, tf.ones_like(y) if g is None else g)
+            for step in reversed(steps):
+                self._visit(step)
 
     def depends(self, x: tf.Tensor) -> bool:
         """Whether x is made from a source by way of floats, be there a gradient or not."""
@@ -101,4 +103,4 @@ class Backward:
 
     def _add(self, x: tf.Tensor, g: tf.Tensor) -> None:
         total = self.gradient(x)
-        self._totals[id(x)] = g if total is None else tf.add_n([total, g])
+        self._totals[id(x)] = g if total is None else summed(tf.add_n, [total, g])

@@ -6,6 +6,7 @@ from tfgrads._internals.gradients import *
 from tfgrads._internals.graphs import *
 from tfgrads._internals.modules import *
 from tfgrads._internals.observers import *
+from tfgrads._internals.passes import *
 from tfgrads._internals.patches import *
 from tfgrads._internals.state import *
 from tfgrads._internals.tapes import *

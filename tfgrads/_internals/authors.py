@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._internals import passes
 from tfgrads._internals.gradients import is_stock_rule
 from tfgrads._internals.modules import concrete_function, custom_gradient, math_ops, nn_impl, ops
 
@@ -31,6 +32,7 @@ def author_of(name: Any, backward: Callable[..., Any]) -> Author:
     """Told from the objects, since a user's function is recorded under whatever name it has."""
     if isinstance(name, Author):
         return name
+    backward = inspect.unwrap(backward, stop=lambda rule: not _is_defined_in(rule, passes))
     if _is_defined_in(backward, custom_gradient):
         return Author.BODY if _is_as_its_body(backward) else Author.USER
     if not is_stock_rule(backward):

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
 from tfgrads._internals.authors import has_custom_rule
 from tfgrads._internals.forward_mode import enclosing_graphs
-from tfgrads._internals.modules import EagerTensor, FuncGraph, context, ops
+from tfgrads._internals.modules import EagerTensor, FuncGraph, context, handle_data_util, ops
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -24,7 +24,11 @@ _BACKWARD_SCOPE = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
 
 def is_in_backward_function(x: tf.Tensor) -> bool:
     """Whether x belongs to the backward pass of a whole `tf.function`."""
-    return tf.is_symbolic_tensor(x) and getattr(x.graph, "name", "").startswith("__backward_")
+    return tf.is_symbolic_tensor(x) and is_backward_function(x.graph)
+
+
+def is_backward_function(graph: tf.Graph) -> bool:
+    return getattr(graph, "name", "").startswith("__backward_")
 
 
 def without_names(op: tf.Operation) -> bytes:
@@ -136,3 +140,28 @@ def scratch_graph() -> Iterator[Any]:
     """A block whose ops go to a graph that never runs. It lists its `captures`."""
     with FuncGraph("scratch").as_default() as graph:
         yield graph
+
+
+def copied(results: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
+    """A graph's `results` from copies of their ops, which take the `new` tensors for the `old`."""
+    flat = lambda x: tf.nest.flatten(list(x), expand_composites=True)
+    like = lambda x, y: y if isinstance(x, tf.IndexedSlices) else tf.convert_to_tensor(y)
+    pairs = [(x, like(x, y)) for x, y in zip(old, new, strict=True) if x is not None]
+    made = {id(x): y for xs, ys in pairs for x, y in zip(flat([xs]), flat([ys]), strict=True)}
+    graph = ops.get_default_graph()
+    first = min(x.op._id for x in flat(old) if tf.is_symbolic_tensor(x) and x.graph is graph)
+    needed, pending = {}, [y.op for y in flat(results) if tf.is_symbolic_tensor(y)]
+    while pending:
+        if (op := pending.pop())._id > first and op.graph is graph and op._id not in needed:
+            needed[op._id] = op
+            pending += [x.op for x in op.inputs if id(x) not in made]
+    for _, op in sorted(needed.items()):
+        if any(id(x) in made for x in op.inputs):
+            inputs, dtypes = [made.get(id(x), x) for x in op.inputs], [y.dtype for y in op.outputs]
+            copy = graph.create_op(op.type, inputs, dtypes, attrs=dict(op.node_def.attr))
+            for y, again in zip(op.outputs, copy.outputs, strict=True):
+                again.set_shape(y.shape)
+                handle_data_util.copy_handle_data(y, again)
+                made.setdefault(id(y), again)
+    renewed = lambda y: made.get(id(y), y)
+    return tf.nest.map_structure(renewed, list(results), expand_composites=True)

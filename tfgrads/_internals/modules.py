@@ -14,10 +14,12 @@ try:
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import (
         backprop,
+        backprop_util,
         context,
         core,
         forwardprop,
         forwardprop_util,
+        imperative_grad,
         record,
         tape,
     )
@@ -31,10 +33,13 @@ try:
     )
     from tensorflow.python.ops import (
         custom_gradient,
+        gradients_util,
+        handle_data_util,
         math_ops,
         nn_impl,
         resource_variable_ops,
         script_ops,
+        while_v2,
     )
     from tensorflow.python.ops.parallel_for import pfor
     from tensorflow.python.saved_model import save_context

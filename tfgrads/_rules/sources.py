@@ -3,6 +3,6 @@
 from tfgrads._core.ops import FINITE, Known, Origin, describe
 
 describe("Placeholder", gives=Known(Origin.DATA))
-describe("ReadVariableOp", gives=FINITE, harmless=True)
+describe("ReadVariableOp", gives=FINITE, harmless=True, uses_all=True)
 describe("VariableV2", gives=FINITE)
 describe("VariableShape", "Assert", harmless=True)

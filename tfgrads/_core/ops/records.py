@@ -35,6 +35,10 @@ class Record:
         factors: the inputs in each of which it is linear while the others are fixed.
         fused: for a kernel that multiplies a gradient by a slope, the place of that gradient.
         selects: each element of its result is a copy of an element of an input.
+        uses_all: every element of its inputs reaches its result, as in any elementwise op.
+        root: its slope may be infinite where its value is finite.
+        saturates: it is bounded as its last input grows in one direction at least.
+        costly: its rule takes far longer than a pass over its tensors.
         flat: its derivative is zero, or is meant to be.
         whole: the float inputs that hold whole numbers, and so have no derivative.
         guards: it gives some points a value apart, on purpose.
@@ -54,6 +58,10 @@ class Record:
     factors: tuple[int, ...] = ()
     fused: int | None = None
     selects: bool = False
+    uses_all: bool = False
+    root: bool = False
+    saturates: bool = False
+    costly: bool = False
     kinks: Kinks = Kinks.UNKNOWN
     flat: bool = False
     whole: slice = dataclasses.field(default_factory=lambda: NONE)
@@ -80,7 +88,8 @@ def record_of(op_type: str) -> Record:
 def describe(*op_names: str, **facts: Any) -> None:
     """Declare the record of these ops. A rule's decorator takes the same facts."""
     implied = hull if facts.get("selects") else no_pole if facts.get("mixes") else None
-    record = Record(**{"bounds": implied, **facts})
+    costly = bool(facts.get("factors") and not facts.get("elementwise"))
+    record = Record(**{"bounds": implied, "costly": costly, **facts})
     for name in op_names:
         if RECORDS.setdefault(name, record) is not record:
             raise ValueError(f"op {name!r} is described twice")

@@ -1,6 +1,7 @@
 """Attaching a gradient to a computation, so that it holds in every mode and in SavedModels."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.rules import registry
+from tfgrads._core.ops.records import Record
+from tfgrads._core.rules import passes, registry, tangents
 
 Tensors = Sequence[tf.Tensor]
 LinearMap = Callable[..., Sequence[Any]]
@@ -29,6 +31,7 @@ def attach(
     pushforward: Derivative | None = None,
     *,
     reads_outputs: bool = False,
+    record: Record | None = None,
 ) -> list[tf.Tensor]:
     """Return `compute(*inputs)`, with derivatives that come from the rules given.
 
@@ -36,13 +39,14 @@ def attach(
     tangent per output; without the latter, forward mode transposes the former. `known` holds the
     inputs, and with `reads_outputs` the outputs after them, which are never computed again.
     Higher orders differentiate these rules, so they may read no other tensor made by `compute`.
+    A `record` says that they may run twice, and what they do to zeros.
     """
     if tf.executing_eagerly() and not _internals.could_possibly_record():
         return list(compute(*inputs))
     inputs = [localize(x) for x in inputs]
     with _internals.stop_recording():
         values = compute(*inputs)
-    return _attached(values, inputs, pullback, pushforward, reads_outputs)
+    return _attached(values, inputs, pullback, pushforward, reads_outputs, record)
 
 
 def _attached(
@@ -51,6 +55,7 @@ def _attached(
     pullback: Derivative,
     pushforward: Derivative | None,
     reads_outputs: bool,
+    record: Record | None,
 ) -> list[tf.Tensor]:
     """A tape whose rule held the outputs would never be freed, so its rule attaches copies."""
     kept = values if reads_outputs else ()
@@ -59,7 +64,7 @@ def _attached(
         if not reads_outputs:
             return inputs
         local = [localize(x) for x in inputs]
-        return local + _attached(kept, local, pullback, pushforward, reads_outputs)
+        return local + _attached(kept, local, pullback, pushforward, reads_outputs, record)
 
     def in_graph(outputs: Tensors, upstream: Tensors) -> Sequence[Any]:
         # A SavedModel keeps the rule of these outputs, but not that of copies.
@@ -67,7 +72,7 @@ def _attached(
 
     backward = lambda *upstream: pullback(known(), upstream)
     forward = pushforward and (lambda *tangents: pushforward(known(), tangents))
-    return link(values, inputs, backward, forward, in_graph=in_graph)
+    return link(values, inputs, backward, forward, in_graph=in_graph, record=record)
 
 
 def link(
@@ -78,6 +83,7 @@ def link(
     *,
     name: str = _internals.Author.TFGRADS,
     in_graph: Derivative | None = None,
+    record: Record | None = None,
 ) -> list[tf.Tensor]:
     """Copies of `values` that depend on `inputs` through these maps and in no other way.
 
@@ -90,9 +96,17 @@ def link(
         if tf.executing_eagerly() or _saving.active:
             outputs = [tf.identity(y) for y in values]
         else:
-            outputs = _with_graph_gradient(values, inputs, in_graph or (lambda _, g: backward(*g)))
-    _internals.record_operation(name, outputs, inputs, backward, forward)
+            rule = in_graph or (lambda _, g: backward(*g))
+            described = lambda y, g: passes.described(lambda *g: rule(y, g), record)(*g)
+            outputs = _with_graph_gradient(values, inputs, described)
+    if forward and record:
+        forward = functools.partial(_pushed, forward, record, inputs, values)
+    _internals.record_operation(name, outputs, inputs, passes.described(backward, record), forward)
     return outputs
+
+
+def _pushed(forward: LinearMap, record: Record, x: Tensors, y: Tensors, *given: Any) -> Any:
+    return tangents.pushed(lambda _, __, t: forward(*t), record, x, y, given)
 
 
 def localize(x: Any) -> Any:

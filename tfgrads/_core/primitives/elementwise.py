@@ -7,12 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.records import ALL, Record
 from tfgrads._core.primitives.attach import link, localize
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Formula, Partial, apply_partials
 
 Function = Callable[..., tf.Tensor]
 Orders = tuple[int, ...]
+_SMOOTH, _SUM = Record(elementwise=True), Record(elementwise=True, linear=ALL)
 
 
 def elementwise_primitive(value: Function, formula: Formula) -> Function:
@@ -46,13 +48,14 @@ def elementwise_primitive(value: Function, formula: Formula) -> Function:
                 return [partial(tangent if len(inputs) == 1 else tangent + tf.zeros_like(result))]
 
             backward = lambda g: [gradients(g, lambda i: i == index)[index]]
-            return link([result], [inputs[index]], backward, forward)[0]
+            return link([result], [inputs[index]], backward, forward, record=_SMOOTH)[0]
 
         if len(inputs) == 1:
             return along(0)
         # A link per input, so that only the partials of what is watched are computed.
         shares = [along(index) for index in range(len(inputs))]
-        return link([result], shares, lambda g: [g] * len(shares), lambda *t: [tf.add_n(t)])[0]
+        backward, forward = lambda g: [g] * len(shares), lambda *t: [tf.add_n(t)]
+        return link([result], shares, backward, forward, record=_SUM)[0]
 
     return function
 

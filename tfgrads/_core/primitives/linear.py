@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops.records import ALL, Record
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.tensors.sparse import densify
 
 Map = Callable[..., tf.Tensor]
+_LINEAR = Record(linear=ALL)
 
 
 def linear_pair(apply: Map, adjoint: Map) -> tuple[Map, Map]:
@@ -28,7 +30,8 @@ def linear_pair(apply: Map, adjoint: Map) -> tuple[Map, Map]:
             def pushforward(_: Tensors, tangents: Tensors) -> list[tf.Tensor]:
                 return [function(tangents[0], *settings)]
 
-            return attach(lambda x: [one(x, *settings)], [x], pullback, pushforward)[0]
+            compute = lambda x: [one(x, *settings)]
+            return attach(compute, [x], pullback, pushforward, record=_LINEAR)[0]
 
         return function
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfgrads._core.primitives.elementwise import elementwise_primitive
-from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials
+from tfgrads._core.rules.masks import masked_product
 from tfgrads._internals import is_being_vectorized
 
 # Maps a sample and its parameters to the sample's partials, in ops that are differentiable.
@@ -40,7 +40,7 @@ def _linearized(slopes: Slopes, draw: tf.Tensor, parameters: Sequence[tf.Tensor]
     """The draw plus zeros, in ops whose own gradient is right."""
     fixed = [tf.stop_gradient(x) for x in parameters]
     steps = (
-        times(tf.stop_gradient(partial(tf.ones_like(draw))), x - start)
+        masked_product(tf.stop_gradient(partial(tf.ones_like(draw))), x - start)
         for partial, x, start in zip(slopes(draw, *fixed), parameters, fixed, strict=True)
         if partial is not None
     )

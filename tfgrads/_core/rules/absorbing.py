@@ -1,22 +1,43 @@
-"""The chain rule's product, in which an exact zero absorbs infinity and NaN from either side.
+"""The chain rule's product, in which a selection absorbs infinity and NaN, and no other zero does.
 
-Only NaN results differ from the plain product's, so every finite derivative of it is the same.
-Eagerly, a look at the plain result tells whether it needs masks. In a graph, `provenance` does.
+It differs from the plain product only where that is NaN, so every finite derivative is the same.
+The gradient's flow says whether it needs a mask at all. If it may, an eager rule looks at the
+slope, and a graph asks `provenance`.
 """
 
 import contextlib
 import enum
-import math
+import functools
 import threading
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.bounds import ZERO, Origin
-from tfgrads._core.rules import masks
-from tfgrads._core.rules.provenance import assume, known
+from tfgrads._core.ops.bounds import SINGULAR, Known, Origin
+from tfgrads._core.rules.flow import (
+    DROPS,
+    EXPONENTIAL,
+    KINKED,
+    LOGGED,
+    POLE,
+    SATURATED,
+    VANISHES,
+    Flow,
+    accidents,
+    aside,
+    flow_of,
+    is_marked,
+    nan_where,
+)
+from tfgrads._core.rules.masks import mask_product, one_sided_product
+from tfgrads._core.rules.passage import current
+from tfgrads._core.rules.provenance import known
+from tfgrads._core.tensors.broadcasting import have_one_static_shape
+from tfgrads._core.tensors.inspection import may_be_infinite
+from tfgrads._core.tensors.placement import is_compiling
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.selection import keep_where, replace_where
 
 _ops = tf.raw_ops
 Product = Callable[[], tf.Tensor]
@@ -45,6 +66,10 @@ def setting() -> enum.Enum:
     return _setting.absorb
 
 
+def is_absorbing() -> bool:
+    return _setting.absorb is _Absorb.ALWAYS
+
+
 @contextlib.contextmanager
 def absorbing_in_this_thread(absorbs: bool) -> Iterator[None]:
     """If not, zeros absorb nowhere, which shows where they would have."""
@@ -57,121 +82,293 @@ def absorbing_in_this_thread(absorbs: bool) -> Iterator[None]:
         vars(_setting).update(before)
 
 
-def times(slope: tf.Tensor, g: tf.Tensor, source: tf.Tensor | None = None) -> tf.Tensor:
-    """slope · g, and 0 wherever either is 0. The upstream gradient comes second.
+def times(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """slope · g, for a slope that may have poles, and whose zeros may be the minimum of a kink."""
+    return _at_kinks(slope, g, _at_poles, LOGGED)
 
-    Pass `source` if g is that times a factor which is finite wherever this slope is 0.
-    """
-    return _times(slope, g, _mask_after(source, masks.two_sided_product))
+
+def times_steep(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For a slope that may have poles, and is 0 only at infinity, as a logarithm's is."""
+    return _at_poles(slope, g, LOGGED)
 
 
 def times_saturating(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
-    """`times` with a cheaper mask, for a slope that is 0 only where its own derivatives are."""
-    return _times(slope, g, masks.saturating_product)
+    """For a bounded function's slope, which is finite unless its input is NaN."""
+    facts = _passing(g, VANISHES, SATURATED)
+    return one_sided_product(slope, g) if facts & DROPS else _ops.Mul(x=g, y=slope)
 
 
-def times_steep(slope: tf.Tensor, g: tf.Tensor, source: tf.Tensor | None = None) -> tf.Tensor:
-    """`times_saturating`, for the slopes that a zero g absorbs in stock's kernels too."""
-    if _setting.absorb is _Absorb.AS_STOCK:
-        return masks.one_sided_product(slope, g)
-    return _times(slope, g, _mask_after(source, masks.saturating_product))
+def times_value(factor: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For a slope that is infinite only where an input is, as a product's or a square's."""
+    if known_now(factor).is_ordinary:
+        return _ops.Mul(x=g, y=factor)
+    return _at_kinks(factor, g, _at_overflows, 0)
+
+
+def times_exponential(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For a slope that overflows with the value. Under a bounded function, so do all the next."""
+    facts = _passing(g, 0)
+    if facts & (SATURATED | LOGGED) == SATURATED and _may_be_infinite(slope):
+        with aside():
+            is_needed = is_finite(slope) | is_nonzero(g)
+        slope = keep_where(is_needed, slope)
+    return _at_overflows(slope, g, SATURATED | EXPONENTIAL)
+
+
+def times_root(slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None = None) -> tf.Tensor:
+    """For a slope that may be infinite where the `value` is finite, which then makes a kink."""
+    _note_kinks(slope, g, value)
+    product = functools.partial(_at_poles, is_root=value is None)
+    return _at_kinks(slope, g, product, LOGGED) if value is not None else product(slope, g, LOGGED)
+
+
+def times_as_kernel(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) -> tf.Tensor:
+    """For the slopes that any zero absorbs in stock's kernels, though not under XLA.
+
+    That is often right, as for x √x, and programs count on it. Only a higher derivative could
+    tell when it is not.
+    """
+    if is_root:
+        _note_kinks(slope, g, None)
+    if _setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling()):
+        return _at_poles(slope, g, tail, is_root)
+    facts = _passing(g, VANISHES | (0 if is_root else _pole_in(slope)), tail)
+    is_plain = is_absorbing() and not facts & (DROPS | VANISHES)
+    return _ops.Mul(x=g, y=slope) if is_plain else one_sided_product(slope, g)
+
+
+def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Tensor:
+    """For a factor whose zeros select. With `always`, they do so under every setting."""
+    if known_now(mask).is_ordinary or not (always or is_absorbing()):
+        return _ops.Mul(x=g, y=mask)
+    here, facts = current(), _passing(g, _pole_in(mask), always=always)
+    if here:
+        here.drop()
+    is_wild = facts & DROPS and _may_be_infinite(mask, unless=Origin.CONSTANT)
+    if is_wild and facts & (VANISHES | LOGGED) == VANISHES | LOGGED and _may_be_infinite(mask):
+        g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(mask)))
+    return mask_product(mask, g, is_wild=bool(is_wild))
+
+
+def times_unmasked(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For the other factor of a `MulNoNan`, where NaN stands at kinks. Any zero absorbs that."""
+    facts = _passing(g, VANISHES | _pole_in(x), always=True)
+    if facts & VANISHES and _may_be_infinite(x):
+        g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(x)))
+    return one_sided_product(x, g)
+
+
+def times_quotient(quotient: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For a slope in a divisor, which has a pole only where the one in the dividend has."""
+    return _at_kinks(quotient, g, _at_poles, 0)
+
+
+def bounded(g: tf.Tensor) -> tf.Tensor:
+    """The gradient of an input in which the op is bounded."""
+    _passing(g, 0, SATURATED)
+    return g
+
+
+def logged(g: tf.Tensor) -> tf.Tensor:
+    """The gradient of an input in which the op grows without bound, and ever more slowly."""
+    _passing(g, VANISHES, LOGGED)
+    return g
+
+
+def dropping(is_dropped: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    if here := current():
+        here.drop()
+    return replace_where(is_dropped, g)
+
+
+def shifted(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """The gradient of x in exp(x − shift), which is 0 at −∞, as in a masked log-sum-exp.
+
+    A tape does not keep the input of `exp`, whose rule could not tell that from an underflow.
+    """
+    facts = _passing(g, 0)
+    if facts & (EXPONENTIAL | POLE) != EXPONENTIAL | POLE or not _may_be_infinite(x):
+        return g
+    with aside():
+        is_masked = tf.math.is_inf(tf.math.real(x)) & (tf.math.real(x) < 0)
+    return replace_where(is_masked, g)
+
+
+def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """g / y, and 0 where y is 0."""
+    facts = _passing(g, VANISHES)
+    if here := current():
+        here.drop()
+    if facts & DROPS and _may_be_infinite(y):
+        return times_mask(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), g)
+    return _ops.DivNoNan(x=g, y=y)
 
 
 def over(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """g / y, and 0 wherever g is 0 or y is infinite."""
-    plain = lambda: _ops.RealDiv(x=g, y=y)
-    if tf.executing_eagerly() or g.dtype.is_complex:
-        return unless_nan(plain, lambda: masks.quotient(g, y))
-    if _setting.absorb is not _Absorb.ALWAYS or known(y).is_ordinary or known(g).is_ordinary:
-        return _as_gradient(plain(), g)
-    return times_saturating(_ops.Reciprocal(x=y), g)
+    """g / y."""
+    facts = _passing(g, 0)
+    if known_now(y).is_ordinary:
+        return _ops.RealDiv(x=g, y=y)
+    if not facts & DROPS:
+        _passing(g, VANISHES | (POLE if _may_vanish(y) else 0))
+        return _ops.RealDiv(x=g, y=y)
+    is_last = tf.executing_eagerly() and not _internals.is_followed([g, y])
+    if is_last and not may_be_infinite(quotient := _ops.RealDiv(x=g, y=y)):
+        _passing(g, VANISHES | POLE)
+        return quotient
+    if y.dtype.is_complex:  # The reciprocal of a tiny one overflows in its kernel.
+        with aside():
+            is_idle = ~(support(g) | (is_finite(y) & is_nonzero(y)))
+        _passing(g, VANISHES | POLE)
+        return g / replace_where(is_idle, y, 1)
+    return _at_poles(_ops.Reciprocal(x=y), g, 0)
 
 
-def fused(
-    kernel: Callable[[tf.Tensor], tf.Tensor],
-    like: tf.Tensor,
-    g: tf.Tensor,
-    absorbing: Product,
-    *,
-    is_gate: bool = False,
+def saturating(
+    kernel: Callable[[tf.Tensor], tf.Tensor], like: tf.Tensor, g: tf.Tensor, slope: Product
 ) -> tf.Tensor:
-    """`kernel(g)`, which multiplies by a slope in `like`'s shape, wherever it needs no mask.
-
-    A gate's slope is 0 or 1 whatever its input, so only g can need one.
-    """
-    if not (
-        masks.have_one_static_shape(like, g) or (is_gate and like.shape.is_compatible_with(g.shape))
-    ):
-        return absorbing()
-    if tf.executing_eagerly() or _setting.absorb is not _Absorb.ALWAYS:
-        return unless_nan(lambda: kernel(g), absorbing)
-    if known(g).is_ordinary or (is_gate and known(g).is_finite):
-        return _as_gradient(kernel(g), g)
-    return absorbing()
+    """`times_saturating`, by stock's fused kernel wherever that needs no mask."""
+    facts = _passing(g, 0)
+    if have_one_static_shape(like, g) and not (facts & DROPS and may_be_infinite(like)):
+        _passing(g, VANISHES, SATURATED)
+        return kernel(g)
+    return times_saturating(slope(), g)
 
 
-def unless_nan(plain: Product, absorbing: Product) -> tf.Tensor:
-    """Choose between two forms of a product that agree wherever the plain one is not NaN."""
-    if _setting.absorb is not _Absorb.ALWAYS:
+def gated(
+    kernel: Callable[[tf.Tensor], tf.Tensor], like: tf.Tensor, g: tf.Tensor, is_open: Product
+) -> tf.Tensor:
+    """`kernel(g)`, which multiplies by 0 or 1, and would turn a gated infinity into NaN."""
+    if here := current():
+        here.drop()
+    if like.shape.is_compatible_with(g.shape) and not (is_absorbing() and _may_be_infinite(g)):
+        return kernel(g)
+    return one_sided_product(g, tf.cast(is_open(), g.dtype))
+
+
+def without_kinks(g: tf.Tensor, is_flat: Product) -> tf.Tensor:
+    """g, less the infinities of roots where a slope and all its derivatives are 0."""
+    if not _passing(g, 0) & KINKED:
+        return g
+    with aside():
+        is_excused = is_marked(_flow(g), KINKED) & is_flat()
+    return replace_where(is_excused, g)
+
+
+def unless_dropped(plain: Product, absorbing: Product) -> tf.Tensor:
+    """Choose between two forms of a gradient that agree wherever the plain one is finite."""
+    here = current()
+    if not is_absorbing() or (here and not (here.facts & DROPS or here.is_probe)):
         return plain()
-    if tf.executing_eagerly():
-        result = plain()
-        if _is_free_of_nan(result):
-            return result
+    if tf.executing_eagerly() and not may_be_infinite(result := plain()):
+        return result
     return absorbing()
 
 
-def masked_product(
-    slope: tf.Tensor, g: tf.Tensor, mask: masks.Mask = masks.two_sided_product
-) -> tf.Tensor:
-    """`times`, whatever the setting, and for two factors either of which may be the gradient."""
-    if tf.executing_eagerly():
-        plain = _ops.Mul(x=g, y=slope)
-        return plain if _is_free_of_nan(plain) else mask(slope, g)
-    of_slope, of_g = known(slope), known(g)
-    if of_slope.is_ordinary or of_g.is_ordinary:
-        return _ops.Mul(x=g, y=slope)
-    if of_g.is_finite:
-        result = masks.one_sided_product(slope, g)
-    elif of_slope.origin == Origin.CONSTANT:
-        result = masks.one_sided_product(g, slope)
+def support(g: tf.Tensor) -> tf.Tensor:
+    """Where nothing dropped g, within the rule that is running."""
+    here = current()
+    if not (here and here.first_facts & VANISHES) or here.is_probe:
+        return is_nonzero(g)
+    with aside():
+        return is_nonzero(g) | is_marked(_flow(g), DROPS)
+
+
+def known_now(x: tf.Tensor) -> Known:
+    """`known`, without a search through an eager tensor's values."""
+    is_cheap = not tf.executing_eagerly() or _internals.static_shape(x) == ()
+    return known(x) if is_cheap else SINGULAR
+
+
+def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -> int:
+    """The facts that decide a product, after which it has `added` its own.
+
+    `tail` says what the product makes of an infinite input.
+    """
+    here = current()
+    if here is None:
+        facts = flow_of(g).facts
+    elif here.is_probe:
+        return DROPS
     else:
-        result = mask(slope, g)
-    return assume(result, ZERO) if ZERO in (of_slope, of_g) else result
+        facts = here.facts & ~VANISHES | here.first_facts & VANISHES
+        kept = ~(SATURATED | LOGGED | EXPONENTIAL) if tail else ~EXPONENTIAL if added else ~0
+        here.facts = here.facts & kept | added | tail
+    return facts if always or is_absorbing() else 0
 
 
-def is_ordinary_constant(x: tf.Tensor) -> bool:
-    """Whether x is known now to be a real scalar that is finite and not zero."""
-    return _internals.static_shape(x) == () and known(x).is_ordinary
+def _flow(g: tf.Tensor) -> Flow:
+    here = current()
+    return here.flow_of(g) if here else flow_of(g)
 
 
-def _times(slope: tf.Tensor, g: tf.Tensor, mask: masks.Mask) -> tf.Tensor:
-    if _setting.absorb is not _Absorb.ALWAYS:
+def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) -> tf.Tensor:
+    if known_now(slope).is_ordinary:
         return _ops.Mul(x=g, y=slope)
-    result = masked_product(slope, g, mask)
-    return result if tf.executing_eagerly() else _as_gradient(result, g)
+    facts = _passing(g, VANISHES | (0 if is_root else _pole_in(slope)), tail)
+    if not facts & DROPS:
+        return _ops.Mul(x=g, y=slope)
+    if facts & VANISHES and _may_be_infinite(slope):
+        g = _spoiled(g, lambda: ~is_finite(slope))
+    return one_sided_product(slope, g)
 
 
-def _mask_after(source: tf.Tensor | None, mask: masks.Mask) -> masks.Mask:
-    is_finite = tf.is_symbolic_tensor(source) and known(source).is_finite
-    return masks.one_sided_product if is_finite else mask
+def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
+    """An infinite value gives a wrong zero only under a function that grows without bound."""
+    if _passing(g, 0) & LOGGED:
+        return _at_poles(slope, g, tail)
+    facts = _passing(g, VANISHES | _pole_in(slope), tail)
+    is_masked = facts & DROPS or (facts & SATURATED and not known_now(slope).is_finite)
+    return one_sided_product(slope, g) if is_masked else _ops.Mul(x=g, y=slope)
 
 
-def _as_gradient(result: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
-    """Data that is not finite spoils a finite gradient only where it spoils the loss as well."""
-    if known(g).is_finite and known(result).origin == Origin.DATA:
-        return assume(result, known(result)._replace(origin=Origin.SMOOTH))
-    return result
+def _at_kinks(
+    slope: tf.Tensor, g: tf.Tensor, product: Callable[..., tf.Tensor], tail: int
+) -> tf.Tensor:
+    """A zero slope absorbs a root's infinity. Its derivative in that slope is NaN."""
+    is_kinked = _passing(g, 0) & KINKED and _flow(g).facts & KINKED and _may_vanish(slope)
+    result = product(slope, g, tail)
+    if not is_kinked:
+        return result
+    with aside():
+        is_excused = is_marked(_flow(g), KINKED) & ~is_nonzero(slope)
+        spoiler = nan_where(is_excused, g.dtype)
+    return tf.where(is_excused, one_sided_product(g + spoiler, slope), result)
 
 
-def _is_free_of_nan(x: tf.Tensor) -> bool:
-    values = _internals.host_array(x)
-    if values is None:
-        return False
-    if values.dtype in _VECTORIZED:
-        # `sum` is slower, and `max` and `dot` use AVX-512, after which some CPUs lose a quarter.
-        return not math.isnan(np.einsum("i->", values.ravel()))
-    return not _ops.NotEqual(x=x, y=x).numpy().any()
+def _spoiled(g: tf.Tensor, is_pole: Product) -> tf.Tensor:
+    """g, with NaN for each accident at a pole."""
+    with aside():
+        spoiler = nan_where(accidents(g, _flow(g)) & is_pole(), g.dtype)
+    return _ops.AddV2(x=g, y=spoiler)
 
 
-_VECTORIZED = (np.dtype(np.float32), np.dtype(np.float64))
+def _note_kinks(slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None) -> None:
+    here = current()
+    if not (here and is_absorbing() and not here.is_probe and _may_be_infinite(slope)):
+        return
+    flow, facts = _flow(g), here.facts
+
+    def kinks() -> tf.Tensor:
+        is_kink = tf.math.is_inf(tf.abs(slope))
+        if facts & POLE:
+            is_kink &= is_finite(g)
+        if facts & DROPS:
+            is_kink &= is_marked(flow, DROPS) if facts & VANISHES else is_nonzero(g)
+        return nan_where(is_kink if value is None else is_kink & is_finite(value), g.dtype)
+
+    here.kinks.append(kinks)
+    here.facts |= KINKED
+
+
+def _may_be_infinite(x: tf.Tensor, unless: Origin = Origin.SMOOTH) -> bool:
+    return may_be_infinite(x) if tf.executing_eagerly() else known(x).origin > unless
+
+
+def _may_vanish(x: tf.Tensor) -> bool:
+    fact = known_now(x)
+    return fact.low <= 0 <= fact.high
+
+
+def _pole_in(slope: tf.Tensor) -> int:
+    return POLE if known_now(slope).origin == Origin.SINGULAR else 0

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.records import Kinks, describe
+from tfgrads._core.rules import passage
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.precision import HALF, narrow, widen
 from tfgrads._core.tensors.sparse import densify
@@ -164,7 +165,7 @@ def apply_partials(
     def gradient(partial: Partial, index: int) -> Gradient | None:
         if isinstance(partial, minus):
             return -gradient(partial.partial, index)  # type: ignore[operator]
-        g, core = partial(*upstream), ranks[index]
+        g, core = passage.in_input(index, partial, upstream), ranks[index]
         if g is None or core is None or inputs[index] is None:
             return g
         others = [x for i, x in enumerate(inputs) if i != index and x is not None]

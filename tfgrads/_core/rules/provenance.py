@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.bounds import FINITE, SINGULAR, Known, Origin
-from tfgrads._core.ops.records import record_of
+from tfgrads._core.ops.records import NONE, record_of
 
 _graphs: "weakref.WeakKeyDictionary[tf.Graph, dict[str, Known]]" = weakref.WeakKeyDictionary()
 
@@ -41,6 +41,17 @@ def assume(x: tf.Tensor, fact: Known) -> tf.Tensor:
     if tf.is_symbolic_tensor(x):
         _graphs.setdefault(x.graph, {})[x.name] = fact
     return x
+
+
+def has_pole(op: tf.Operation) -> bool:
+    """Whether the op's own slope may be infinite, whatever came before it."""
+    record, floats = record_of(op.type), [y for y in op.outputs if not _is_discrete(y)]
+    is_list = any(x.dtype == tf.variant for x in (*op.inputs, *floats))
+    if record.linear != NONE or record.gives or is_list or not (floats and op.inputs):
+        return False
+    operands = [known(x)._replace(origin=Origin.SMOOTH) for x in _operands(floats[0])]
+    fact = _deduce(floats[0], operands)
+    return fact.origin == Origin.SINGULAR or (record.root and fact.low <= 0)
 
 
 def _operands(x: tf.Tensor) -> list[tf.Tensor]:

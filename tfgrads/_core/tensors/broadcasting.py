@@ -1,6 +1,7 @@
 """Summing a gradient back to the shape of an operand that was broadcast."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -76,3 +77,17 @@ def may_broadcast_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
         return True
     sizes = zip(shape[::-1], target[::-1], strict=False)
     return shape.rank <= target.rank and all(m in (1, None, n) or n is None for m, n in sizes)
+
+
+def have_one_static_shape(x: tf.Tensor, y: tf.Tensor) -> bool:
+    shape = static_shape(x)
+    return shape is not None and None not in shape and shape == static_shape(y)
+
+
+def is_broadcast_against(x: tf.Tensor, other: tf.Tensor) -> bool:
+    """Whether x is known to be broadcast along an axis of the other tensor."""
+    small, large = static_shape(x), static_shape(other)
+    if small is None or large is None:
+        return False
+    sizes = itertools.zip_longest(reversed(small), reversed(large), fillvalue=1)
+    return any(size == 1 and full != 1 for size, full in sizes)

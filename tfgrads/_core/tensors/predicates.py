@@ -13,6 +13,8 @@ _AS_BOOLEAN = {"DstT": tf.compat.v1.AttrValue(type=tf.bool.as_datatype_enum)}
 
 
 def is_nonzero(x: tf.Tensor) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return tf.not_equal(x, tf.constant(0, x.dtype))
     # On a CPU, Cast and Select are several times as fast as NotEqual and SelectV2.
     if tf.executing_eagerly():
         return tf.raw_ops.Cast(x=x, DstT=tf.bool)

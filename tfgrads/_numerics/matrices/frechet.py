@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.batched import attach_batched
-from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.matrices.algebra import adjoint, divided, like, scale_of, size
 from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan
@@ -28,7 +28,7 @@ def derivative(evaluate: Evaluate, a: tf.Tensor, directions: Tensors = ()) -> tf
             moves = functools.reduce(tf.logical_and, map(is_used, along))
             return keep_where(moves | is_sound(result), result)
 
-        return [unless_nan(lambda: result, absorbed) if along else result]
+        return [unless_dropped(lambda: result, absorbed) if along else result]
 
     def pullback(known: Tensors, upstream: Tensors) -> Tensors:
         (a, *along), dual = known, adjoint(upstream[0])

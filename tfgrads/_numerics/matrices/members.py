@@ -10,18 +10,15 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.rules.absorbing import unless_nan
-from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.rules.absorbing import support, unless_dropped
+from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.matrices.algebra import MATRIX_AXES, like, plus_diagonal
 
 
 def is_used(*upstream: tf.Tensor) -> tf.Tensor:
-    """For each member, as [..., 1, 1], whether any of its upstream gradients is not zero."""
-    nonzero = (
-        tf.not_equal(g, like(0, g)) if g.dtype.is_complex else is_nonzero(g) for g in upstream
-    )
-    flags = (tf.reduce_any(entries, MATRIX_AXES, keepdims=True) for entries in nonzero)
+    """For each member, as [..., 1, 1], whether no selection has dropped all its gradients."""
+    flags = (tf.reduce_any(support(g), MATRIX_AXES, keepdims=True) for g in upstream)
     return functools.reduce(tf.logical_or, flags)
 
 
@@ -56,4 +53,4 @@ def sparing(
         keep = is_used(*upstream) | functools.reduce(tf.logical_and, map(is_sound, factors))
         return pullback(*(stand_in(keep, factor) for factor in factors))
 
-    return unless_nan(lambda: pullback(*factors), spared)
+    return unless_dropped(lambda: pullback(*factors), spared)

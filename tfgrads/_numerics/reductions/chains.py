@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._core.rules.absorbing import masked_product
+from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.tensors.control import traced_once
 from tfgrads._core.tensors.dimensions import Size, along_axis, dimensions, reshape
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._core.rules.absorbing import masked_product, times
+from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.precision import in_double
 from tfgrads._core.tensors.predicates import is_finite
@@ -95,7 +95,7 @@ def _times_zeros(others: tf.Tensor, x: tf.Tensor, is_zero: tf.Tensor, groups: Gr
     # with a derivative, which `tf.vectorized_map` needs: it drops our rule and goes by these ops.
     count = _sum_of_others(keep_where(is_zero, 1 + x), groups)
     zeros = tf.cast(tf.equal(count, 0), x.dtype) + keep_where(tf.equal(count, 1), count - 1)
-    return times(zeros, others)
+    return masked_product(zeros, others)
 
 
 def _sum_of_others(x: tf.Tensor, groups: Groups) -> tf.Tensor:

@@ -19,7 +19,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.rules.absorbing import masked_product
+from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.reductions.chains import Chain

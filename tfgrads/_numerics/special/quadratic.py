@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.tensors.precision import largest
 
 _ops = tf.raw_ops
@@ -66,4 +67,4 @@ atan_slope: Callable[[tf.Tensor], tf.Tensor] = elementwise_primitive(
 
 def _times_growth(x: tf.Tensor, slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """2 x slope² g, in an order that keeps every factor in range."""
-    return times(times(x, slope) * slope * 2, g)
+    return times(masked_product(x, slope) * slope * 2, g)

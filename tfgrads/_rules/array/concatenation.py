@@ -15,7 +15,12 @@ from tfgrads._internals import static_shape
 
 
 @formula(
-    "ConcatV2", sparse=True, linear=slice(-1), selects=True, stacking=along_axes(-1, slice(-1))
+    "ConcatV2",
+    sparse=True,
+    linear=slice(-1),
+    selects=True,
+    uses_all=True,
+    stacking=along_axes(-1, slice(-1)),
 )
 def concat(*parts_and_axis: tf.Tensor) -> Partials:
     """Works with an int64 axis, at any rank, and for a sparse gradient with unknown axis."""
@@ -36,11 +41,13 @@ def concat_with_axis_first(axis: tf.Tensor, *parts: tf.Tensor) -> Partials:
     return [None, *concat(*parts, axis)]
 
 
-describe("Split", linear=slice(1, 2), selects=True, stacking=along_axes(0, slice(1, 2)))
+describe(
+    "Split", linear=slice(1, 2), selects=True, uses_all=True, stacking=along_axes(0, slice(1, 2))
+)
 describe("SplitV", linear=FIRST, selects=True, stacking=along_axes(2))
 
 
-@stacks("Pack", "Unpack", linear=ALL, selects=True, counts=ALL)
+@stacks("Pack", "Unpack", linear=ALL, selects=True, uses_all=True, counts=ALL)
 def along_new_axis(step: Step, *parts: Any) -> list[tf.Tensor]:
     axis = step.attributes["axis"]
     return step.run(with_rows(parts, range(len(parts))), axis=axis + (axis >= 0))

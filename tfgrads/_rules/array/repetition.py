@@ -26,7 +26,7 @@ def _stacked(step: Step, x: Any, sizes: Any) -> Any:
     return tf.broadcast_to(values, prefixed(x.count, tf.reshape(sizes, [-1])))
 
 
-@formula("BroadcastTo", linear=FIRST, selects=True, stacking=_stacked)
+@formula("BroadcastTo", linear=FIRST, selects=True, uses_all=True, stacking=_stacked)
 def broadcast_to(x: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
     return lambda g: dims.shaped_like(unbroadcast(g, x, [g]), x)
@@ -43,7 +43,7 @@ def fill() -> Partials:
     return None, total
 
 
-@formula("Tile", linear=FIRST, selects=True, stacking=_stacked)
+@formula("Tile", linear=FIRST, selects=True, uses_all=True, stacking=_stacked)
 def tile(x: tf.Tensor, multiples: tf.Tensor) -> Partial:
     """Sums accumulate in float32 for half precision."""
     shape, multiples = dims.dimensions(x), dims.integers(multiples)

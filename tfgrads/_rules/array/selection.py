@@ -28,7 +28,9 @@ def copy() -> Partial:
     return lambda g: g
 
 
-@formula("Transpose", "ConjugateTranspose", linear=FIRST, bounds=hull, stacking=_permuted)
+@formula(
+    "Transpose", "ConjugateTranspose", linear=FIRST, bounds=hull, uses_all=True, stacking=_permuted
+)
 def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     """Works with negative axes in the permutation."""
     order = dims.integers(permutation)
@@ -95,7 +97,7 @@ def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tens
     )
 
 
-describe("ReverseV2", linear=FIRST, selects=True, stacking=stacking.along_axes(1))
+describe("ReverseV2", linear=FIRST, uses_all=True, selects=True, stacking=stacking.along_axes(1))
 
 
 @stacking.stacks("Roll", linear=FIRST, selects=True)

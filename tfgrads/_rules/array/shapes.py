@@ -12,7 +12,15 @@ from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.dimensions import reshape
 
 
-@stacks("Identity", "EnsureShape", elementwise=True, linear=FIRST, selects=True, counts=FIRST)
+@stacks(
+    "Identity",
+    "EnsureShape",
+    elementwise=True,
+    linear=FIRST,
+    selects=True,
+    uses_all=True,
+    counts=FIRST,
+)
 def identity(step: Step, x: Stack) -> Stack:
     return Stack(x.compact, step.outputs[0].shape, x.pick)
 
@@ -22,7 +30,7 @@ describe("PreventGradient", elementwise=True, selects=True)
 describe("CheckNumerics", "CheckNumericsV2", elementwise=True, selects=True, harmless=True)
 
 
-@stacks("Reshape", "ExpandDims", "Squeeze", linear=FIRST, selects=True)
+@stacks("Reshape", "ExpandDims", "Squeeze", linear=FIRST, selects=True, uses_all=True)
 def reshaped(step: Step, x: Any, *settings: Any) -> Any:
     shape = step.outputs[0].shape
     if not vary_only([x, *settings], [0]):

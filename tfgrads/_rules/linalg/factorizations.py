@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfgrads._core.ops import over_leading_axes
-from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import Size, are_known
 from tfgrads._numerics.matrices import algebra
@@ -14,7 +14,7 @@ from tfgrads._numerics.matrices.determinants import inverse_adjoint
 from tfgrads._numerics.matrices.members import or_identity, sparing
 
 
-@formula("Cholesky", stacking=over_leading_axes())
+@formula("Cholesky", costly=True, stacking=over_leading_axes())
 def cholesky(out: tf.Tensor) -> Partial:
     """An unused member of a batch that is not positive definite gets zero, not NaN."""
 
@@ -27,7 +27,7 @@ def cholesky(out: tf.Tensor) -> Partial:
     return lambda g: sparing(lambda factor: pullback(factor, g), [out], [g], or_identity)
 
 
-@formula("Qr", stacking=over_leading_axes())
+@formula("Qr", costly=True, stacking=over_leading_axes())
 def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
     """Works in every shape, known or not, and beside unused columns that are dependent."""
     m, n = size(a, -2), size(a, -1)
@@ -51,7 +51,7 @@ def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Parti
     return partial
 
 
-@formula("Lu", stacking=over_leading_axes())
+@formula("Lu", costly=True, stacking=over_leading_axes())
 def lu(outs: Sequence[tf.Tensor]) -> Partial:
     """Stock has no rule. The pivots are held fixed."""
     packed, order = outs
@@ -79,7 +79,7 @@ def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.T
         idle = tf.equal(needed + tf.abs(algebra.diagonal(r)), like(0, needed))
         return _over_adjoint(numerator, algebra.plus_diagonal(r, like(idle, r)))
 
-    return unless_nan(lambda: _over_adjoint(numerator, r), absorbing)
+    return unless_dropped(lambda: _over_adjoint(numerator, r), absorbing)
 
 
 def _into_leading_columns(q: tf.Tensor, g: tf.Tensor, k: Size) -> tf.Tensor:

@@ -12,7 +12,7 @@ from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity
 from tfgrads._numerics.matrices.pseudoinverse import pseudoinverse
 
 
-@formula("MatrixSolveLs")
+@formula("MatrixSolveLs", costly=True)
 def least_squares(
     a: tf.Tensor, b: tf.Tensor, regularizer: tf.Tensor, out: tf.Tensor, *, fast: bool
 ) -> Partials:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfgrads._core.ops import Stack, Step, as_columns, over_leading_axes
 from tfgrads._core.primitives.attach import Tensors
-from tfgrads._core.rules.absorbing import unless_nan
+from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
 from tfgrads._core.tensors.broadcasting import unbroadcast
 from tfgrads._numerics.matrices import algebra
@@ -32,7 +32,7 @@ def _stacked(step: Step, matrix: Any, right: Any) -> Any:
     )
 
 
-@formula("MatrixInverse", stacking=over_leading_axes())
+@formula("MatrixInverse", costly=True, stacking=over_leading_axes())
 def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     """An unused member of a batch that is not finite gets zero, not NaN."""
     # d(A⁻¹) = −A⁻¹ dA A⁻¹.
@@ -98,7 +98,7 @@ def _partials(
             keep = _in_any_use(is_used(g), a) | ~_in_any_use(~is_sound(x), a)
             return solve_adjoint(stand_in(keep, a), g)
 
-        return unless_nan(lambda: solve_adjoint(a, g), spared)
+        return unless_dropped(lambda: solve_adjoint(a, g), spared)
 
     def in_a(g: tf.Tensor) -> tf.Tensor:
         y = in_b(g)

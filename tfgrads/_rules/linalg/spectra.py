@@ -12,7 +12,7 @@ from tfgrads._numerics.matrices.members import sparing
 from tfgrads._numerics.matrices.singular_vectors import svd_pullback
 
 
-@formula("SelfAdjointEigV2", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
+@formula("SelfAdjointEigV2", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
 def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -30,7 +30,7 @@ def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial
     return partial if compute_v else of_values
 
 
-@formula("Eig", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
+@formula("Eig", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
 def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -42,7 +42,7 @@ def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     return partial if compute_v else of_values
 
 
-@formula("Svd", kinks=Kinks.AT_TIED_SPECTRA, stacking=over_leading_axes())
+@formula("Svd", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
 def svd(
     a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_uv: bool, full_matrices: bool
 ) -> Partial:

@@ -6,7 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, ONE, Kinks, describe, no_pole, within
-from tfgrads._core.rules.absorbing import fused, times, times_saturating
+from tfgrads._core.rules.absorbing import (
+    gated,
+    saturating,
+    times,
+    times_mask,
+    times_saturating,
+    times_value,
+)
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.selection import filled_like, keep_where
@@ -52,25 +59,25 @@ def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
     return lambda g: _ops.LeakyReluGrad(gradients=g, features=x, alpha=alpha)
 
 
-@elementwise("Elu", bounds=no_pole, kinks=Kinks.AT_ZERO)
+@elementwise("Elu", bounds=no_pole, saturates=True, kinks=Kinks.AT_ZERO)
 def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     # At a tie `minimum` passes the gradient to its first input, which must be the constant.
     zero = tf.constant(0, (out if x is None else x).dtype)
     # Tapes keep the input of Elu and Selu in recent releases, and the output in older ones.
     slope = tf.minimum(zero, out) + 1 if x is None else tf.exp(tf.minimum(zero, x))
-    return lambda g: times(slope, g)
+    return lambda g: times_saturating(slope, g)
 
 
-@elementwise("Selu", bounds=no_pole, kinks=Kinks.AT_ZERO)
+@elementwise("Selu", bounds=no_pole, saturates=True, kinks=Kinks.AT_ZERO)
 def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     negative = (out if x is None else x) < 0
     curved = out - _SELU_FLOOR if x is None else tf.exp(-tf.nn.relu(-x)) * -_SELU_FLOOR
-    return lambda g: times(keep_where(negative, curved, _SELU_SCALE), g)
+    return lambda g: times_saturating(keep_where(negative, curved, _SELU_SCALE), g)
 
 
-@elementwise("Sigmoid", bounds=within(0, 1))
+@elementwise("Sigmoid", bounds=within(0, 1), saturates=True)
 def sigmoid(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     if out.dtype.is_complex:
@@ -81,10 +88,10 @@ def sigmoid(out: tf.Tensor) -> Partial:
 @elementwise("SigmoidGrad", fused=1, bounds=no_pole)
 def sigmoid_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Zeros absorb."""
-    return (lambda g: times(1 - 2 * y, times(upstream, g))), sigmoid(y)
+    return (lambda g: times_value(1 - 2 * y, times_mask(upstream, g))), sigmoid(y)
 
 
-@elementwise("Tanh", bounds=within(-1, 1))
+@elementwise("Tanh", bounds=within(-1, 1), saturates=True)
 def tanh(out: tf.Tensor) -> Partial:
     """Zeros absorb."""
     if out.dtype.is_complex:
@@ -95,10 +102,10 @@ def tanh(out: tf.Tensor) -> Partial:
 @elementwise("TanhGrad", fused=1, bounds=no_pole)
 def tanh_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Zeros absorb."""
-    return (lambda g: times(y * -2, times(upstream, g))), tanh(y)
+    return (lambda g: times_value(y * -2, times_mask(upstream, g))), tanh(y)
 
 
-@elementwise("Softplus", bounds=within(0))
+@elementwise("Softplus", bounds=within(0), saturates=True)
 def softplus(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
     return _saturating(lambda g: _ops.SoftplusGrad(gradients=g, features=x), x)
@@ -115,7 +122,7 @@ def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
         ones = filled_like(x, 1) if is_general else tf.stop_gradient(upstream)
         rising = _ops.SoftplusGrad(gradients=ones if is_general else upstream, features=x)
         slope = _ops.Mul(x=rising, y=_ops.SoftplusGrad(gradients=ones, features=-x))
-        return times_saturating(slope, times(upstream, g) if is_general else g)
+        return times_saturating(slope, times_mask(upstream, g) if is_general else g)
 
     return softplus(x), in_x
 
@@ -127,17 +134,9 @@ describe("EluGrad", "SeluGrad", elementwise=True, fused=0, bounds=no_pole)
 def _gated(
     kernel: Callable[..., tf.Tensor], x: tf.Tensor, is_open: Callable[[], tf.Tensor]
 ) -> Partial:
-    """These kernels multiply by a slope of 0 or 1, and so turn a gated infinity into NaN."""
-
-    def partial(g: tf.Tensor) -> tf.Tensor:
-        absorbing = lambda: _ops.MulNoNan(x=g, y=tf.cast(is_open(), g.dtype))
-        return fused(lambda g: kernel(gradients=g, features=x), x, g, absorbing, is_gate=True)
-
-    return partial
+    return lambda g: gated(lambda g: kernel(gradients=g, features=x), x, g, is_open)
 
 
 def _saturating(kernel: Partial, like: tf.Tensor) -> Partial:
     """Stock's fused kernel, which also gives the slope by itself where that needs a mask."""
-    return lambda g: fused(
-        kernel, like, g, lambda: times_saturating(kernel(filled_like(like, 1)), g)
-    )
+    return lambda g: saturating(kernel, like, g, lambda: kernel(filled_like(like, 1)))

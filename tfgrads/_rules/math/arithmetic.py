@@ -1,6 +1,7 @@
 """Sums, products, quotients, remainders and powers."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,27 @@ from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
 from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.stacking import stacks
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules import absorbing
 from tfgrads._core.rules.absorbing import (
-    is_ordinary_constant,
-    masked_product,
+    known_now,
     over,
     times,
-    times_saturating,
-    times_steep,
-    unless_nan,
+    times_as_kernel,
+    times_mask,
+    times_root,
+    times_value,
 )
 from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus, shared
+from tfgrads._core.rules.flow import LOGGED, SATURATED, nan_where
+from tfgrads._core.rules.masks import masked_product
+from tfgrads._core.rules.passes import is_mask, is_transposing
+from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import replace_where
 
 _ops = tf.raw_ops  # Eagerly, Python's operators take twice as long.
+Wanted = Callable[[int], bool]
+Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 _GUARDED: dict[str, Any] = {"guards": True, "kinks": Kinks.AT_ZERO}
 
 
@@ -41,41 +49,48 @@ def add() -> Partials:
 @elementwise(
     "Sub", holomorphic=False, widened=False, sparse=True, linear=ALL, bounds=bounds.difference
 )
-def subtract() -> Partials:
+def subtract(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
-    return (lambda g: g), minus(lambda g: g)
+    return (lambda g: absorbing.shifted(x, g) if is_mask(y, x, wanted(1)) else g), minus(
+        lambda g: g
+    )
 
 
 @elementwise("Mul", widened=False, factors=(0, 1), bounds=bounds.product, counts=ALL)
-def multiply(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Zeros absorb."""
-    return (lambda g: times(y, g)), (lambda g: times(x, g))
+def multiply(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
+    """Selections absorb, and a factor that is not differentiated is one."""
+    in_x = lambda g: _product_by(y, x, wanted(1))(y, g)
+    return in_x, lambda g: _product_by(x, y, wanted(0))(x, g)
 
 
 @elementwise("MulNoNan", widened=False, factors=(0, 1), bounds=bounds.product)
 def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Conjugates complex values; zeros absorb from either side."""
+    """Conjugates complex values; a zero y is a selection."""
     # These mask under every setting: at the next order, g meets the NaN data that the op itself had
     # dropped.
-    return (lambda g: masked_product(y, g)), (lambda g: masked_product(x, g))
+    return (lambda g: times_mask(y, g, always=True)), (lambda g: absorbing.times_unmasked(x, g))
 
 
-@elementwise("Div", "RealDiv", factors=(0,), bounds=bounds.quotient)
-def divide(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Zeros absorb; no overflow in forward mode for a tiny divisor."""
+@elementwise("Div", "RealDiv", factors=(0,), bounds=bounds.quotient, saturates=True)
+def divide(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
+    """Selections absorb; no overflow in forward mode for a tiny divisor."""
     in_x = shared(lambda g: over(g, y))
-    return in_x, minus(lambda g: times(_ops.RealDiv(x=x, y=y), in_x(g), g))
+
+    def in_y(g: tf.Tensor) -> tf.Tensor:
+        if not known_now(x).is_ordinary and is_mask(x, y, wanted(0)):
+            return over(times_mask(x, in_x(g)), y)
+        return absorbing.times_quotient(_ops.RealDiv(x=x, y=y), in_x(g))
+
+    return in_x, minus(lambda g: absorbing.bounded(in_y(g)))
 
 
 @elementwise("DivNoNan", bounds=lambda x, y: bounds.quotient(x, y) or no_pole(), **_GUARDED)
 def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Zeros absorb; no overflow in forward mode for a tiny divisor."""
+    """A zero y is a selection; no overflow in forward mode for a tiny divisor."""
     if y.dtype.is_complex:  # The kernel squares a complex y.
         return _divide_except(tf.equal(y, 0), x, y)
-    by_y = lambda x: _ops.DivNoNan(x=x, y=y)
-    masked = lambda g: times_saturating(by_y(tf.constant(1, y.dtype)), g)
-    in_x = shared(lambda g: unless_nan(lambda: by_y(g), lambda: masked(g)))
-    return in_x, minus(lambda g: times(by_y(x), in_x(g), g))
+    in_x = shared(lambda g: absorbing.over_unless_zero(g, y))
+    return in_x, minus(lambda g: times(_ops.DivNoNan(x=x, y=y), in_x(g)))
 
 
 @elementwise("Xdivy", **_GUARDED)
@@ -84,16 +99,12 @@ def xdivy(x: tf.Tensor, y: tf.Tensor) -> Partials:
     return _divide_except(_is_undefined_quotient(x, y), x, y)
 
 
-@elementwise("Xlogy", **_GUARDED)
-def xlogy(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Right at x = 0 at every order; conjugates; zeros absorb."""
-    return (lambda g: times(tf.math.log(y), g)), (lambda g: times(_ratio(x, y), g))
-
-
-@elementwise("Xlog1py", **_GUARDED)
-def xlog1py(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Right at x = 0 at every order; conjugates; zeros absorb."""
-    return (lambda g: times(tf.math.log1p(y), g)), (lambda g: times(_ratio(x, 1 + y), g))
+@elementwise("Xlogy", "Xlog1py", root=True, **_GUARDED)
+def xlogy(x: tf.Tensor, y: tf.Tensor, *, op_type: str) -> Partials:
+    """Right at x = 0 at every order; conjugates; a zero x is a selection."""
+    is_shifted = op_type == "Xlog1py"
+    in_x = lambda g: times_root((tf.math.log1p if is_shifted else tf.math.log)(y), g, _root_at(x))
+    return in_x, lambda g: absorbing.logged(times_mask(_ratio(x, 1 + y if is_shifted else y), g))
 
 
 @elementwise("FloorMod", kinks=Kinks.UNKNOWN)
@@ -108,21 +119,24 @@ def truncate_mod(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     return _remainder_partials(x, y, out)
 
 
-@elementwise("Pow", bounds=bounds.power, kinks=Kinks.AT_ZERO)
+@elementwise("Pow", bounds=bounds.power, root=True, kinks=Kinks.AT_ZERO)
 def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
     """Integer powers are right at 0 at every order; zeros absorb."""
 
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
-        if not is_ordinary_constant(y):  # x⁰ is constant even where 1/x is not finite.
+        if not (
+            y.shape.rank == 0 and known(y).is_ordinary
+        ):  # x⁰ is constant even where 1/x is not finite.
             base = replace_where(_is_undefined_quotient(y, x), x, 1)
-        return times(times(y, tf.pow(base, y - 1)), g)
+        slope = masked_product(y, tf.pow(base, y - 1))
+        return times_value(slope, g) if known_now(y).low >= 1 else times_root(slope, g, out)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
         logarithm = tf.math.log(replace_where(no_logarithm, x, 1))
         # 0 · out keeps the NaN of a negative base with a fractional exponent.
-        slope = tf.where(tf.not_equal(out, out), out, times(logarithm, out))
+        slope = tf.where(tf.not_equal(out, out), out, masked_product(logarithm, out))
         return times(slope, g)
 
     return in_base, in_exponent
@@ -131,7 +145,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 @elementwise("Square", widened=False, bounds=bounds.square)
 def square(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: _ops.Mul(x=times(x, g), y=2)
+    return lambda g: _ops.Mul(x=times_value(x, g), y=2)
 
 
 @elementwise(
@@ -147,24 +161,24 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
     def in_x(g: tf.Tensor) -> tf.Tensor:
         if g.dtype.is_complex:
             g = tf.cast(tf.math.real(g), g.dtype)
-        return _ops.Mul(x=times(_ops.Sub(x=x, y=y), g), y=2)
+        return _ops.Mul(x=times_value(_ops.Sub(x=x, y=y), g), y=2)
 
     return in_x, minus(in_x)
 
 
-@elementwise("Reciprocal", "Inv", bounds=lambda x: bounds.quotient((1, 1), x))
+@elementwise("Reciprocal", "Inv", bounds=lambda x: bounds.quotient((1, 1), x), saturates=True)
 def reciprocal(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: _ops.Neg(x=times_steep(out, times_steep(out, g), g))
+    return lambda g: _ops.Neg(x=times_as_kernel(out, times_as_kernel(out, g, 0), SATURATED))
 
 
-@elementwise("Sqrt", bounds=monotone(np.sqrt))
+@elementwise("Sqrt", bounds=monotone(np.sqrt), root=True)
 def sqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
 
     def partial(g: tf.Tensor) -> tf.Tensor:
         with _internals.unchecked():  # The slope is infinite at 0, which stock's kernel hides.
-            doubled = times_steep(_ops.Reciprocal(x=out), g)
+            doubled = times_as_kernel(_ops.Reciprocal(x=out), g, LOGGED, is_root=True)
         return _ops.Mul(x=doubled, y=0.5)
 
     return partial
@@ -173,7 +187,8 @@ def sqrt(out: tf.Tensor) -> Partial:
 @elementwise("Rsqrt", bounds=monotone(lambda x: x**-0.5, above=0))
 def rsqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; zeros absorb."""
-    return lambda g: times_steep(_ops.Square(x=out), times_steep(_ops.Mul(x=out, y=-0.5), g), g)
+    first = lambda g: times_as_kernel(_ops.Mul(x=out, y=-0.5), g, 0)
+    return lambda g: times_as_kernel(_ops.Square(x=out), first(g), LOGGED)
 
 
 describe("Neg", elementwise=True, linear=FIRST, bounds=monotone(np.negative))
@@ -181,7 +196,7 @@ describe("Cast", elementwise=True, linear=FIRST, bounds=hull, counts=FIRST)
 describe("SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad", elementwise=True, fused=1)
 
 
-@stacks("AddN", linear=ALL, bounds=bounds.added)
+@stacks("AddN", linear=ALL, uses_all=True, bounds=bounds.added)
 def add_n(step: Step, *operands: Any) -> tf.Tensor:
     terms = [x.compact if isinstance(x, Stack) else x for x in operands]
     if all(isinstance(x, Stack) and x.is_full for x in operands):
@@ -192,13 +207,25 @@ def add_n(step: Step, *operands: Any) -> tf.Tensor:
 def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
     y = replace_where(flat, y, 1)
-    in_x = shared(lambda g: over(replace_where(flat, g), y))
-    return in_x, minus(lambda g: times(replace_where(flat, x) / y, in_x(g), g))
+    in_x = shared(lambda g: over(absorbing.dropping(flat, g), y))
+    return in_x, minus(lambda g: times_mask(replace_where(flat, x) / y, in_x(g)))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:
     # floor(x / y) can be one more than the exact quotient, which the remainder is taken from.
     return (lambda g: g), (lambda g: times(tf.stop_gradient(tf.round(remainder / y - x / y)), g))
+
+
+def _root_at(x: tf.Tensor) -> tf.Tensor:
+    """Finite where x log y is, given that log y is not."""
+    return nan_where(tf.not_equal(x, 0), x.dtype)
+
+
+def _product_by(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> Product:
+    """How a gradient is multiplied by one factor of a product."""
+    if is_mask(factor, other, is_wanted):
+        return times_mask
+    return times if is_transposing() else times_value
 
 
 def _ratio(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from tfgrads._core.tensors.broadcasting import unbroadcast
 from tfgrads._core.tensors.dimensions import dimensions, product, reshape
 from tfgrads._core.tensors.precision import cast
 
-_PRODUCT: dict[str, Any] = {"factors": (0, 1), "mixes": True}
+_PRODUCT: dict[str, Any] = {"factors": (0, 1), "mixes": True, "uses_all": True}
 _LARGE_PRODUCT = 2**22  # From so many multiplications on, a batched kernel is the slower one.
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops import ALL, Kinks, bounds, describe, in_full, monotone, no_pole
-from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.absorbing import times_value
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
@@ -41,7 +41,7 @@ def clip(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
 @elementwise("Abs", widened=False, bounds=bounds.magnitude, kinks=Kinks.AT_ZERO)
 def absolute(x: tf.Tensor) -> Partial:
     """Zeros absorb."""
-    return lambda g: times(tf.sign(x), g)
+    return lambda g: times_value(tf.sign(x), g)
 
 
 @elementwise("NextAfter")

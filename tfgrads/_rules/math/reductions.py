@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, along_axes, describe, sums
-from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.absorbing import times, times_mask, times_value
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
 from tfgrads._core.tensors.placement import computed_once, is_compiling
@@ -16,13 +16,13 @@ from tfgrads._numerics.reductions.products import product_of_others
 _ops = tf.raw_ops
 
 
-@formula("Sum", linear=FIRST, bounds=sums, stacking=along_axes(1))
+@formula("Sum", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1))
 def total(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Runs for any pattern of axes at any rank."""
     return Axes(x, axes, keep_dims).fill
 
 
-@formula("Mean", linear=FIRST, bounds=sums, stacking=along_axes(1))
+@formula("Mean", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1))
 def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Divides in float32 for half precision, where a count overflows or rounds; any rank."""
     groups = Axes(x, axes, keep_dims)
@@ -49,7 +49,7 @@ def extreme(
         chosen = _ops.Cast(x=is_chosen, DstT=wide.dtype)
         # Nothing equals a result of NaN, so the slopes of its whole row are 0/0.
         slope = _ops.RealDiv(x=chosen, y=groups.spread(groups.sum(chosen)))
-        return narrow(times(slope, groups.spread(wide)), g.dtype)
+        return narrow(times_mask(slope, groups.spread(wide)), g.dtype)
 
     return in_x
 
@@ -58,6 +58,7 @@ def extreme(
     "Prod",
     holomorphic=True,
     widened=True,
+    uses_all=True,
     bounds=lambda x: (1, np.inf) if x[0] >= 1 else None,
     counts=FIRST,
     stacking=along_axes(1),
@@ -68,7 +69,7 @@ def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     return lambda g: times(product_of_others(x, groups), groups.spread(g))
 
 
-@formula("EuclideanNorm", stacking=along_axes(1))
+@formula("EuclideanNorm", uses_all=True, stacking=along_axes(1))
 def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool) -> Partial:
     """Right for tiny, huge and complex values; 0 at the origin; zeros absorb."""
     groups, wide = Axes.local(x, axes, keep_dims), widen(x)
@@ -81,6 +82,12 @@ def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: 
         return narrow(norm_gradient(wide, norm, g, groups), x.dtype)
 
     return in_x
+
+
+@formula("L2Loss", uses_all=True, bounds=lambda x: (0, np.inf))
+def half_squared_norm(x: tf.Tensor) -> Partial:
+    """Selections absorb."""
+    return lambda g: times_value(x, g)
 
 
 describe("All", "Any", "ArgMax", "ArgMin", stacking=along_axes(1))

@@ -31,14 +31,14 @@ class _Channels:
         return tf.reduce_mean(x, self.axes, keepdims=True)
 
 
-@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", mixes=True)
+@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", mixes=True, costly=True)
 def batch_norm(op: tf.Operation, g: tf.Tensor, *upstream: Any) -> list[tf.Tensor | None]:
     """Differentiates the statistics too, both those that it takes and those that it returns."""
     statistics = [None if _internals.is_unused(u) else densify(u) for u in upstream[:2]]
     return (_training if attribute(op, "is_training") else _inference)(op, densify(g), *statistics)
 
 
-@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", mixes=True)
+@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", mixes=True, costly=True)
 def batch_norm_backward(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     """Right at third order, where stock holds the mean fixed, and in the given statistics."""
     channels, epsilon = _Channels(op), attribute(op, "epsilon")

@@ -13,13 +13,13 @@ from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.broadcasting import accumulate
 
 
-@stacks("BiasAdd", linear=ALL, bounds=bounds.added)
+@stacks("BiasAdd", linear=ALL, uses_all=True, bounds=bounds.added)
 def bias_add(step: Step, x: Any, bias: Any) -> Any:
     bias = with_trailing_axes(bias, x.shape.rank - 1 - step.channel_axis % x.shape.rank)
     return by_elements(Step("AddV2", step.inputs, step.outputs), x, bias)
 
 
-@stacks("BiasAddGrad", linear=FIRST, bounds=sums)
+@stacks("BiasAddGrad", linear=FIRST, uses_all=True, bounds=sums)
 def bias_gradient(step: Step, g: Stack) -> tf.Tensor:
     others = [axis + 1 for axis in range(g.shape.rank) if axis != step.channel_axis % g.shape.rank]
     return accumulate(g.values, others)

@@ -12,12 +12,14 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops import Stack, Step, over_examples, over_leading_axes, with_rows, within
-from tfgrads._core.rules.absorbing import times, times_saturating, unless_nan
+from tfgrads._core.rules.absorbing import times, times_saturating, unless_dropped, without_kinks
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
+from tfgrads._core.rules.masks import one_sided_product
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import unbroadcast
 from tfgrads._core.tensors.dimensions import stretched
 from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.predicates import is_nonzero
 from tfgrads._core.tensors.sparse import densify
 
 _ops = tf.raw_ops
@@ -32,7 +34,7 @@ def _broadcast_examples(step: Step, *operands: Any) -> list[tf.Tensor] | None:
     return over_examples(0, 1)(step, *(Stack(tf.broadcast_to(x, shape), like) for x in values))
 
 
-@formula("Softmax", widened=True, bounds=within(0, 1), stacking=over_leading_axes())
+@formula("Softmax", widened=True, bounds=within(0, 1), uses_all=True, stacking=over_leading_axes())
 def softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
 
@@ -41,17 +43,19 @@ def softmax(out: tf.Tensor) -> Partial:
         centred = _ops.Sub(x=g, y=_total(product(out, g)))
         return _balanced(product(out, centred), out, product)
 
-    return _absorbing(gradient)
+    return lambda g: _absorbing(gradient)(without_kinks(g, lambda: ~is_nonzero(out)))
 
 
-@formula("LogSoftmax", widened=True, bounds=within(high=0), stacking=over_leading_axes())
+@formula(
+    "LogSoftmax", widened=True, bounds=within(high=0), uses_all=True, stacking=over_leading_axes()
+)
 def log_softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
     p = _ops.Exp(x=out)
     return _absorbing(lambda g, product: _balanced(_balanced(g, p, product), p, product))
 
 
-@rule("SoftmaxCrossEntropyWithLogits", mixes=True, stacking=_broadcast_examples)
+@rule("SoftmaxCrossEntropyWithLogits", mixes=True, uses_all=True, stacking=_broadcast_examples)
 def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[tf.Tensor | None]:
     """Right for labels of any sum, in the labels at higher orders, and when saturated."""
     x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
@@ -62,7 +66,7 @@ def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[t
     def in_logits() -> tf.Tensor:
         """p Σlabels − labels."""
         p = _ops.Softmax(logits=logits) if labels is None else excess + widen(labels)
-        share = times(excess - p * _total(excess), g)
+        share = times_saturating(excess - p * _total(excess), g)
         return share + _through_softmax(logits, g_excess) if is_second_order else share
 
     def in_labels() -> tf.Tensor:
@@ -78,7 +82,9 @@ def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[t
     ]
 
 
-@rule("SparseSoftmaxCrossEntropyWithLogits", mixes=True, stacking=over_examples(0, 1))
+@rule(
+    "SparseSoftmaxCrossEntropyWithLogits", mixes=True, uses_all=True, stacking=over_examples(0, 1)
+)
 def sparse_cross_entropy(
     op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor
 ) -> list[tf.Tensor | None]:
@@ -88,10 +94,10 @@ def sparse_cross_entropy(
     # A tape does not keep the labels. Then take each row's sum off in proportion to p.
     if labels is None and _may_be_certain(excess):
         excess -= _ops.Softmax(logits=widen(x)) * _total(excess)
-    share = times(excess, _column(g))
+    share = times_saturating(excess, _column(g))
     if labels is not None:  # Take each row's sum off its label's entry, in place.
         entries = tf.stack([tf.range(tf.size(labels, labels.dtype)), labels], 1)
-        errors = times(tf.reduce_sum(excess, 1), widen(densify(g)))
+        errors = times_saturating(tf.reduce_sum(excess, 1), widen(densify(g)))
         share = assume(tf.tensor_scatter_nd_sub(share, entries, errors), known(share))
     if not _internals.is_unused(g_excess):
         share += _through_softmax(widen(x), g_excess)
@@ -106,7 +112,9 @@ def _may_be_certain(excess: tf.Tensor) -> bool:
 
 def _absorbing(gradient: Callable[[tf.Tensor, Product], tf.Tensor]) -> Partial:
     plain = lambda p, g: _ops.Mul(x=g, y=p)
-    return lambda g: unless_nan(lambda: gradient(g, plain), lambda: gradient(g, times_saturating))
+    return lambda g: unless_dropped(
+        lambda: gradient(g, plain), lambda: gradient(g, one_sided_product)
+    )
 
 
 def _balanced(g: tf.Tensor, p: tf.Tensor, product: Product) -> tf.Tensor:

@@ -7,7 +7,7 @@ from tfgrads._core.rules.absorbing import times, times_saturating
 from tfgrads._core.rules.declare import Partial, Partials, elementwise
 
 
-@elementwise("Softsign", bounds=within(-1, 1), kinks=Kinks.AT_ZERO)
+@elementwise("Softsign", bounds=within(-1, 1), saturates=True, kinks=Kinks.AT_ZERO)
 def softsign(x: tf.Tensor) -> Partial:
     """No overflow for huge x; zeros absorb."""
     root = _root_of_slope(x)

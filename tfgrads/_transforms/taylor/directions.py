@@ -11,13 +11,16 @@ from tfgrads._calls.callbacks import calls_user_code
 from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import as_point, dense, fresh, is_differentiable, matching, packed
 from tfgrads._calls.trace import Trace
+from tfgrads._core.rules.absorbing import is_absorbing
 from tfgrads._internals import runs_python
+from tfgrads._switch import is_enabled
 from tfgrads._transforms.axes import BatchAxes, as_real_point
 from tfgrads._transforms.independence import if_independent
 from tfgrads._transforms.rows.mapping import map_rows
 from tfgrads._transforms.taylor.expansions import expand
 from tfgrads._transforms.taylor.nested import nested
 from tfgrads._transforms.taylor.series import Opaque, Series
+from tfgrads._transforms.taylor.singular import Guard
 
 _HIGHEST_ORDER = 170  # The factorial of the next is past the largest float64.
 
@@ -86,7 +89,8 @@ def pushed_forward(
 ) -> list[list[Any]]:
     """For each order, the derivative of each output by Taylor mode. It may raise `Opaque`."""
     with trace.resumed():
-        series = Series(trace, tangents, expand, linear_only)
+        guarded = Guard(expand) if is_enabled() and is_absorbing() else expand
+        series = Series(trace, tangents, guarded, linear_only)
         return [
             [
                 dense(series.derivative(y, k), y) if is_differentiable(y) else None

@@ -10,11 +10,18 @@ from tfgrads import _internals
 from tfgrads._calls.structures import dense, fresh, is_differentiable
 from tfgrads._calls.trace import Transposed
 from tfgrads._core.ops.bounds import FINITE, Known
+from tfgrads._core.ops.records import NONE
 from tfgrads._core.ops.steps import Step, runs_functions
 from tfgrads._core.rules import registry
-from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules.absorbing import is_absorbing, known_now, over
+from tfgrads._core.rules.flow import aside, carrying, whole
+from tfgrads._core.rules.masks import masked_product, one_sided_product
+from tfgrads._core.rules.passage import Passage
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import static_plan
+from tfgrads._core.tensors.inspection import may_be_infinite
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.selection import replace_where
 from tfgrads._internals import Author
 from tfgrads._switch import is_enabled
 from tfgrads._transforms.taylor.series import Expansion, Opaque, Series
@@ -89,7 +96,10 @@ def _product(series: Series, step: Step, k: int) -> Term | None:
     left, right = step.record.factors
     a, b = series.of(step.inputs[left]), series.of(step.inputs[right])
     if step.type == "Mul" or (step.type == "MulNoNan" and is_enabled()):
-        return leibniz(_times, *((a, b) if series.varies(step.inputs[right]) else (b, a)), k)
+        if step.type == "MulNoNan" or not series.varies(step.inputs[right]):
+            return leibniz(_times, a, b, k, last=lambda x, mask: _gated(mask, x))
+        first = _times if series.varies(step.inputs[left]) else _gated
+        return leibniz(first, a, b, k, last=lambda x, value: _times(value, x))
 
     def multiply(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return step.run([{left: x, right: y}.get(i, z) for i, z in enumerate(step.inputs)])[0]
@@ -102,6 +112,8 @@ def _quotient(series: Series, step: Step, k: int) -> Term | None:
     (a, b), [y] = step.inputs, step.outputs
     lower = lambda j: series.term(y, j) if j < k else None
     rest, top = leibniz(_times, lower, series.of(b), k), series.term(a, k)
+    if rest and not series.varies(a):
+        rest = Term(rest.weight, _unless_masked(a, rest.tensor))
     if rest and top:
         top = Term(top.weight, _broadcast(top.tensor, step, 0))
     top = total([top, scaled(rest, -1)])
@@ -114,19 +126,24 @@ def _elementwise(series: Series, step: Step) -> Expansion:
     if place is not None and series.weight_of(step.inputs[place]) != 1:
         g, ones = step.inputs[place], series.ones_like(y)
         [slope] = step.run([ones if i == place else x for i, x in enumerate(step.inputs)])
-        return Expansion([g, slope], lambda k: [leibniz(_times, series.of(slope), series.of(g), k)])
+        terms = series.of(slope), series.of(g)
+        first = _gated if step.record.linear != NONE else _times
+        return Expansion([g, slope], lambda k: [leibniz(first, *terms, k)])
     same = series.seen.setdefault(_identity(series, step, place), y)
     if same is not y:
         return _multiple(series, Term(1, same))
     stretches = lambda x: place is None and series.varies(x)
     inputs = [_broadcast(x, step, i) if stretches(x) else x for i, x in enumerate(step.inputs)]
-    slopes = _apply_rule(series, step, inputs, [series.ones_like(y)])
+    rule = lambda g: _apply_rule(series, step, inputs, [g])
+    passage = Passage(rule, [carrying(ones := series.ones_like(y), whole(ones))], step.record)
+    slopes = passage.call([ones])
+    product = _gated if step.record.selects or passage.selects else _times
     pairs = [(s, x) for s, x in zip(slopes, inputs, strict=False) if s is not None]
 
     def share(slope: tf.Tensor, x: tf.Tensor, k: int) -> Term | None:
         if weight := series.weight_of(slope):
             return scaled(series.term(x, k), weight)
-        return leibniz(_times, series.of(slope), series.of(x, 1), k - 1)
+        return leibniz(product, series.of(slope), series.of(x, 1), k - 1)
 
     return Expansion([x for _, x in pairs], lambda k: [total(share(*pair, k) for pair in pairs)])
 
@@ -187,12 +204,28 @@ def _listed(gradients: Any) -> Sequence[Any]:
 
 
 def _times(slope: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """With the rules on, zeros absorb here as they would in a backward pass."""
-    if not is_enabled():
+    """With the rules on, a derivative of zero absorbs. `singular` knows where it should not."""
+    if not (is_enabled() and is_absorbing()):
         return tf.multiply(slope, x)
     if tf.executing_eagerly() or not (known(x).is_finite and _is_never_infinite(known(slope))):
-        return times(slope, x)
+        return one_sided_product(slope, x)
     return assume(tf.multiply(slope, x), FINITE)
+
+
+def _gated(mask: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For a factor whose zeros select."""
+    if not (is_enabled() and is_absorbing()) or (not tf.executing_eagerly() and known(x).is_finite):
+        return _times(mask, x)
+    return masked_product(mask, x)
+
+
+def _unless_masked(mask: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    is_finite_now = not may_be_infinite(x) if tf.executing_eagerly() else known(x).is_finite
+    if is_finite_now or known_now(mask).is_ordinary or not (is_enabled() and is_absorbing()):
+        return x
+    with aside():
+        is_stopped = ~(is_nonzero(mask) | is_finite(x))
+    return replace_where(is_stopped, x)
 
 
 def _is_never_infinite(fact: Known) -> bool:

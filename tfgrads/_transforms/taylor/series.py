@@ -54,6 +54,7 @@ class Series:
         linear_only: bool,
     ) -> None:
         self._trace, self._expand, self.linear_only = trace, expand, linear_only
+        self._tangents, self.maker = tangents, trace.maker
         self.seen: dict[Hashable, tf.Tensor] = {}
         self._start = serial_number(tf.constant(0))
         self._known: dict[tuple[int, int], Term | None] = {}
@@ -65,6 +66,17 @@ class Series:
         for x, v in zip(trace.inputs, tangents, strict=True):
             if v is not None:
                 self._seed(x.handle if isinstance(x, tf.Variable) else x, v)
+
+    def along(
+        self, changed: Callable[[tf.Tensor], tf.Tensor], expand: Callable[..., Expansion]
+    ) -> "Series":
+        """The same trace's series along another direction."""
+        tangents = [v if v is None else changed(v) for v in self._tangents]
+        return Series(self._trace, tangents, expand, self.linear_only)
+
+    def is_original(self, x: tf.Tensor) -> bool:
+        """Whether the function made x, and not a rule for this series."""
+        return serial_number(x) < self._start
 
     def derivative(self, x: tf.Tensor, k: int) -> tf.Tensor | None:
         """The k-th derivative of x, or None for zero."""

@@ -1,6 +1,7 @@
 """Tensors with a weight that is not multiplied in yet, so that like terms merge for free."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -43,17 +44,27 @@ def total(terms: Iterable[Term | None]) -> Term | None:
 
 
 def leibniz(
-    multiply: Product, a: Derivatives, b: Derivatives, k: int, *, commutes: bool = True
+    multiply: Product,
+    a: Derivatives,
+    b: Derivatives,
+    k: int,
+    *,
+    commutes: bool = True,
+    last: Product | None = None,
 ) -> Term | None:
-    """(a b)⁽ᵏ⁾ = Σ C(k, j) a⁽ʲ⁾ b⁽ᵏ⁻ʲ⁾. A product that occurs twice is computed once."""
+    """(a b)⁽ᵏ⁾ = Σ C(k, j) a⁽ʲ⁾ b⁽ᵏ⁻ʲ⁾. A product that occurs twice is computed once.
+
+    `last` multiplies a⁽ᵏ⁾ by b itself.
+    """
     weights: dict[object, float] = collections.defaultdict(int)
-    factors: dict[object, tuple[tf.Tensor, tf.Tensor]] = {}
+    factors: dict[object, Callable[[], tf.Tensor]] = {}
     for j in range(k + 1):
         if (right := b(k - j)) and (left := a(j)):
             key = (frozenset if commutes else tuple)([id(left.tensor), id(right.tensor)])
             weights[key] += math.comb(k, j) * left.weight * right.weight
-            factors.setdefault(key, (left.tensor, right.tensor))
-    return total(Term(weights[key], multiply(*factors[key])) for key in factors if weights[key])
+            product = last if last and j == k else multiply
+            factors.setdefault(key, functools.partial(product, left.tensor, right.tensor))
+    return total(Term(weights[key], factors[key]()) for key in factors if weights[key])
 
 
 def _sum(tensors: list[tf.Tensor]) -> tf.Tensor:

@@ -1,0 +1,76 @@
+"""Carrying a flow into a function, a branch or a loop, where a gradient is only its values.
+
+An accident crosses as −0 and a dropped zero as +0. A kink crosses as ±∞, and any other infinity
+as NaN. Each is written only if the other side may read it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._core.rules.flow import (
+    DROPS,
+    KINKED,
+    POLE,
+    VANISHES,
+    Flow,
+    accidents,
+    aside,
+    carrying,
+    flow_of,
+    is_marked,
+    nan_where,
+)
+from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
+from tfgrads._core.tensors.predicates import is_nonzero
+
+
+def written(g: Any, wanted: int) -> Any:
+    """g, with the same derivatives and flow, from which `read` recovers the facts `wanted`."""
+    if not (_is_real(g) and wanted):
+        return g
+    flow, given = flow_of(g), g
+    if wanted & KINKED and flow.facts & POLE and may_be_infinite(g):
+        with aside():
+            is_spoiled = tf.math.is_inf(g)
+            if flow.facts & KINKED:
+                is_spoiled &= ~is_marked(flow, KINKED)
+            spoiler = nan_where(is_spoiled, g.dtype)
+        g = g + spoiler
+    if wanted & DROPS and may_be_zero(g):
+        with aside():  # An optimizer would fold a sum with constant zeros.
+            is_lost = accidents(g, flow) if flow.facts & VANISHES else tf.math.is_nan(g)
+            infinity = tf.constant(math.inf, g.dtype)
+            zero = tf.math.reciprocal(tf.where(is_lost, -infinity, infinity))
+        g = -(-(g + zero) - zero)  # A sum of zeros is −0 only if both are.
+    return g if g is given else carrying(g, flow)
+
+
+def read(g: Any, facts: int, on_use: Callable[[int], None] = lambda _: None) -> Flow:
+    """The flow of a gradient that has crossed. `on_use` hears which facts it had to bring."""
+
+    def compute(fact: int) -> Any:
+        if not _is_real(g):
+            return None if g.dtype.is_complex and fact == KINKED else g
+        on_use(fact)
+        if fact == KINKED:
+            return nan_where(tf.math.is_inf(g), g.dtype)
+        return nan_where(is_nonzero(g) | (tf.math.reciprocal(g) < 0), g.dtype)
+
+    return Flow(g, facts, compute)
+
+
+def _is_real(g: Any) -> bool:
+    return isinstance(g, tf.Tensor) and g.dtype.is_floating
+
+
+def with_kinks(g: tf.Tensor, flow: Flow) -> Flow:
+    """The flow of a result that has crossed back, and whose infinities are all kinks."""
+    if not may_be_infinite(g):
+        return flow
+    with aside():
+        kinks = nan_where(tf.math.is_inf(g), g.dtype)
+    compute = lambda fact: kinks if fact == KINKED else flow.probe(fact)
+    return Flow(g, flow.facts | KINKED, compute, [flow])

@@ -1,0 +1,190 @@
+"""What a gradient has passed through, which tells the zeros that absorb from those that do not.
+
+A zero is *dropped* if a selection made it, and an *accident* if arithmetic did. The two look the
+same, so a gradient carries a `Flow`. Its facts mostly settle the matter. Where they do not, a probe
+does: the same rules run again on NaN, which only a selection stops.
+"""
+
+import contextlib
+import enum
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.ops.steps import post_order
+from tfgrads._core.rules.provenance import known
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.selection import filled_like, keep_where
+from tfgrads._core.tensors.sparse import densify
+
+_ATTRIBUTE = "_tfgrads_flow"
+
+
+class Fact(enum.IntEnum):
+    """What may have happened to a gradient. A set of them is an int, which is quick."""
+
+    DROPS = 1  # A selection made zeros.
+    VANISHES = 2  # A slope of zero made accidents.
+    KINKED = 4  # A root made infinities that a zero slope may absorb.
+    POLE = 8  # Something else made infinities.
+    SATURATED = 16  # An infinite value gets a zero here, which is its right gradient.
+    LOGGED = 32  # An infinite value gets a zero here, from a function that grows without bound.
+    EXPONENTIAL = 64  # The last slope was an exponential's.
+
+
+DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL = map(int, Fact)
+UNKNOWN = DROPS | VANISHES | POLE | LOGGED
+
+
+class Flow:
+    """The facts of one gradient, and its two probes, which are computed when first asked for.
+
+    The probe for DROPS is NaN where nothing dropped the gradient, and that for KINKED where a root
+    made it infinite. Both are 0 elsewhere. `compute(fact)` may read the probes of `sources`.
+    """
+
+    __slots__ = "_compute", "_like", "_probes", "_sources", "depth", "facts"
+
+    def __init__(
+        self, g: Any, facts: int, compute: Callable[[int], Any], sources: Sequence["Flow"] = ()
+    ) -> None:
+        self.facts = facts
+        # Eagerly, a flow keeps no more alive than a probe could need.
+        is_eager = type(g) is _internals.EagerTensor
+        self._like = (_internals.static_shape(g), g.dtype) if is_eager else g
+        self._compute, self._sources = (
+            (compute, sources) if facts & (DROPS | KINKED) else (None, ())
+        )
+        self._probes: dict[int, Any] = {}
+        self.depth: int = 1 + max((source.depth for source in self._sources), default=0)
+
+    def probe(self, fact: int) -> Any:
+        missing = lambda flows: [flow for flow in flows if fact not in flow._probes]
+        children = lambda flow: missing(flow._sources) if flow.facts & fact else ()
+        for flow in post_order(missing([self]), children):
+            with aside(flow._like):
+                found = flow._compute(fact) if flow._compute and flow.facts & fact else None
+                flow._probes[fact] = flow._filled(fact) if found is None else found
+        return self._probes[fact]
+
+    def has_probe(self, fact: int) -> bool:
+        return fact in self._probes
+
+    def settle(self) -> None:
+        """Compute the probes now, and let go of the past."""
+        self.probe(DROPS), self.probe(KINKED)
+        self._compute, self._sources, self.depth = None, (), 0
+
+    def _filled(self, fact: int) -> Any:
+        value = math.nan if fact == DROPS else 0
+        if isinstance(self._like, tuple):
+            shape, dtype = self._like
+            return tf.broadcast_to(tf.constant(value, dtype), shape)
+        if not is_number(self._like):
+            return self._like if fact == DROPS else tf.zeros_like(self._like)
+        return _by_values(lambda g: filled_like(g, value), self._like)
+
+
+@contextlib.contextmanager
+def aside(like: Any = None) -> Iterator[None]:
+    """A block for masks, which no tape or debugger sees. It builds in the graph of `like`."""
+    graph = getattr(like, "graph", None) if tf.is_symbolic_tensor(like) else None
+    is_elsewhere = graph is not None and graph is not tf.compat.v1.get_default_graph()
+    home = graph.as_default() if graph and is_elsewhere else contextlib.nullcontext()
+    with home, _internals.stop_recording(), _internals.unchecked():
+        yield
+
+
+def carrying(g: Any, flow: Flow | None) -> Any:
+    """g, which now has this flow."""
+    if isinstance(g, tf.Tensor | tf.IndexedSlices):
+        setattr(g, _ATTRIBUTE, flow)
+    return g
+
+
+def carried(g: Any) -> Flow | None:
+    """The flow that g was given, or that a graph shows."""
+    flow = getattr(g, _ATTRIBUTE, None)
+    if flow is None and not hasattr(g, _ATTRIBUTE) and tf.is_symbolic_tensor(g):
+        shares = g.op.inputs if g.op.type in ("AddN", "Identity") else ()
+        if any(map(carried, shares)):
+            flow = flow_of(shares[0]) if len(shares) == 1 else joined(g, shares)
+        carrying(g, flow)
+    return flow
+
+
+def flow_of(g: Any) -> Flow:
+    """A gradient from outside the pass selects by its zeros, as an unused output's does."""
+    return carried(g) or trusted(g)
+
+
+def trusted(g: Any) -> Flow:
+    is_large = type(g) is _internals.EagerTensor and _internals.static_shape(g) != ()
+    if is_large or not isinstance(g, tf.Tensor):
+        facts = DROPS | POLE
+    else:
+        facts = (0 if known(g).is_ordinary else DROPS) | (0 if known(g).is_finite else POLE)
+    is_kept = lambda: not is_number(g) or _internals.is_unused(g)
+    return Flow(g, facts, lambda _: g if is_kept() else _by_values(_nan_unless_zero, g))
+
+
+def whole(g: Any, facts: int = 0) -> Flow:
+    """The flow of a gradient of which nothing was dropped."""
+    return Flow(g, facts & ~DROPS, lambda _: None)
+
+
+def joined(total: Any, shares: Sequence[Any]) -> Flow:
+    """The flow of a sum of gradients. A share that is not finite by itself spoils any kink."""
+    flows = list(map(flow_of, shares))
+    facts = facts_of(flows)
+    if not all(flow.facts & DROPS for flow in flows):
+        facts &= ~DROPS
+    smooth = [g for g, flow in zip(shares, flows, strict=True) if ~flow.facts & KINKED & facts]
+
+    def compute(fact: int) -> tf.Tensor:
+        probe = tf.add_n([densify(flow.probe(fact)) for flow in flows if flow.facts & fact])
+        if fact == KINKED and smooth:
+            return keep_where(is_finite(tf.add_n(list(map(densify, smooth)))), probe)
+        return probe
+
+    return Flow(total, facts, compute, flows)
+
+
+def facts_of(flows: Iterable[Flow]) -> int:
+    return functools.reduce(operator.or_, (flow.facts for flow in flows), 0)
+
+
+def is_marked(flow: Flow, fact: int) -> tf.Tensor:
+    """Where a probe is NaN."""
+    return tf.logical_not(is_finite(densify(flow.probe(fact))))
+
+
+def accidents(g: Any, flow: Flow) -> tf.Tensor:
+    """Where g is zero though nothing dropped it."""
+    is_zero = tf.logical_not(is_nonzero(densify(g)))
+    return is_zero & is_marked(flow, DROPS) if flow.facts & DROPS else is_zero
+
+
+def nan_where(condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.where(condition, tf.constant(math.nan, dtype), tf.constant(0, dtype))
+
+
+def is_number(g: Any) -> bool:
+    """Not None, a tensor list or the like."""
+    is_tensor = isinstance(g, tf.Tensor | tf.IndexedSlices)
+    return is_tensor and (g.dtype.is_floating or g.dtype.is_complex)
+
+
+def _nan_unless_zero(g: tf.Tensor) -> tf.Tensor:
+    return nan_where(is_nonzero(g), g.dtype)
+
+
+def _by_values(function: Callable[[tf.Tensor], tf.Tensor], g: Any) -> Any:
+    if isinstance(g, tf.IndexedSlices):
+        return tf.IndexedSlices(function(g.values), g.indices, g.dense_shape)
+    return function(g)

@@ -1,0 +1,204 @@
+"""One run of a rule, which gives each of its results a `Flow`."""
+
+import functools
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.ops.records import NONE, Record
+from tfgrads._core.rules.flow import (
+    DROPS,
+    KINKED,
+    LOGGED,
+    SATURATED,
+    UNKNOWN,
+    VANISHES,
+    Flow,
+    accidents,
+    carried,
+    carrying,
+    facts_of,
+    flow_of,
+    is_marked,
+    is_number,
+    nan_where,
+)
+from tfgrads._core.tensors.broadcasting import have_one_static_shape
+from tfgrads._core.tensors.predicates import is_nonzero
+from tfgrads._core.tensors.sparse import densify
+
+Rule = Callable[..., Any]
+
+
+class _Running(threading.local):
+    passage: "Passage | None" = None
+
+
+_running = _Running()
+
+
+def current() -> "Passage | None":
+    """The innermost rule that this thread is running."""
+    return _running.passage
+
+
+class Passage:
+    """A rule and the flows of its upstream gradients. The rule's products add to its `facts`.
+
+    Attributes:
+        is_probe: the rule is running again, on probes.
+        is_repeatable: it may do so. A user's rule may not, nor one with an effect.
+        kinks: for each root in it, a function that gives NaN at the output's kinks.
+        ends: by an input's index, the facts that its gradient has, if not the last ones.
+    """
+
+    def __init__(
+        self, rule: Rule, upstream: Sequence[Any], record: Record, is_repeatable: bool = True
+    ) -> None:
+        self.rule, self.upstream, self.record = rule, upstream, record
+        self.flows = [flow_of(g) if tf.is_tensor(g) or is_number(g) else None for g in upstream]
+        self._sources = [flow for flow in self.flows if flow]
+        self.facts = self.first_facts = facts_of(self._sources)
+        self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
+        self.kinks: list[Callable[[], tf.Tensor]] = []
+        self.ends: dict[int, int] = {}
+        self._probed: dict[int, list[Any]] = {}
+
+    def assume(self, fixed: Collection[int], has_products: bool) -> None:
+        """Take from the record what the rule's own products will not tell."""
+        record = self.record
+        if record.mixes and len(self.flows) > 1:  # Its other outputs are for the backward pass.
+            self.facts = self.first_facts = facts_of(self._sources[:1]) | self.facts & ~DROPS
+        uses_all = record.uses_all or (record.elementwise and not record.selects)
+        if not uses_all or (record.mixes and any(i in fixed for i in record.factors)):
+            self.drop()
+        is_linear = record.linear != NONE or record.selects or (record.mixes and record.factors)
+        if not (is_linear or (record.elementwise and has_products)):
+            self._assumed |= VANISHES if record.bounds else UNKNOWN & ~DROPS
+
+    @property
+    def selects(self) -> bool:
+        return bool(self._assumed & DROPS)
+
+    def drop(self) -> None:
+        """Note that the rule itself selects."""
+        self._assumed |= DROPS
+
+    def run(self) -> Any:
+        """The rule's results, each with its flow."""
+        results = self.call(self.upstream)
+        self.give(results)
+        return results
+
+    def call(self, upstream: Sequence[Any]) -> Any:
+        outer, _running.passage = _running.passage, self
+        try:
+            return self.rule(*upstream)
+        finally:
+            _running.passage = outer
+
+    def give(self, results: Any) -> None:
+        record = self.record
+        keeps_kinks = record.elementwise or record.linear != NONE or record.selects
+        is_rough = not self.is_repeatable or (record.costly and not tf.executing_eagerly())
+        for index, g in enumerate(listed(results)):
+            if not (tf.is_tensor(g) or is_number(g)) or _internals.is_among(g, self.upstream):
+                continue
+            if not self.is_repeatable and carried(
+                g
+            ):  # A pass or a product within the rule made it.
+                continue
+            facts = self.facts & ~_OF_INFINITE | self.ends.get(index, self.facts) & _OF_INFINITE
+            facts = (facts | self._assumed) & (~0 if keeps_kinks else ~KINKED)
+            if is_rough:
+                flow = self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
+            elif self._keeps_places(g):
+                flow = Flow(g, facts, self._from_upstream, self._sources)
+            else:
+                flow = Flow(g, facts, functools.partial(self._again, index), self._sources)
+            carrying(g, flow)
+        if tf.executing_eagerly():
+            self.upstream = ()  # The flows would keep every gradient of the pass alive.
+
+    def flow_of(self, g: tf.Tensor) -> Flow:
+        """The flow of a tensor that the rule has made from its upstream gradients."""
+        for flow, given in zip(self.flows, self.upstream, strict=False):
+            if flow and (g is given or (self.record.elementwise and len(self.flows) == 1)):
+                return flow
+        return carried(g) or self.rough_flow(g, self.facts & ~KINKED, same_places=False)
+
+    def rough_flow(self, g: Any, facts: int, same_places: bool) -> Flow:
+        """Without the rule: one accident upstream may have reached any zero of g.
+
+        With `same_places`, a rule that keeps the shape is taken to act element by element.
+        """
+        pairs = [(u, flow) for u, flow in zip(self.upstream, self.flows, strict=False) if flow]
+        pairs = [(u, flow) for u, flow in pairs if is_number(u)]
+        twins = [f for u, f in pairs if same_places and _may_match(u, g)]
+        lost = [(u, flow) for u, flow in pairs if flow.facts & VANISHES and flow not in twins]
+        if not is_number(g):
+            return Flow(g, facts, lambda _, kept=g: kept)
+        with _internals.stop_recording():  # A flow that held its own tensor would be a cycle.
+            kept = (
+                g
+                if not tf.executing_eagerly()
+                else tf.nest.map_structure(tf.identity, g, expand_composites=True)
+            )
+
+        def compute(_: int) -> tf.Tensor:
+            marks = [is_marked(flow, DROPS) for flow in twins]
+            marks += [tf.reduce_any(accidents(*pair)) for pair in lost]
+            support = functools.reduce(tf.logical_or, marks, is_nonzero(densify(kept)))
+            return nan_where(support, kept.dtype)
+
+        return Flow(g, facts, compute, [*twins, *(flow for _, flow in lost)])
+
+    def _keeps_places(self, g: Any) -> bool:
+        if self.selects or not self.record.elementwise or len(self.upstream) != 1:
+            return False
+        [given] = self.upstream
+        is_dense = isinstance(g, tf.Tensor) and isinstance(given, tf.Tensor)
+        return is_dense and g.dtype == given.dtype and have_one_static_shape(g, given)
+
+    def _from_upstream(self, fact: int) -> Any:
+        return self._upstream_probes(fact)[0]
+
+    def _upstream_probes(self, fact: int) -> list[Any]:
+        probes = [flow and flow.probe(fact) for flow in self.flows]
+        if fact == KINKED and self.kinks:
+            own = [kink() for kink in self.kinks]
+            is_kinked = self.first_facts & KINKED
+            return [functools.reduce(tf.add, own + [densify(probes[0])] * bool(is_kinked))]
+        return probes
+
+    def _again(self, index: int, fact: int) -> Any:
+        if fact not in self._probed:
+            probes, self.is_probe = self._upstream_probes(fact), True
+            self._probed[fact] = listed(self.call(probes))
+        return self._probed[fact][index]
+
+
+_OF_INFINITE = SATURATED | LOGGED
+
+
+def in_input(index: int, partial: Rule, upstream: Sequence[Any]) -> Any:
+    """Run one partial of a rule. What becomes of an infinite input depends on that one alone."""
+    if (here := current()) is None or here.is_probe:
+        return partial(*upstream)
+    here.facts = here.facts & ~_OF_INFINITE | here.first_facts & _OF_INFINITE
+    g = partial(*upstream)
+    here.ends[index] = here.facts
+    return g
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _may_match(x: Any, y: Any) -> bool:
+    """Whether two gradients have one shape, if their unknown sizes agree as the known ones do."""
+    is_dense = isinstance(x, tf.Tensor) and isinstance(y, tf.Tensor)
+    return is_dense and have_one_static_shape(x, y)

@@ -1,0 +1,299 @@
+"""Backward passes, in which every rule runs as a `Passage` and flows reach through functions."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.ops.records import NONE, Record, record_of
+from tfgrads._core.ops.steps import functions_in, post_order, runs_functions, with_bodies
+from tfgrads._core.rules import crossing
+from tfgrads._core.rules.declare import RULES
+from tfgrads._core.rules.flow import (
+    DROPS,
+    KINKED,
+    POLE,
+    UNKNOWN,
+    VANISHES,
+    Flow,
+    carried,
+    carrying,
+    facts_of,
+    flow_of,
+    is_number,
+    joined,
+)
+from tfgrads._core.rules.passage import Passage, Rule, current, listed
+from tfgrads._core.rules.provenance import has_pole
+
+
+class Pass:
+    """One call of `tape.gradient` or `tf.gradients`, or the backward pass of a function's body.
+
+    Attributes:
+        transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
+        reads: the facts that its upstream gradients must bring across.
+        facts: those of its results.
+        is_repeatable: whether all its rules are.
+    """
+
+    def __init__(self, sources: Sequence[Any] | None = None, body: Any = None) -> None:
+        self.outer, self._body = _state.innermost, body
+        self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
+        self._sources = None if sources is None else {id(_handle(x)) for x in sources}
+        self._reached: dict[int, tuple[frozenset[int], bool]] = {}
+        self.reads, self.facts, self.is_repeatable = 0, 0, True
+        self.lists: set[Flow] = set()
+
+    def note(self, fact: int) -> None:
+        self.reads |= fact
+
+    @functools.cached_property
+    def has_inner_pole(self) -> bool:
+        """Whether a branch or a loop has a pole, in the graph that is being differentiated."""
+        graph = self._body or tf.compat.v1.get_default_graph()
+        flow_ops = [op for op in graph.get_operations() if _is_control_flow(op.type)]
+        bodies = (f.graph.get_operations() for op in flow_ops for f in functions_in(op))
+        is_own = any(has_pole(op) for ops in bodies for op in with_bodies(ops))
+        return is_own or bool(self._body and self.outer and self.outer.has_inner_pole)
+
+    def is_fixed(self, factor: tf.Tensor, other: tf.Tensor) -> bool:
+        """For a graph, in which no tape says what is differentiated.
+
+        A function's body cannot know it either. An argument that only multiplies something else
+        may drop that where it is 0: its own gradient stays loud if the two meet at a pole.
+        """
+        if self._sources is None or not tf.is_symbolic_tensor(factor):
+            return False
+        own, is_plain = self._reach(factor)
+        if not (own and self._body and is_plain):
+            return not own
+        others, is_other_plain = self._reach(other)
+        return own.isdisjoint(others) and not is_other_plain
+
+    def _reach(self, x: tf.Tensor) -> tuple[frozenset[int], bool]:
+        """The sources that x depends on, and whether it is linear in them, and no variable."""
+        operands = lambda y: () if id(y) in self._reached else self._operands(y)
+        for y in post_order([x], operands):
+            if id(y) in self._reached:
+                continue
+            found = [self._reached[id(z)] for z in self._operands(y)]
+            own = frozenset().union({id(y)} & (self._sources or set()), *(s for s, _ in found))
+            moving = [is_plain for sources, is_plain in found if sources]
+            record = record_of(y.op.type)
+            is_linear = record.linear != NONE or (record.factors and len(moving) == 1)
+            is_plain = y.dtype != tf.resource and (not moving or (all(moving) and bool(is_linear)))
+            self._reached[id(y)] = own, is_plain
+        return self._reached[id(x)]
+
+    def _operands(self, y: tf.Tensor) -> Sequence[tf.Tensor]:
+        is_cut = y.dtype.is_integer or y.dtype.is_bool or _internals.has_no_gradient(y.op)
+        is_cut = is_cut and not (y.dtype.is_floating and runs_functions(y.op.type))
+        return () if is_cut or y.op.type == "NextIteration" else y.op.inputs
+
+
+class _State(threading.local):
+    innermost: Pass | None = None
+    transposes = False
+
+
+_state = _State()
+_of_functions: "weakref.WeakKeyDictionary[tf.Graph, Pass]" = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def backward_pass(sources: Sequence[Any] | None = None, body: Any = None) -> Iterator[Pass]:
+    """A block in which gradients keep their flows from one inner pass to the next."""
+    here = Pass(sources, body)
+    _state.innermost, _state.transposes = here, False
+    try:
+        yield here
+    finally:
+        _state.innermost, _state.transposes = here.outer, False
+        here.outer = None
+
+
+def transposed(run: Callable[[], Any]) -> Any:
+    """`run()`, whose first pass transposes a linear map."""
+    _state.transposes = True
+    try:
+        return run()
+    finally:
+        _state.transposes = False
+
+
+def summed(add: Callable[[Sequence[Any]], Any], shares: Sequence[Any]) -> Any:
+    total = add(shares)
+    return carrying(total, joined(total, shares)) if any(map(carried, shares)) else total
+
+
+def apply(rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[int]) -> Any:
+    """Run an op's rule, or with no `op_type` someone's custom gradient."""
+    here, record = _state.innermost, record_of(op_type)
+    if here is None or op_type == "PartitionedCall" or op_type == "StatefulPartitionedCall":
+        return rule(*upstream)  # A call is seen when its backward function runs.
+    is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
+    if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
+        upstream = [crossing.written(g, DROPS) for g in upstream]
+    passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type))
+    if is_control_flow:
+        passage.drop()
+        results = passage.call(upstream)
+        passage.rule = lambda *probes: _internals.copied(listed(results), upstream, probes)
+        _leave(passage, results)
+    elif not here.lists.isdisjoint(passage.flows):  # What a list holds has crossed with it.
+        results = rule(*upstream)
+        _enter(here, listed(results), passage.facts & ~KINKED)
+    else:
+        passage.assume(fixed, has_products=op_type in RULES or has_lists)
+        results = passage.run()
+    here.is_repeatable &= passage.is_repeatable
+    return results
+
+
+def described(rule: Rule, record: Record | None) -> Rule:
+    """One of our own rules that is no op's. With no record it is never run twice."""
+
+    def run(*upstream: Any) -> Any:
+        if _state.innermost is None:
+            return rule(*upstream)
+        passage = Passage(rule, upstream, record or record_of(""), record is not None)
+        passage.assume((), has_products=True)
+        return passage.run()
+
+    return run
+
+
+def is_mask(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> bool:
+    """Whether the zeros of a product's factor select, because it is not differentiated."""
+    here = _state.innermost
+    if here is None or here.transposes:
+        return False
+    return not is_wanted or here.is_fixed(factor, other)
+
+
+def is_transposing() -> bool:
+    """Whether a product's fixed factor is a slope, and may have poles."""
+    return _state.innermost is None or _state.innermost.transposes
+
+
+def _on_tape(run: Callable[[], Any]) -> Any:
+    with backward_pass():
+        gradients = run()
+    return _finished(gradients)
+
+
+def _in_graph(run: Callable[[Any], Any], sources: list[Any], upstream: Any, body: Any) -> Any:
+    graph, caller = tf.compat.v1.get_default_graph(), current()
+    if body is None or body is graph or upstream is None:
+        with backward_pass(sources):
+            gradients = run(upstream)
+        return _finished(gradients)
+    # A function's backward pass is kept for any caller. That of control flow has just the one.
+    is_function = _internals.is_backward_function(graph)
+    facts = DROPS | VANISHES | KINKED
+    if caller and not is_function:
+        is_kinked = caller.first_facts & (KINKED | POLE) == KINKED
+        facts = (caller.first_facts | facts) & (~0 if is_kinked else ~KINKED)
+    with backward_pass(sources, body) as here:
+        upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
+        _enter(here, upstream, facts | UNKNOWN & ~POLE)
+        gradients = run(upstream)
+        here.facts = facts_of(flow_of(g) for g in gradients if g is not None)
+        if _internals.is_loop_gradient(graph):
+            gradients = _carried_round(here, upstream, gradients)
+    if is_function:
+        _of_functions[graph] = _Summary(here)
+    elif caller:
+        caller.facts |= here.facts
+        caller.is_repeatable &= here.is_repeatable
+    return gradients
+
+
+class _Summary(Pass):
+    """What a call needs to know of a function's pass, without the graph that it would keep."""
+
+    def __init__(self, of: Pass) -> None:
+        self.reads, self.facts, self.is_repeatable = of.reads, of.facts, of.is_repeatable
+
+
+def _in_call(run: Rule, upstream: Sequence[Any], graph: tf.Graph) -> Any:
+    here = _state.innermost
+    inner = here and _of_functions.get(graph)
+    if not (here and inner):
+        return run(*upstream)
+    rule = lambda *gradients: run(*(crossing.written(g, inner.reads) for g in gradients))
+    passage = Passage(rule, upstream, record_of(""), inner.is_repeatable)
+    passage.drop()
+    passage.facts |= inner.facts
+    results = passage.call(upstream)
+    _leave(passage, results)
+    here.is_repeatable &= inner.is_repeatable
+    return results
+
+
+def _carried_round(here: Pass, upstream: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
+    """A loop's results, written for its next turn. Writing one may read another."""
+    found, pending = list(gradients), set(range(len(gradients)))
+    while asked := [i for i in pending if (f := carried(upstream[i])) and f.has_probe(DROPS)]:
+        pending.difference_update(asked)
+        for i in sorted(asked):
+            found[i] = crossing.written(found[i], DROPS)
+    return found
+
+
+def _enter(here: Pass, gradients: Sequence[Any], facts: int) -> None:
+    for g in gradients:
+        if isinstance(g, tf.Tensor):
+            carrying(g, flow := crossing.read(g, facts, here.note))
+            if not is_number(g):
+                here.lists.add(flow)
+
+
+def _leave(passage: Passage, results: Any) -> None:
+    """With no pole on the way, whatever comes out infinite is a kink."""
+    is_kinked = passage.facts & (KINKED | POLE) == KINKED
+    passage.give(results)
+    for g in listed(results) if is_kinked else ():
+        if isinstance(g, tf.Tensor) and g.dtype.is_floating and (flow := carried(g)):
+            carrying(g, crossing.with_kinks(g, flow))
+
+
+def _finished(gradients: Any) -> Any:
+    """What the user gets keeps nothing alive, and selects by its zeros if it comes back."""
+    if _state.innermost is None:
+        for g in gradients:
+            carrying(g, None)
+    return gradients
+
+
+@functools.cache
+def _is_control_flow(op_type: str) -> bool:
+    return op_type.removeprefix("Stateless") in ("If", "Case", "While")
+
+
+@functools.cache
+def _is_repeatable(op_type: str) -> bool:
+    """Whether an op's rule can run twice, and on NaN."""
+    definition = _internals.op_definition(op_type)
+    if not definition or runs_functions(op_type) or "PyFunc" in op_type:
+        return False
+    return not definition.is_stateful or (record_of(op_type).harmless and "Check" not in op_type)
+
+
+def _is_captured(g: Any, graph: tf.Graph) -> bool:
+    return isinstance(g, tf.Tensor) and getattr(g, "graph", None) is not graph
+
+
+def _handle(x: Any) -> Any:
+    return getattr(x, "handle", x)
+
+
+_internals.patch_rules(apply)
+_internals.patch_sums(summed)
+_internals.patch_passes(_on_tape, _in_graph, _in_call)

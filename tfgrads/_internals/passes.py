@@ -1,0 +1,149 @@
+"""Standing between TensorFlow and the rules that it runs, in every mode of differentiation.
+
+Each function declares patches that send one kind of call through `around(run, ...)`.
+"""
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads._internals.modules import (
+    backprop,
+    backprop_util,
+    concrete_function,
+    custom_gradient,
+    forwardprop,
+    gradients_util,
+    imperative_grad,
+    ops,
+    pywrap_tfe,
+    while_v2,
+)
+from tfgrads._internals.patches import Patch
+
+Around = Callable[..., Any]
+
+
+class _Registered:
+    """A function that TensorFlow's C++ holds, as an attribute that a `Patch` can set."""
+
+    def __init__(self, function: Callable[..., Any], register: Callable[[Any], None]) -> None:
+        vars(self).update(function=function, register=register)
+
+    def __setattr__(self, name: str, function: Callable[..., Any]) -> None:
+        vars(self)["register"](function)
+        vars(self)[name] = function
+
+
+def patch_rules(around: Around) -> None:
+    """`around(rule, upstream, op type, fixed inputs)`. A custom gradient has the type ""."""
+
+    def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
+        def gradient(*call: Any) -> Any:
+            rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
+            return around(rule, call[5], call[0], call[6] or ())
+
+        return gradient
+
+    def in_graphs(find: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapped(op: tf.Operation) -> Any:
+            rule, is_custom = find(op), "_gradient_op_type" in op.node_def.attr
+            op_type = "" if is_custom else op.type
+            run = lambda op, *upstream: around(functools.partial(rule, op), upstream, op_type, ())
+            return rule and run
+
+        return wrapped
+
+    def of_users(record: Callable[..., None]) -> Callable[..., None]:
+        def wrapped(name: str, outputs: Any, inputs: Any, rule: Callable[..., Any]) -> None:
+            run = lambda *upstream: around(rule, upstream, "", ())
+            record(name, outputs, inputs, functools.wraps(rule)(run))
+
+        return wrapped
+
+    register = pywrap_tfe.TFE_Py_RegisterGradientFunction
+    Patch(_Registered(backprop._gradient_function, register), "function", on_tapes)
+    _patch_for(gradients_util, "ops", "get_gradient_function", in_graphs)
+    _patch_for(custom_gradient, "record", "record_operation", of_users)
+
+
+def patch_sums(around: Around) -> None:
+    """`around(add, shares)`, where a tape adds up a tensor's gradients. A graph shows its AddN."""
+    wrap = lambda add: functools.partial(around, add)
+    _patch_for(backprop, "gen_math_ops", "add_n", wrap)
+    Patch(backprop_util, "AggregateIndexedSlicesGradients", wrap)
+
+
+def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
+    """`on_tape(run)`, `in_graph(run, sources, upstream, graph)`, `in_call(run, upstream, graph)`.
+
+    The last sees every call of a concrete function, and both pass the upstream gradients to `run`.
+    """
+
+    def taped(run: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **options: on_tape(lambda: run(*args, **options))
+
+    def symbolic(run: Callable[..., Any]) -> Callable[..., Any]:
+        def gradients(ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **options: Any) -> Any:
+            rest = lambda upstream: run(ys, xs, upstream, *args, **options)
+            return in_graph(rest, tf.nest.flatten(xs), grad_ys, options.get("src_graph"))
+
+        return gradients
+
+    def called(run: Callable[..., Any]) -> Callable[..., Any]:
+        def _call_flat(self: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
+            rest = lambda *upstream: run(self, list(upstream), captured_inputs)
+            return in_call(rest, tensor_inputs, self.graph)
+
+        return _call_flat
+
+    Patch(imperative_grad, "imperative_grad", taped)
+    Patch(gradients_util, "_GradientsHelper", symbolic)
+    Patch(concrete_function, "ConcreteFunction._call_flat", called)
+
+
+def patch_tangents(around: Around) -> None:
+    """`around(push, op type, inputs, outputs, tangents)`, where `push` takes the last three."""
+
+    def wrap(dispatch: Callable[..., Any]) -> Callable[..., Any]:
+        def jvp(op_type: str, attributes: Any, *tensors: Any) -> Any:
+            inputs, outputs, tangents, is_batch = tensors
+            push = functools.partial(dispatch, op_type, attributes, use_batch=is_batch)
+            if is_batch:
+                return push(inputs, outputs, tangents)
+            return around(push, op_type, inputs, outputs, tangents)
+
+        return jvp
+
+    register = pywrap_tfe.TFE_Py_RegisterJVPFunction
+    Patch(_Registered(forwardprop._jvp_dispatch, register), "function", wrap)
+
+
+def is_loop_gradient(graph: tf.Graph) -> bool:
+    """Whether this is the body of a loop's backward pass, whose results are its next arguments."""
+    return isinstance(graph, while_v2._WhileBodyGradFuncGraph)
+
+
+def has_no_gradient(op: tf.Operation) -> bool:
+    """Whether the op is marked as not differentiable, as `StopGradient` is."""
+    entry = ops.gradient_registry._registry.get(op.type)
+    return entry is not None and entry["type"] is None
+
+
+def is_among(x: tf.Tensor, tensors: Sequence[Any]) -> bool:
+    return any(x is y for y in tensors)
+
+
+def _patch_for(user: types.ModuleType, module: str, name: str, wrap: Around) -> None:
+    """Replace a module's function for one other module only."""
+
+    def view(original: types.ModuleType) -> types.ModuleType:
+        changed = types.ModuleType(original.__name__)
+        vars(changed).update(__getattr__=functools.partial(getattr, original))
+        setattr(changed, name, wrap(getattr(original, name)))
+        return changed
+
+    Patch(user, module, view)
