@@ -82,7 +82,10 @@ def functions_of(op: tf.Operation) -> list[Any]:
     """The functions that a call, a conditional or a loop runs. Each has a `graph`."""
     kinds = {attribute.name: attribute.type for attribute in op.op_def.attr}
     named = [op.get_attr(name) for name, kind in kinds.items() if "func" in kind]
-    return [op.graph._get_function(f.name) for f in tf.nest.flatten(named)]
+    # A gradient rewrites a loop's body, and may leave it in any graph around the op.
+    homes = list(enclosing_graphs(op.graph))
+    find = lambda name: next(filter(None, (graph._get_function(name) for graph in homes)), None)
+    return [find(f.name) for f in tf.nest.flatten(named)]
 
 
 def share_function(function: Any) -> None:

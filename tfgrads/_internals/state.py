@@ -17,7 +17,7 @@ from tfgrads._internals.modules import (
 )
 from tfgrads._internals.observers import FAST_OP, SLOW_OP
 
-_ONLY_READING = frozenset(
+ONLY_READING = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
 )
 
@@ -29,7 +29,7 @@ def observing_writes(observe: Callable[[tf.Tensor], None]) -> Iterator[None]:
     def look(op_type: Any, inputs: Sequence[Any]) -> None:
         for x in inputs:
             is_handle = type(x) is EagerTensor and x.dtype is tf.resource
-            if is_handle and tf.compat.as_str(op_type) not in _ONLY_READING:
+            if is_handle and tf.compat.as_str(op_type) not in ONLY_READING:
                 observe(x)
 
     def fast(run: Callable[..., Any], *arguments: Any) -> Any:

@@ -57,7 +57,8 @@ def read(g: Any, facts: int, on_use: Callable[[int], None] = lambda _: None) -> 
         on_use(fact)
         if fact == KINKED:
             return nan_where(tf.math.is_inf(g), g.dtype)
-        return nan_where(is_nonzero(g) | (tf.math.reciprocal(g) < 0), g.dtype)
+        is_lost = tf.math.reciprocal(g) < 0 if facts & VANISHES else False
+        return nan_where(is_nonzero(g) | is_lost, g.dtype)
 
     return Flow(g, facts, compute)
 

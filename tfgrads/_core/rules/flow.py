@@ -125,7 +125,7 @@ def flow_of(g: Any) -> Flow:
 
 def trusted(g: Any) -> Flow:
     is_large = type(g) is _internals.EagerTensor and _internals.static_shape(g) != ()
-    if is_large or not isinstance(g, tf.Tensor):
+    if is_large or not (isinstance(g, tf.Tensor) and is_number(g)):
         facts = DROPS | POLE
     else:
         facts = (0 if known(g).is_ordinary else DROPS) | (0 if known(g).is_finite else POLE)

@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -38,8 +38,6 @@ class Pass:
     Attributes:
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
         reads: the facts that its upstream gradients must bring across.
-        facts: those of its results.
-        is_repeatable: whether all its rules are.
     """
 
     def __init__(self, sources: Sequence[Any] | None = None, body: Any = None) -> None:
@@ -47,7 +45,7 @@ class Pass:
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self._sources = None if sources is None else {id(_handle(x)) for x in sources}
         self._reached: dict[int, tuple[frozenset[int], bool]] = {}
-        self.reads, self.facts, self.is_repeatable = 0, 0, True
+        self.reads = 0
         self.lists: set[Flow] = set()
 
     def note(self, fact: int) -> None:
@@ -103,7 +101,7 @@ class _State(threading.local):
 
 
 _state = _State()
-_of_functions: "weakref.WeakKeyDictionary[tf.Graph, Pass]" = weakref.WeakKeyDictionary()
+_of_functions: "weakref.WeakKeyDictionary[tf.Graph, _Summary]" = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -152,7 +150,6 @@ def apply(rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[i
     else:
         passage.assume(fixed, has_products=op_type in RULES or has_lists)
         results = passage.run()
-    here.is_repeatable &= passage.is_repeatable
     return results
 
 
@@ -200,26 +197,30 @@ def _in_graph(run: Callable[[Any], Any], sources: list[Any], upstream: Any, body
     if caller and not is_function:
         is_kinked = caller.first_facts & (KINKED | POLE) == KINKED
         facts = (caller.first_facts | facts) & (~0 if is_kinked else ~KINKED)
+    is_written = is_function or (_state.innermost and _state.innermost.has_inner_pole)
     with backward_pass(sources, body) as here:
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
-        _enter(here, upstream, facts | UNKNOWN & ~POLE)
+        _enter(here, upstream, (facts | UNKNOWN & ~POLE) & (~0 if is_written else ~VANISHES))
         gradients = run(upstream)
-        here.facts = facts_of(flow_of(g) for g in gradients if g is not None)
-        if _internals.is_loop_gradient(graph):
+        found = facts_of(flow_of(g) for g in gradients if g is not None)
+        if is_written and _internals.is_loop_gradient(graph):
             gradients = _carried_round(here, upstream, gradients)
+    types = {op.type for op in with_bodies(graph.get_operations())}
+    is_repeatable = all(runs_functions(name) or _is_repeatable(name) for name in types)
     if is_function:
-        _of_functions[graph] = _Summary(here)
+        _of_functions[graph] = _Summary(here.reads, found, is_repeatable)
     elif caller:
-        caller.facts |= here.facts
-        caller.is_repeatable &= here.is_repeatable
+        caller.facts |= found
+        caller.is_repeatable &= is_repeatable
     return gradients
 
 
-class _Summary(Pass):
-    """What a call needs to know of a function's pass, without the graph that it would keep."""
+class _Summary(NamedTuple):
+    """Of a function's backward pass: what must be written, and what its results have."""
 
-    def __init__(self, of: Pass) -> None:
-        self.reads, self.facts, self.is_repeatable = of.reads, of.facts, of.is_repeatable
+    reads: int
+    facts: int
+    is_repeatable: bool
 
 
 def _in_call(run: Rule, upstream: Sequence[Any], graph: tf.Graph) -> Any:
@@ -233,7 +234,6 @@ def _in_call(run: Rule, upstream: Sequence[Any], graph: tf.Graph) -> Any:
     passage.facts |= inner.facts
     results = passage.call(upstream)
     _leave(passage, results)
-    here.is_repeatable &= inner.is_repeatable
     return results
 
 
@@ -283,7 +283,7 @@ def _is_repeatable(op_type: str) -> bool:
     definition = _internals.op_definition(op_type)
     if not definition or runs_functions(op_type) or "PyFunc" in op_type:
         return False
-    return not definition.is_stateful or (record_of(op_type).harmless and "Check" not in op_type)
+    return not definition.is_stateful or op_type in _internals.ONLY_READING
 
 
 def _is_captured(g: Any, graph: tf.Graph) -> bool:

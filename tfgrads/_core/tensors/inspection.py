@@ -1,11 +1,13 @@
 """Looking at an eager tensor, to spare it a mask. A graph's tensor may hold anything."""
 
+import cmath
 import math
 
 import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.tensors.precision import widen
 
 _VECTORIZED = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -19,7 +21,7 @@ def may_be_infinite(x: tf.Tensor) -> bool:
         # `sum` is slower, and `max` and `dot` use AVX-512, after which some CPUs lose a quarter.
         return not math.isfinite(np.einsum("i->", values.ravel()))
     with _internals.stop_recording(), _internals.unchecked():
-        return not np.isfinite(np.asarray(tf.reduce_sum(x)).astype(complex))
+        return not cmath.isfinite(tf.reduce_sum(widen(x)).numpy())
 
 
 def may_be_zero(x: tf.Tensor) -> bool:
