@@ -1,4 +1,4 @@
-"""An exact zero absorbs, every other infinity stays, and what that costs."""
+"""A selection absorbs, any other zero times infinity is loud, and the conventions between."""
 
 import numpy as np
 import pytest
@@ -6,30 +6,15 @@ import tensorflow as tf
 
 import tfgrads
 from tests.support import modes
-from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules import tangents
 
 INF, NAN = np.inf, np.nan
 MODES = ["reverse", "forward", "reverse graph", "reverse xla", "reverse unranked"]
-RUNNERS = {"eager": lambda f: f, **modes.RUNNERS}
-SPECIAL = np.array([0, -0.0, 2, -3, INF, -INF, NAN])
 log, relu = tf.math.log, tf.nn.relu
 
 
 def derivative(f, x, steps="reverse"):
     return np.asarray(modes.mix(f, steps)(tf.constant([x], tf.float32)))[0]
-
-
-@pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("dtype", ["float16", "float64"])
-def test_the_product_and_quotient_of_every_pair_of_special_values(dtype, runner):
-    slope, g = np.meshgrid(SPECIAL, SPECIAL)
-    with np.errstate(all="ignore"):
-        product = np.where((slope == 0) | (g == 0), 0, slope * g).astype(dtype)
-        quotient = np.where(np.isinf(slope) | (g == 0), 0, g / slope).astype(dtype)
-    both = RUNNERS[runner](lambda slope, g: (times(slope, g), over(g, slope)))
-    for operands in ((slope, g), (slope[:1], g), (slope, g[:, :1])):
-        results = both(*(tf.constant(x, dtype) for x in operands))
-        np.testing.assert_allclose(results, [product, quotient], rtol=1e-3 * (dtype == "float16"))
 
 
 ABSORBED = {
@@ -42,15 +27,19 @@ ABSORBED = {
     "capped": (lambda x: tf.sqrt(6 - tf.nn.relu6(x)), 7, 0),
     "floored": (lambda x: tf.sqrt(tf.maximum(x, 0)), -1, 0),
     "times zero": (lambda x: tf.sqrt(x * 0), 1, 0),
-    "over infinity": (lambda x: tf.sqrt(1 / log(x)), INF, 0),
-    "log of infinity": (lambda x: tf.square(log(x)), INF, 0),
-    "underflow": (lambda x: tf.sqrt(tf.exp(x)), -200, 0),
+    "clipped": (lambda x: tf.clip_by_value(log(x), -5, 5), 0, 0),
+    "masked": (lambda x: tf.cast(x > 0, x.dtype) * x**0.25, 0, 0),
+    "no_nan": (lambda x: tf.math.multiply_no_nan(log(x), tf.zeros([1])), 0, 0),
+    "xlogy": (lambda x: tf.math.xlogy(tf.zeros([1]), tf.sqrt(x)), 0, 0),
+    "logistic overflow": (lambda x: 1 / (1 + tf.exp(-x)), -100, 0),
+    "tanh of an overflow": (lambda x: tf.tanh(tf.exp(x)), 100, 0),
+    "sigmoid of an overflow": (lambda x: tf.sigmoid(2 * tf.sinh(x)), 100, 0),
 }
 
 
 @pytest.mark.parametrize("steps", MODES)
 @pytest.mark.parametrize("name", ABSORBED)
-def test_a_zero_absorbs_from_either_side(name, steps):
+def test_selections_kinks_and_bounded_overflows_absorb(name, steps):
     f, x, expected = ABSORBED[name]
     assert derivative(f, x, steps) == expected
 
@@ -77,18 +66,52 @@ def test_a_hessian_passes_through_zero_gradients_and_slopes(steps):
     assert derivative(f, 0, steps) == pytest.approx(2 + 0.5 + 2)
 
 
-@pytest.mark.parametrize(
-    ("f", "x", "finite_but_wrong"),
-    [
-        (lambda w: tf.exp(log(w)), 0, 0),
-        (lambda x: log(1 + tf.exp(x)), 100, 0),
-        (lambda x: log(1 - tf.sigmoid(x)), 30, 0),
-    ],
-)
-def test_the_price_is_a_finite_gradient_where_the_limit_differs(f, x, finite_but_wrong):
-    assert derivative(f, x) == finite_but_wrong
-    with tfgrads.enabled(absorb_zeros=False):
-        assert np.isnan(derivative(f, x))
+ACCIDENTS = {
+    "exp(log x)": (lambda w: tf.exp(log(w)), 0),
+    "mixture": (lambda w: tf.reduce_logsumexp([log(3 * w), tf.zeros([1])], 0), 0),
+    "softplus": (lambda x: log(1 + tf.exp(x)), 100),
+    "cross entropy": (lambda x: log(1 - tf.sigmoid(x)), 30),
+    "log of softmax": (lambda x: log(tf.nn.softmax([x[0], 0]))[:1], -200),
+    "Chebyshev": (lambda c: tf.cos(2 * tf.acos(c)), 1),
+    "root of an underflow": (lambda x: tf.exp(x) ** 0.25, -120),
+}
+
+
+@pytest.mark.parametrize("steps", MODES)
+@pytest.mark.parametrize("name", ACCIDENTS)
+def test_a_zero_that_arithmetic_made_is_loud_beside_a_selection_or_not(name, steps):
+    f, x = ACCIDENTS[name]
+    kept = lambda x: tf.where(x > -1000, f(x), 0)
+    dropped = lambda x: tf.where(x < -1000, f(x), 2 * x)
+    assert not np.isfinite([derivative(f, x, steps), derivative(kept, x, steps)]).any()
+    assert derivative(dropped, x, steps) == 2
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph", "graph reverse", "reverse xla"])
+def test_a_factor_selects_only_if_it_is_not_differentiated(steps):
+    f = lambda x, m: m * x**0.25
+    zero = tf.zeros([1])
+    assert modes.mix(f, steps)(zero, tf.zeros([1])) == 0
+    assert np.isnan(modes.mix(lambda x: f(x, x), steps)(zero))
+
+
+def test_a_zero_among_the_output_gradients_selects():
+    x = tf.constant([0.0, 4.0])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.sin(log(x))
+    assert tape.gradient(y, x, tf.constant([0.0, 1.0]))[0] == 0
+
+
+@pytest.mark.parametrize("length", [3, tangents._LONGEST_PAST + 3])
+def test_forward_mode_remembers_which_zeros_were_dropped(length):
+    def f(x):
+        y = tf.where([True, False], tf.square(x), 0)
+        for _ in range(length):
+            y = tf.sin(y)
+        return log(y)
+
+    np.testing.assert_array_equal(modes.forward(f)(tf.zeros([2])), [NAN, 0])
 
 
 @pytest.mark.parametrize("steps", MODES)
@@ -103,13 +126,29 @@ def test_without_absorption_zeros_still_absorb_where_they_do_on_stock(f, slope, 
         assert derivative(masked, 4, steps) == pytest.approx(slope)
 
 
-def test_a_matern_hessian_at_distance_zero_gets_the_kinks_convention():
-    def matern(x):
-        r = tf.sqrt(3 * tf.square(x))
-        return (1 + r) * tf.exp(-r)
+def matern(x):
+    r = tf.sqrt(3 * tf.square(x))
+    return (1 + r) * tf.exp(-r)
 
-    assert derivative(matern, 0, "reverse reverse") == 0
-    assert derivative(matern, 1e-2, "reverse reverse") == pytest.approx(-3, rel=0.05)
+
+@pytest.mark.parametrize("steps", modes.SECOND_ORDER)
+def test_a_smooth_function_written_through_a_kink_has_no_wrong_second_derivative(steps):
+    assert derivative(matern, 1e-2, steps) == pytest.approx(-3, rel=0.05)
+    variance = lambda x: tf.math.reduce_std(tf.concat([x, [1.0]], 0), keepdims=True) ** 2
+    for f, x, exact in [(matern, 0, -3), (variance, 1, 0.5)]:
+        found = derivative(f, x, steps)
+        assert not np.isfinite(found) or found == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph, modes.xla])
+def test_pairwise_distances_with_a_zero_diagonal_are_right(runner, order):
+    points = tf.constant([0.0, 1.0, 3.0], tf.float64)
+    gaps = points[:, None] - points
+    kernel = lambda scale: tf.reduce_sum(tf.exp(-tf.sqrt(tf.square(gaps * scale))))
+    found = runner(modes.mix(kernel, "reverse " * order))(tf.constant(0.5, tf.float64))
+    distances = abs(gaps.numpy())
+    assert float(found) == pytest.approx(np.sum((-distances) ** order * np.exp(-distances / 2)))
 
 
 def test_a_zero_made_by_cancellation_absorbs_in_forward_mode_only():

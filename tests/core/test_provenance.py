@@ -5,18 +5,15 @@ import pytest
 import tensorflow as tf
 
 import tfgrads
-from tests.support import modes
+from tests.support import modes, singular
 from tfgrads._core.ops.bounds import Origin
 from tfgrads._core.rules.provenance import known
 
-INF = np.inf
+INF, NAN = np.inf, np.nan
 FLAT = {
     "relu": (tf.nn.relu, -1.0),
     "square": (tf.square, 0.0),
     "product": (lambda x: x * tf.sin(x), 0.0),
-    "tanh": (lambda x: 1 - tf.tanh(x), 40.0),
-    "sigmoid": (tf.sigmoid, -200.0),
-    "softplus": (tf.nn.softplus, -200.0),
 }
 SQUARE_ROOTS = {
     "directly": tf.sqrt,
@@ -25,15 +22,14 @@ SQUARE_ROOTS = {
     "as a power": lambda y: y**0.5,
     "in a function": tf.function(tf.sqrt),
     "in a branch": lambda y: tf.cond(y[0] < 1, lambda: tf.sqrt(y), lambda: y),
-    "in a loop": lambda y: tf.while_loop(lambda i, _: i < 1, lambda i, y: (i + 1, y**0.5), (0, y))[
-        1
-    ],
-    "in a custom rule": tf.custom_gradient(lambda y: (tf.sqrt(y), lambda g: g / (2 * tf.sqrt(y)))),
+    "in a loop": singular.loop(lambda y: y**0.5),
+    "in a map": lambda y: tf.map_fn(lambda y: y**0.5, y),
+    "after einsum": lambda y: tf.sqrt(tf.einsum("i,j->", y, tf.constant([1.0, 0.0]))),
 }
 
 
 @pytest.mark.parametrize("root", SQUARE_ROOTS)
-def test_a_zero_slope_absorbs_a_pole_wherever_it_lies(root):
+def test_a_kink_has_its_subgradient_wherever_the_root_lies(root):
     def gradients(*points):
         slope = lambda f: modes.mix(lambda x: SQUARE_ROOTS[root](f(x)), "reverse")
         return [slope(f)(x) for (f, _), x in zip(FLAT.values(), points, strict=True)]
@@ -42,8 +38,17 @@ def test_a_zero_slope_absorbs_a_pole_wherever_it_lies(root):
     np.testing.assert_array_equal(modes.graph(gradients)(*points), 0)
 
 
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
+def test_a_pole_stays_loud_where_a_matrix_product_mixes_it_with_a_kink(steps):
+    def f(x):
+        y = tf.square(x)[None] @ tf.ones([1, 2])
+        return tf.sqrt(y[:, 0]) + tf.math.log(y[:, 1])
+
+    assert np.isnan(modes.mix(f, steps)(tf.zeros([1])))
+
+
 @pytest.mark.parametrize("source", ["argument", "constant"])
-def test_a_zero_slope_absorbs_an_infinite_upstream_gradient(source):
+def test_only_a_gate_absorbs_an_infinite_upstream_gradient(source):
     infinite = tf.constant([INF])
 
     def gradients(argument, *points):
@@ -54,12 +59,24 @@ def test_a_zero_slope_absorbs_an_infinite_upstream_gradient(source):
         return tape.gradient(values, points, [upstream] * len(values))
 
     points = [tf.constant([x]) for _, x in FLAT.values()]
-    np.testing.assert_array_equal(modes.graph(gradients)(infinite, *points), 0)
+    np.testing.assert_array_equal(modes.graph(gradients)(infinite, *points), [[0], [NAN], [NAN]])
 
 
-@pytest.mark.parametrize("steps", ["reverse graph", "reverse reverse graph"])
-def test_a_mask_of_minus_infinity_among_the_data_is_absorbed(steps):
-    f = lambda w, logits: tf.math.log(tf.reduce_sum(tf.exp(tf.tanh(w) * logits)))
+TEMPERED = {
+    "by hand": lambda w, logits: tf.math.log(tf.reduce_sum(tf.exp(tf.tanh(w) * logits))),
+    "softmax": lambda w, logits: tf.nn.softmax(logits / w)[0] ** 2,
+    "log-softmax": lambda w, logits: tf.nn.log_softmax(logits * w)[0],
+    "log-sum-exp": lambda w, logits: tf.reduce_logsumexp(logits / w),
+    "cross entropy": lambda w, logits: tf.nn.sparse_softmax_cross_entropy_with_logits(
+        0, logits / w
+    ),
+}
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph", "reverse reverse graph"])
+@pytest.mark.parametrize("name", TEMPERED)
+def test_a_mask_of_minus_infinity_among_the_data_is_absorbed(name, steps):
+    f = TEMPERED[name]
     w, logits = tf.constant([0.5]), tf.constant([1.0, 2.0, -INF])
     expected = modes.mix(f, steps.removesuffix(" graph"), [0, 0])(w, logits[:2])
     np.testing.assert_allclose(modes.mix(f, steps, [0, 0])(w, logits), expected, 1e-5)

@@ -26,7 +26,7 @@ INNER = {
     "power": (lambda x: x**1.5, lambda x: x**1.5, 0),
     "acos": (lambda x: tf.acos(1 - x), lambda x: mp.acos(1 - x), 0),
     "atanh": (lambda x: tf.atanh(x - 1), lambda x: mp.atanh(x - 1), 0),
-    "lgamma": (tf.math.lgamma, mp.loggamma, 0),
+    "lgamma": (tf.math.lgamma, lambda x: mp.loggamma(x) if x > 1e-99 else -mp.log(x), 0),
     "overflow": (tf.exp, mp.exp, 100),
     "underflow": (tf.exp, mp.exp, -120),
     "sigmoid": (tf.sigmoid, sigmoid, -120),
@@ -159,7 +159,8 @@ def exact(inner, outer, order, point):
     """The derivative, or at 0 its limit from the right. NaN where the function is not real."""
     f = lambda x: OUTER[outer][1](INNER[inner][1](x))
     try:
-        found = oracle.derivative(f, [0] * order, point or mp.mpf(10) ** -160, digits=2500)
+        beside, digits = (point, 150) if point else (mp.mpf(10) ** -160, 2500)
+        found = oracle.derivative(f, [0] * order, beside, digits=digits)
     except (ZeroDivisionError, OverflowError, MemoryError):
         return np.nan
     is_real = mp.im(f(mp.mpf(point or ORDINARY / 1e4))) == 0

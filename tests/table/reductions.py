@@ -117,6 +117,7 @@ ROWS = [
     Row(
         "Prod", lambda x: tf.reduce_prod(x, [0, -1]), [complex_uniform(2, 3, 2)], "complex", COMPLEX
     ),
+    Row("L2Loss", tf.nn.l2_loss, [CUBE], dtypes=REAL),
     Row(
         "EuclideanNorm",
         lambda x: tf.math.reduce_euclidean_norm(x, [0, 2]),

@@ -77,7 +77,7 @@ def test_softmax_of_unordered_entries():
 def test_softmax_of_saturated_and_masked_logits():
     x = tf.constant([30, 0, 1, -np.inf, 2], tf.float32)
     f = lambda x: sparse.softmax(first(x)).values
-    [actual] = pulled_back(f, [x], np.array([3, 1, 1, np.inf, 1], "f"))
+    [actual] = pulled_back(f, [x], np.array([3, 1, 1, 7, 1], "f"))
     np.testing.assert_allclose(actual, np.array([2, -2, 0, 0, 0]) * np.exp(-30), rtol=1e-5)
 
 

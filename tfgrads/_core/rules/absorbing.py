@@ -7,7 +7,6 @@ slope, and a graph asks `provenance`.
 
 import contextlib
 import enum
-import functools
 import threading
 from collections.abc import Callable, Iterator
 
@@ -21,6 +20,7 @@ from tfgrads._core.rules.flow import (
     KINKED,
     LOGGED,
     POLE,
+    ROOTED,
     SATURATED,
     VANISHES,
     Flow,
@@ -116,10 +116,14 @@ def times_exponential(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
 
 
 def times_root(slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None = None) -> tf.Tensor:
-    """For a slope that may be infinite where the `value` is finite, which then makes a kink."""
+    """For a slope that may be infinite where the `value` is finite, which then makes a kink.
+
+    With no `value`, that is finite wherever it is defined.
+    """
     _note_kinks(slope, g, value)
-    product = functools.partial(_at_poles, is_root=value is None)
-    return _at_kinks(slope, g, product, LOGGED) if value is not None else product(slope, g, LOGGED)
+    if value is None:
+        return _at_poles(slope, g, LOGGED | ROOTED, is_root=True)
+    return _at_kinks(slope, g, _at_poles, LOGGED | ROOTED)
 
 
 def times_as_kernel(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) -> tf.Tensor:
@@ -130,6 +134,7 @@ def times_as_kernel(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = F
     """
     if is_root:
         _note_kinks(slope, g, None)
+        tail |= ROOTED
     if _setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling()):
         return _at_poles(slope, g, tail, is_root)
     facts = _passing(g, VANISHES | (0 if is_root else _pole_in(slope)), tail)
@@ -144,7 +149,7 @@ def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Ten
     here, facts = current(), _passing(g, _pole_in(mask), always=always)
     if here:
         here.drop()
-    is_wild = facts & DROPS and _may_be_infinite(mask, unless=Origin.CONSTANT)
+    is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & (VANISHES | LOGGED) == VANISHES | LOGGED and _may_be_infinite(mask):
         g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(mask)))
     return mask_product(mask, g, is_wild=bool(is_wild))
@@ -156,11 +161,6 @@ def times_unmasked(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     if facts & VANISHES and _may_be_infinite(x):
         g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(x)))
     return one_sided_product(x, g)
-
-
-def times_quotient(quotient: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
-    """For a slope in a divisor, which has a pole only where the one in the dividend has."""
-    return _at_kinks(quotient, g, _at_poles, 0)
 
 
 def bounded(g: tf.Tensor) -> tf.Tensor:
@@ -292,8 +292,8 @@ def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -
         return DROPS
     else:
         facts = here.facts & ~VANISHES | here.first_facts & VANISHES
-        kept = ~(SATURATED | LOGGED | EXPONENTIAL) if tail else ~EXPONENTIAL if added else ~0
-        here.facts = here.facts & kept | added | tail
+        outdated = (SATURATED | LOGGED if tail else 0) | (EXPONENTIAL | ROOTED if added else 0)
+        here.facts = here.facts & ~outdated | added | tail
     return facts if always or is_absorbing() else 0
 
 

@@ -69,6 +69,8 @@ def _is_real(g: Any) -> bool:
 
 def with_kinks(g: tf.Tensor, flow: Flow) -> Flow:
     """The flow of a result that has crossed back, and whose infinities are all kinks."""
+    if not _is_real(g):  # The op that empties a tensor list looks for them.
+        return Flow(g, flow.facts | KINKED, flow.probe, [flow])
     if not may_be_infinite(g):
         return flow
     with aside():

@@ -35,9 +35,10 @@ class Fact(enum.IntEnum):
     SATURATED = 16  # An infinite value gets a zero here, which is its right gradient.
     LOGGED = 32  # An infinite value gets a zero here, from a function that grows without bound.
     EXPONENTIAL = 64  # The last slope was an exponential's.
+    ROOTED = 128  # The last slope was a root's.
 
 
-DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL = map(int, Fact)
+DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL, ROOTED = map(int, Fact)
 UNKNOWN = DROPS | VANISHES | POLE | LOGGED
 
 
@@ -125,7 +126,9 @@ def flow_of(g: Any) -> Flow:
 
 def trusted(g: Any) -> Flow:
     is_large = type(g) is _internals.EagerTensor and _internals.static_shape(g) != ()
-    if is_large or not (isinstance(g, tf.Tensor) and is_number(g)):
+    if not is_number(g):
+        facts = DROPS
+    elif is_large or not isinstance(g, tf.Tensor):
         facts = DROPS | POLE
     else:
         facts = (0 if known(g).is_ordinary else DROPS) | (0 if known(g).is_finite else POLE)

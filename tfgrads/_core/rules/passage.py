@@ -13,6 +13,7 @@ from tfgrads._core.rules.flow import (
     DROPS,
     KINKED,
     LOGGED,
+    ROOTED,
     SATURATED,
     UNKNOWN,
     VANISHES,
@@ -27,7 +28,7 @@ from tfgrads._core.rules.flow import (
     nan_where,
 )
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
-from tfgrads._core.tensors.predicates import is_nonzero
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.sparse import densify
 
 Rule = Callable[..., Any]
@@ -52,7 +53,7 @@ class Passage:
         is_probe: the rule is running again, on probes.
         is_repeatable: it may do so. A user's rule may not, nor one with an effect.
         kinks: for each root in it, a function that gives NaN at the output's kinks.
-        ends: by an input's index, the facts that its gradient has, if not the last ones.
+        ends: by an input's index, the facts as they were when its gradient was made.
     """
 
     def __init__(
@@ -107,19 +108,18 @@ class Passage:
         for index, g in enumerate(listed(results)):
             if not (tf.is_tensor(g) or is_number(g)) or _internals.is_among(g, self.upstream):
                 continue
-            if not self.is_repeatable and carried(
-                g
-            ):  # A pass or a product within the rule made it.
+            if not self.is_repeatable and carried(g):  # A pass within the rule made it.
                 continue
-            facts = self.facts & ~_OF_INFINITE | self.ends.get(index, self.facts) & _OF_INFINITE
-            facts = (facts | self._assumed) & (~0 if keeps_kinks else ~KINKED)
+            facts = self.ends.get(index, self.facts) | self._assumed
+            facts &= ~0 if keeps_kinks else ~KINKED
             if is_rough:
                 flow = self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
             elif self._keeps_places(g):
                 flow = Flow(g, facts, self._from_upstream, self._sources)
             else:
                 flow = Flow(g, facts, functools.partial(self._again, index), self._sources)
-            carrying(g, flow)
+            is_after_root = self.first_facts & KINKED and self.first_facts & ROOTED
+            carrying(g, self._with_mixed_kinks(g, flow) if record.mixes and is_after_root else flow)
         if tf.executing_eagerly():
             self.upstream = ()  # The flows would keep every gradient of the pass alive.
 
@@ -155,6 +155,21 @@ class Passage:
             return nan_where(support, kept.dtype)
 
         return Flow(g, facts, compute, [*twins, *(flow for _, flow in lost)])
+
+    def _with_mixed_kinks(self, g: Any, flow: Flow) -> Flow:
+        """Through a product of matrices, as for a weighted norm, if no other infinity goes in."""
+        given, source = self.upstream[0], self._sources[0]
+        if not (is_number(g) and is_number(given)):
+            return flow
+
+        def compute(fact: int) -> Any:
+            if fact != KINKED:
+                return flow.probe(fact)
+            is_kink = is_marked(source, KINKED)
+            is_pure = tf.reduce_all(is_kink | is_finite(densify(given))) & tf.reduce_any(is_kink)
+            return nan_where(is_pure & ~is_finite(densify(g)), g.dtype)
+
+        return Flow(g, flow.facts | KINKED, compute, [flow, source])
 
     def _keeps_places(self, g: Any) -> bool:
         if self.selects or not self.record.elementwise or len(self.upstream) != 1:

@@ -36,12 +36,14 @@ class Pass:
     """One call of `tape.gradient` or `tf.gradients`, or the backward pass of a function's body.
 
     Attributes:
+        graph: where it builds. Forward mode calls backward functions in others, with no pass.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
         reads: the facts that its upstream gradients must bring across.
     """
 
     def __init__(self, sources: Sequence[Any] | None = None, body: Any = None) -> None:
         self.outer, self._body = _state.innermost, body
+        self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self._sources = None if sources is None else {id(_handle(x)) for x in sources}
         self._reached: dict[int, tuple[frozenset[int], bool]] = {}
@@ -54,8 +56,8 @@ class Pass:
     @functools.cached_property
     def has_inner_pole(self) -> bool:
         """Whether a branch or a loop has a pole, in the graph that is being differentiated."""
-        graph = self._body or tf.compat.v1.get_default_graph()
-        flow_ops = [op for op in graph.get_operations() if _is_control_flow(op.type)]
+        graph = self._body or self.graph
+        flow_ops = filter(_may_hold_a_loop, graph.get_operations())
         bodies = (f.graph.get_operations() for op in flow_ops for f in functions_in(op))
         is_own = any(has_pole(op) for ops in bodies for op in with_bodies(ops))
         return is_own or bool(self._body and self.outer and self.outer.has_inner_pole)
@@ -147,8 +149,11 @@ def apply(rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[i
     elif not here.lists.isdisjoint(passage.flows):  # What a list holds has crossed with it.
         results = rule(*upstream)
         _enter(here, listed(results), passage.facts & ~KINKED)
+    elif has_lists:
+        passage.drop()
+        _leave(passage, results := passage.call(upstream))
     else:
-        passage.assume(fixed, has_products=op_type in RULES or has_lists)
+        passage.assume(fixed, has_products=op_type in RULES)
         results = passage.run()
     return results
 
@@ -226,7 +231,7 @@ class _Summary(NamedTuple):
 def _in_call(run: Rule, upstream: Sequence[Any], graph: tf.Graph) -> Any:
     here = _state.innermost
     inner = here and _of_functions.get(graph)
-    if not (here and inner):
+    if not (here and inner and here.graph is tf.compat.v1.get_default_graph()):
         return run(*upstream)
     rule = lambda *gradients: run(*(crossing.written(g, inner.reads) for g in gradients))
     passage = Passage(rule, upstream, record_of(""), inner.is_repeatable)
@@ -260,7 +265,7 @@ def _leave(passage: Passage, results: Any) -> None:
     is_kinked = passage.facts & (KINKED | POLE) == KINKED
     passage.give(results)
     for g in listed(results) if is_kinked else ():
-        if isinstance(g, tf.Tensor) and g.dtype.is_floating and (flow := carried(g)):
+        if isinstance(g, tf.Tensor) and not g.dtype.is_complex and (flow := carried(g)):
             carrying(g, crossing.with_kinks(g, flow))
 
 
@@ -275,6 +280,12 @@ def _finished(gradients: Any) -> Any:
 @functools.cache
 def _is_control_flow(op_type: str) -> bool:
     return op_type.removeprefix("Stateless") in ("If", "Case", "While")
+
+
+def _may_hold_a_loop(op: tf.Operation) -> bool:
+    """Or a branch. Nested tapes put a loop in a call, which then takes its tensor lists."""
+    takes_lists = runs_functions(op.type) and any(x.dtype == tf.variant for x in op.inputs)
+    return takes_lists or _is_control_flow(op.type)
 
 
 @functools.cache

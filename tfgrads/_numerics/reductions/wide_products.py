@@ -54,7 +54,8 @@ def wide_jacobian_times(
     weights = masked_product(irregular_products, in_window)
     sums = tf.cumsum(masked_product(weights, v), -2, reverse=not reverse)
     picked = tf.reduce_sum(keep_where(is_member, sums), 1, keepdims=True)
-    return tf.reduce_sum(_scaled(picked / mantissas, -(steps - centres)), [0, 1])
+    # An empty window selects: `tf.vectorized_map` differentiates these ops, and its scale is huge.
+    return tf.reduce_sum(_scaled(tf.math.xdivy(picked, mantissas), centres - steps), [0, 1])
 
 
 def _classes(x: tf.Tensor, reverse: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

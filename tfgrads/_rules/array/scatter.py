@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.ops import Step, count_of, no_pole, prefixed, repeated, sums, vary_only
-from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.absorbing import times_mask
 from tfgrads._core.rules.declare import is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import (
@@ -106,8 +106,8 @@ def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     ties = _ops.TensorScatterAdd(tensor=kept, indices=indices, updates=chosen, **index_policy(op))
     # An ignored index reads 0, which must count as one tie and not as a divisor of 0.
     ties_of_updates = _at_indices(op, ties - 1, indices) + 1
-    in_tensor = times(kept / ties, g)
-    in_updates = times(chosen / ties_of_updates, _at_indices(op, g, indices))
+    in_tensor = times_mask(kept / ties, g)
+    in_updates = times_mask(chosen / ties_of_updates, _at_indices(op, g, indices))
     return [narrow(in_tensor, out.dtype), None, narrow(in_updates, out.dtype)]
 
 

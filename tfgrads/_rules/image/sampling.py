@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors, attach
 from tfgrads._core.primitives.linear import Map
-from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.absorbing import times_mask
 from tfgrads._core.tensors.dimensions import Dimensions, Size, are_known, dimensions, sizes_of
 from tfgrads._core.tensors.sparse import densify
 
@@ -41,7 +41,7 @@ def spread_taps(g: tf.Tensor, rows: Taps, columns: Taps, height: Size, width: Si
 
     def along_first(g: tf.Tensor, taps: Taps, size: Size) -> tf.Tensor:
         if taps.weights is not None:
-            g = times(taps.weights[:, :, None, None, None], g[:, None])
+            g = times_mask(taps.weights[:, :, None, None, None], g[:, None])
         return tf.math.unsorted_segment_sum(g, taps.sources, size)
 
     g = along_first(tf.transpose(g, [1, 0, 2, 3]), rows, height)

@@ -27,13 +27,13 @@ _SELU_FLOOR = -1.7580993408473768
 
 @elementwise("Relu", widened=False, bounds=within(0), kinks=Kinks.AT_ZERO)
 def relu(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return _gated(_ops.ReluGrad, out, lambda: out > 0)
 
 
 @elementwise("Relu6", widened=False, bounds=within(0), kinks=Kinks.UNKNOWN)
 def relu6(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return _gated(_ops.Relu6Grad, out, lambda: (out > 0) & (out < 6))
 
 
@@ -47,13 +47,13 @@ def relu6(out: tf.Tensor) -> Partial:
     kinks=Kinks.UNKNOWN,
 )
 def rectified_gradient(_: tf.Tensor, features: tf.Tensor, *, op_type: str) -> Partials:
-    """Zeros absorb."""
+    """Selections absorb."""
     return (relu if op_type == "ReluGrad" else relu6)(features), lambda g: tf.zeros_like(features)
 
 
 @elementwise("LeakyRelu", widened=False, bounds=no_pole, kinks=Kinks.AT_ZERO)
 def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
-    """Zeros absorb when alpha is 0."""
+    """Selections absorb when alpha is 0."""
     if np.float32(alpha) == 0:
         return relu(x)
     return lambda g: _ops.LeakyReluGrad(gradients=g, features=x, alpha=alpha)
@@ -61,7 +61,7 @@ def leaky_relu(x: tf.Tensor, *, alpha: float) -> Partial:
 
 @elementwise("Elu", bounds=no_pole, saturates=True, kinks=Kinks.AT_ZERO)
 def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     # At a tie `minimum` passes the gradient to its first input, which must be the constant.
     zero = tf.constant(0, (out if x is None else x).dtype)
     # Tapes keep the input of Elu and Selu in recent releases, and the output in older ones.
@@ -71,7 +71,7 @@ def elu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
 
 @elementwise("Selu", bounds=no_pole, saturates=True, kinks=Kinks.AT_ZERO)
 def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     negative = (out if x is None else x) < 0
     curved = out - _SELU_FLOOR if x is None else tf.exp(-tf.nn.relu(-x)) * -_SELU_FLOOR
     return lambda g: times_saturating(keep_where(negative, curved, _SELU_SCALE), g)
@@ -79,7 +79,7 @@ def selu(x: tf.Tensor | None, out: tf.Tensor) -> Partial:
 
 @elementwise("Sigmoid", bounds=within(0, 1), saturates=True)
 def sigmoid(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     if out.dtype.is_complex:
         return lambda g: times(out * (1 - out), g)
     return _saturating(lambda g: _ops.SigmoidGrad(y=out, dy=g), out)
@@ -87,13 +87,13 @@ def sigmoid(out: tf.Tensor) -> Partial:
 
 @elementwise("SigmoidGrad", fused=1, bounds=no_pole)
 def sigmoid_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
-    """Zeros absorb."""
+    """Selections absorb."""
     return (lambda g: times_value(1 - 2 * y, times_mask(upstream, g))), sigmoid(y)
 
 
 @elementwise("Tanh", bounds=within(-1, 1), saturates=True)
 def tanh(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     if out.dtype.is_complex:
         return lambda g: times(one_minus_square(out), g)
     return _saturating(lambda g: _ops.TanhGrad(y=out, dy=g), out)
@@ -101,19 +101,19 @@ def tanh(out: tf.Tensor) -> Partial:
 
 @elementwise("TanhGrad", fused=1, bounds=no_pole)
 def tanh_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
-    """Zeros absorb."""
+    """Selections absorb."""
     return (lambda g: times_value(y * -2, times_mask(upstream, g))), tanh(y)
 
 
 @elementwise("Softplus", bounds=within(0), saturates=True)
 def softplus(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return _saturating(lambda g: _ops.SoftplusGrad(gradients=g, features=x), x)
 
 
 @elementwise("SoftplusGrad", fused=0, bounds=no_pole)
 def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
-    """No overflow in the tails at higher orders; zeros absorb."""
+    """No overflow in the tails at higher orders; selections absorb."""
     # Past the second order `upstream` is nearly always all ones, and can then stand in for new
     # ones.
     is_general = tf.executing_eagerly() or known(upstream) != ONE

@@ -25,7 +25,7 @@ from tfgrads._core.rules.absorbing import (
     times_value,
 )
 from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus, shared
-from tfgrads._core.rules.flow import LOGGED, SATURATED, nan_where
+from tfgrads._core.rules.flow import LOGGED, SATURATED, aside, nan_where
 from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.rules.passes import is_mask, is_transposing
 from tfgrads._core.rules.provenance import known
@@ -51,9 +51,8 @@ def add() -> Partials:
 )
 def subtract(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     """Sums over broadcast axes accumulate in float32 for half precision."""
-    return (lambda g: absorbing.shifted(x, g) if is_mask(y, x, wanted(1)) else g), minus(
-        lambda g: g
-    )
+    in_x = lambda g: absorbing.shifted(x, g) if is_mask(y, x, wanted(1)) else g
+    return in_x, minus(lambda g: g)
 
 
 @elementwise("Mul", widened=False, factors=(0, 1), bounds=bounds.product, counts=ALL)
@@ -79,7 +78,7 @@ def divide(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     def in_y(g: tf.Tensor) -> tf.Tensor:
         if not known_now(x).is_ordinary and is_mask(x, y, wanted(0)):
             return over(times_mask(x, in_x(g)), y)
-        return absorbing.times_quotient(_ops.RealDiv(x=x, y=y), in_x(g))
+        return times_value(_ops.RealDiv(x=x, y=y), in_x(g))  # `in_x` has met any pole.
 
     return in_x, minus(lambda g: absorbing.bounded(in_y(g)))
 
@@ -121,16 +120,17 @@ def truncate_mod(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 
 @elementwise("Pow", bounds=bounds.power, root=True, kinks=Kinks.AT_ZERO)
 def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
-    """Integer powers are right at 0 at every order; zeros absorb."""
+    """Integer powers are right at 0 at every order; selections absorb."""
 
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
-        if not (
-            y.shape.rank == 0 and known(y).is_ordinary
-        ):  # x⁰ is constant even where 1/x is not finite.
+        # x⁰ is constant even where 1/x is not finite.
+        if not (y.shape.rank == 0 and known(y).is_ordinary):
             base = replace_where(_is_undefined_quotient(y, x), x, 1)
-        slope = masked_product(y, tf.pow(base, y - 1))
-        return times_value(slope, g) if known_now(y).low >= 1 else times_root(slope, g, out)
+        slope, least = masked_product(y, tf.pow(base, y - 1)), known_now(y).low
+        if least >= 1:
+            return times_value(slope, g)
+        return times_root(slope, g, None if least > 0 else out)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
@@ -144,7 +144,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 
 @elementwise("Square", widened=False, bounds=bounds.square)
 def square(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: _ops.Mul(x=times_value(x, g), y=2)
 
 
@@ -155,7 +155,7 @@ def square(x: tf.Tensor) -> Partial:
     bounds=lambda x, y: bounds.square(bounds.difference(x, y)),
 )
 def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
-    """Differentiates |x − y|², which is what the op computes for complex values; zeros absorb."""
+    """Differentiates |x − y|², which the op computes for complex values; selections absorb."""
 
     @shared
     def in_x(g: tf.Tensor) -> tf.Tensor:
@@ -168,13 +168,13 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
 
 @elementwise("Reciprocal", "Inv", bounds=lambda x: bounds.quotient((1, 1), x), saturates=True)
 def reciprocal(out: tf.Tensor) -> Partial:
-    """Conjugates under XLA too; zeros absorb."""
+    """Conjugates under XLA too; selections absorb."""
     return lambda g: _ops.Neg(x=times_as_kernel(out, times_as_kernel(out, g, 0), SATURATED))
 
 
 @elementwise("Sqrt", bounds=monotone(np.sqrt), root=True)
 def sqrt(out: tf.Tensor) -> Partial:
-    """Conjugates under XLA too; zeros absorb."""
+    """Conjugates under XLA too; selections absorb."""
 
     def partial(g: tf.Tensor) -> tf.Tensor:
         with _internals.unchecked():  # The slope is infinite at 0, which stock's kernel hides.
@@ -186,7 +186,7 @@ def sqrt(out: tf.Tensor) -> Partial:
 
 @elementwise("Rsqrt", bounds=monotone(lambda x: x**-0.5, above=0))
 def rsqrt(out: tf.Tensor) -> Partial:
-    """Conjugates under XLA too; zeros absorb."""
+    """Conjugates under XLA too; selections absorb."""
     first = lambda g: times_as_kernel(_ops.Mul(x=out, y=-0.5), g, 0)
     return lambda g: times_as_kernel(_ops.Square(x=out), first(g), LOGGED)
 
@@ -218,7 +218,8 @@ def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Par
 
 def _root_at(x: tf.Tensor) -> tf.Tensor:
     """Finite where x log y is, given that log y is not."""
-    return nan_where(tf.not_equal(x, 0), x.dtype)
+    with aside():
+        return nan_where(tf.not_equal(x, 0), x.dtype)
 
 
 def _product_by(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> Product:

@@ -13,6 +13,6 @@ from tfgrads._numerics.special.beta import betainc_slopes
 
 @elementwise("Betainc", stacking=in_full)
 def betainc(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor, *, wanted: Callable[[int], bool]) -> Partials:
-    """Adds the gradients in a and b; right at large parameters and at x = 0 and 1; zeros absorb."""
+    """Adds the slopes in a and b; right at large parameters and at 0 and 1; selections absorb."""
     slopes = betainc_slopes([wanted(i) for i in range(3)], a, b, x)
     return [functools.partial(times, slope) for slope in slopes]

@@ -9,13 +9,13 @@ from tfgrads._numerics.special.gamma import igamma_derivative
 
 @elementwise("Igamma")
 def igamma(a: tf.Tensor, x: tf.Tensor) -> Partials:
-    """Any order; right at large shapes, at x = 0 and at infinity. Zeros absorb."""
+    """Any order; right at large shapes, at x = 0 and at infinity. Selections absorb."""
     return _partials(0, a, x)
 
 
 @elementwise("Igammac")
 def igammac(a: tf.Tensor, x: tf.Tensor) -> Partials:
-    """Any order; right at large shapes, at x = 0 and at infinity. Zeros absorb."""
+    """Any order; right at large shapes, at x = 0 and at infinity. Selections absorb."""
     return [minus(partial) for partial in _partials(0, a, x)]
 
 

@@ -40,7 +40,7 @@ def clip(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Partials:
 
 @elementwise("Abs", widened=False, bounds=bounds.magnitude, kinks=Kinks.AT_ZERO)
 def absolute(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_value(tf.sign(x), g)
 
 

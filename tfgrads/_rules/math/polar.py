@@ -34,7 +34,7 @@ def angle(z: tf.Tensor) -> Partial:
 
 @elementwise("ComplexAbs", holomorphic=False, kinks=Kinks.AT_ZERO)
 def magnitude(z: tf.Tensor) -> Partial:
-    """Right for tiny and huge values; zeros absorb."""
+    """Right for tiny and huge values; selections absorb."""
     cos, sin, _ = direction(tf.math.real(z), tf.math.imag(z))
     return lambda g: tf.complex(times(cos, g), times(sin, g))
 

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, along_axes, describe, sums
-from tfgrads._core.rules.absorbing import times, times_mask, times_value
+from tfgrads._core.rules.absorbing import times, times_mask, times_value, without_kinks
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
 from tfgrads._core.tensors.placement import computed_once, is_compiling
@@ -38,7 +38,7 @@ def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
 def extreme(
     x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool, op_type: str
 ) -> Partial:
-    """A row with NaN absorbs a zero gradient; ties are counted in float32; zeros absorb."""
+    """Ties are counted in float32; selections absorb, even a row with NaN."""
     groups, x = Axes(x, axes, keep_dims), computed_once(x)
     if is_compiling():  # The op may have seen a differently rounded x.
         out = groups.max(x) if op_type == "Max" else -groups.max(-x)
@@ -64,20 +64,21 @@ def extreme(
     stacking=along_axes(1),
 )
 def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
-    """Right at zeros at every order, and where a partial product underflows; zeros absorb."""
+    """Right at zeros at every order, and where a partial product underflows; selections absorb."""
     groups = Axes.local(x, axes, keep_dims)
     return lambda g: times(product_of_others(x, groups), groups.spread(g))
 
 
 @formula("EuclideanNorm", uses_all=True, stacking=along_axes(1))
 def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool) -> Partial:
-    """Right for tiny, huge and complex values; 0 at the origin; zeros absorb."""
+    """Right for tiny, huge and complex values; 0 at the origin; selections absorb."""
     groups, wide = Axes.local(x, axes, keep_dims), widen(x)
     if wide is not x:  # The op summed its squares in half precision.
         out = tf.math.reduce_euclidean_norm(wide, axes, keep_dims)
 
     def in_x(g: tf.Tensor) -> tf.Tensor:
-        norm, g = tf.math.real(out), tf.math.real(widen(g))
+        norm = tf.math.real(out)
+        g = tf.math.real(widen(without_kinks(g, lambda: tf.equal(norm, 0))))
         g = stretched(g, norm) if keep_dims or g.shape.rank == 0 else reshape(g, dimensions(norm))
         return narrow(norm_gradient(wide, norm, g, groups), x.dtype)
 

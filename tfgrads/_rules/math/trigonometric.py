@@ -22,19 +22,19 @@ from tfgrads._numerics.special import quadratic
 
 @elementwise("Sin", bounds=within(-1, 1))
 def sin(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_value(tf.cos(x), g)
 
 
 @elementwise("Cos", bounds=within(-1, 1))
 def cos(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_value(-tf.sin(x), g)
 
 
 @elementwise("Tan")
 def tan(x: tf.Tensor) -> Partial:
-    """No overflow far from the real axis; zeros absorb."""
+    """No overflow far from the real axis; selections absorb."""
     if x.dtype.is_complex:  # The slope has underflowed long before the cosine overflows.
         reach = 0.75 * math.log(largest(x.dtype))
         x = tf.complex(tf.math.real(x), tf.clip_by_value(tf.math.imag(x), -reach, reach))
@@ -43,7 +43,7 @@ def tan(x: tf.Tensor) -> Partial:
 
 @elementwise("Asin", root=True)
 def asin(x: tf.Tensor) -> Partial:
-    """No cancellation near ±1; takes complex values; zeros absorb."""
+    """No cancellation near ±1; takes complex values; selections absorb."""
     if not x.dtype.is_complex:
         return lambda g: times_root(quadratic.asin_slope(x), g)
     u, r = quadratic.shrunk(x)
@@ -52,13 +52,13 @@ def asin(x: tf.Tensor) -> Partial:
 
 @elementwise("Acos", root=True)
 def acos(x: tf.Tensor) -> Partial:
-    """No cancellation near ±1; takes complex values; zeros absorb."""
+    """No cancellation near ±1; takes complex values; selections absorb."""
     return lambda g: -asin(x)(g)
 
 
 @elementwise("Atan", bounds=no_pole, saturates=True)
 def atan(x: tf.Tensor) -> Partial:
-    """No overflow for large arguments, at any order; zeros absorb."""
+    """No overflow for large arguments, at any order; selections absorb."""
     if x.dtype.is_complex:
         return atanh(x * 1j)
     return lambda g: times_saturating(quadratic.atan_slope(x), g)
@@ -66,31 +66,31 @@ def atan(x: tf.Tensor) -> Partial:
 
 @elementwise("Sinh", overflows=True)
 def sinh(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_exponential(tf.cosh(x), g)
 
 
 @elementwise("Cosh", overflows=True)
 def cosh(x: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_value(tf.sinh(x), g)
 
 
 @elementwise("Asinh", bounds=no_pole)
 def asinh(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: logged(over(g, tf.cosh(out)))
 
 
 @elementwise("Acosh", root=True)
 def acosh(out: tf.Tensor) -> Partial:
-    """Zeros absorb."""
+    """Selections absorb."""
     return lambda g: times_root(tf.math.reciprocal(tf.sinh(out)), g)
 
 
 @elementwise("Atanh")
 def atanh(x: tf.Tensor) -> Partial:
-    """No cancellation near ±1; zeros absorb."""
+    """No cancellation near ±1; selections absorb."""
     if not x.dtype.is_complex:
         return lambda g: times_steep(quadratic.atanh_slope(x), g)
     u, r = quadratic.shrunk(x)

@@ -12,7 +12,13 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops import Stack, Step, over_examples, over_leading_axes, with_rows, within
-from tfgrads._core.rules.absorbing import times, times_saturating, unless_dropped, without_kinks
+from tfgrads._core.rules.absorbing import (
+    bounded,
+    times,
+    times_saturating,
+    unless_dropped,
+    without_kinks,
+)
 from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.rules.masks import one_sided_product
 from tfgrads._core.rules.provenance import assume, known
@@ -43,7 +49,7 @@ def softmax(out: tf.Tensor) -> Partial:
         centred = _ops.Sub(x=g, y=_total(product(out, g)))
         return _balanced(product(out, centred), out, product)
 
-    return lambda g: _absorbing(gradient)(without_kinks(g, lambda: ~is_nonzero(out)))
+    return lambda g: bounded(_absorbing(gradient)(without_kinks(g, lambda: ~is_nonzero(out))))
 
 
 @formula(

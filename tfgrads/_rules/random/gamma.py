@@ -15,7 +15,7 @@ from tfgrads._numerics.special.gamma_sample import sample_slope, sample_slope_pa
 
 @formula("RandomGamma", "StatelessRandomGammaV2", "StatelessRandomGammaV3", widened=True)
 def gamma_sample(*inputs: tf.Tensor, out: tf.Tensor) -> Partials:
-    """Any order; right at large shapes; works in float16. Zeros absorb."""
+    """Any order; right at large shapes; works in float16. Selections absorb."""
     *others, alpha = inputs
     in_alpha = lambda g: unbroadcast(times(sample_slope(alpha, out), g), alpha, [out])
     return *(None for _ in others), in_alpha

@@ -94,7 +94,7 @@ def add_dense(
 
 @formula("SparseDenseCwiseMul")
 def multiply(indices: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, dense: tf.Tensor) -> Partials:
-    """A dense operand of any rank; zeros absorb."""
+    """A dense operand of any rank; selections absorb."""
     places = _places(indices, shape, dense)
     by_values = lambda g: times(take(dense, places), g)
     return None, by_values, None, lambda g: _summed(times(values, g), places, dense)
@@ -102,7 +102,7 @@ def multiply(indices: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, dense: tf.
 
 @formula("SparseDenseCwiseDiv", widened=True)
 def divide(indices: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, dense: tf.Tensor) -> Partials:
-    """A dense operand of any rank; no overflow; zeros absorb."""
+    """A dense operand of any rank; no overflow; selections absorb."""
     places = _places(indices, shape, dense)
     divisors = take(dense, places)
     by_values = shared(lambda g: over(g, divisors))
