@@ -80,6 +80,22 @@ def likelihood(size: int) -> Step:
     return step
 
 
+def chain(links: int = 50, size: int = 64) -> Step:
+    """Quotients and roots on so few elements that only the number of kernels counts."""
+    x = tf.Variable(tf.random.uniform([size], 1, 2))
+
+    def step() -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            y = tf.convert_to_tensor(x)
+            for _ in range(links):
+                y = tf.sqrt(y + x / y)
+            value = tf.reduce_sum(y)
+        x.assign_sub(1e-6 * tape.gradient(value, x))
+        return value
+
+    return step
+
+
 def _classifier_step(model: keras.Model, inputs: tf.Tensor) -> Step:
     labels = tf.random.uniform(inputs.shape[:1], maxval=10, dtype=tf.int32)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -100,6 +116,7 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "transformer": transformer,
     "cnn": cnn,
     "embedding": embedding,
+    "chain": chain,
     "likelihood-100": lambda: likelihood(100),
     "likelihood-100000": lambda: likelihood(100_000),
 }

@@ -160,4 +160,15 @@ ROWS = [
         Row(op, fused_on_output(op), [UNIT, SIGNED], dtypes=REAL, grow=[(10**6,)] * 2)
         for op in ("SigmoidGrad", "TanhGrad")
     ),
+    *(
+        Row(op, fused_on_output(op), [POSITIVE, SIGNED], dtypes=REAL, grow=[(10**6,)] * 2)
+        for op in ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad")
+    ),
+    Row(
+        "InvGrad",
+        fused_on_output("InvGrad"),
+        [POSITIVE, SIGNED],
+        dtypes=REAL,
+        skip={"xla": "it has no XLA kernel"},
+    ),
 ]

@@ -52,10 +52,8 @@ def depthwise(x, kernel):
 
 
 def stock_kernels(g, x):
-    on_output = (ops.SqrtGrad, ops.RsqrtGrad, ops.ReciprocalGrad, ops.InvGrad)
     below_zero = (ops.EluGrad, ops.SeluGrad)
     return together(
-        *(kernel(y=x, dy=g) for kernel in on_output),
         *(kernel(gradients=g, outputs=-x / 4) for kernel in below_zero),
     )
 
@@ -145,7 +143,6 @@ ROWS = [
         stock_kernels,
         [SQUARE - 1, SQUARE],
         "",
-        skip={"xla": "InvGrad has no XLA kernel"},
     ),
     corner(
         "Mul",

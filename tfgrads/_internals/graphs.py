@@ -19,6 +19,11 @@ def is_from_backward_pass(op: tf.Operation) -> bool:
     return _BACKWARD_SCOPE.search(op.name) is not None
 
 
+def is_from_a_rule(name: str) -> bool:
+    """For an op's name or scope. A custom gradient, which may run the model, does not count."""
+    return _BACKWARD_SCOPE.search(name + "/") is not None and "IdentityN" not in name
+
+
 _BACKWARD_SCOPE = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
 
 

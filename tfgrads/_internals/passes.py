@@ -39,12 +39,15 @@ class _Registered:
 
 
 def patch_rules(around: Around) -> None:
-    """`around(rule, upstream, op type, fixed inputs)`. A custom gradient has the type ""."""
+    """`around(rule, upstream, op type, fixed inputs, name)`. A custom gradient has the type "".
+
+    The name is that of a graph's op, or of its scope.
+    """
 
     def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradient(*call: Any) -> Any:
             rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
-            return around(rule, call[5], call[0], call[6] or ())
+            return around(rule, call[5], call[0], call[6] or (), call[7] or "")
 
         return gradient
 
@@ -52,14 +55,14 @@ def patch_rules(around: Around) -> None:
         def wrapped(op: tf.Operation) -> Any:
             rule, is_custom = find(op), "_gradient_op_type" in op.node_def.attr
             op_type = "" if is_custom else op.type
-            run = lambda op, *upstream: around(functools.partial(rule, op), upstream, op_type, ())
+            run = lambda op, *g: around(functools.partial(rule, op), g, op_type, (), op.name)
             return rule and run
 
         return wrapped
 
     def of_users(record: Callable[..., None]) -> Callable[..., None]:
         def wrapped(name: str, outputs: Any, inputs: Any, rule: Callable[..., Any]) -> None:
-            run = lambda *upstream: around(rule, upstream, "", ())
+            run = lambda *upstream: around(rule, upstream, "", (), "")
             record(name, outputs, inputs, functools.wraps(rule)(run))
 
         return wrapped

@@ -17,11 +17,14 @@ Bounds = Callable[..., Interval | None]
 class Origin(enum.IntEnum):
     CONSTANT = 0  # Finite for certain.
     SMOOTH = 1  # Made from variables, or from data through a matrix product, by smooth ops.
-    DATA = 2  # As finite as an argument is, which may hold masks of −∞ or missing values.
-    SINGULAR = 3  # It came through a pole, or through an op without bounds.
+    UNDEFINED = 2  # Never infinite, but it is NaN if something before it was not finite.
+    DATA = 3  # As finite as an argument is, which may hold masks of −∞ or missing values.
+    SINGULAR = 4  # It came through a pole, or through an op without bounds.
 
 
 class Known(NamedTuple):
+    """Whatever its origin, an element lies within the bounds or is NaN."""
+
     origin: Origin
     low: float = -math.inf
     high: float = math.inf

@@ -7,8 +7,10 @@ slope, and a graph asks `provenance`.
 
 import contextlib
 import enum
+import functools
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -32,9 +34,9 @@ from tfgrads._core.rules.flow import (
 )
 from tfgrads._core.rules.masks import mask_product, one_sided_product
 from tfgrads._core.rules.passage import current
-from tfgrads._core.rules.provenance import known
+from tfgrads._core.rules.provenance import known, may_be_kink
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
-from tfgrads._core.tensors.inspection import may_be_infinite
+from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.selection import keep_where, replace_where
@@ -115,31 +117,44 @@ def times_exponential(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     return _at_overflows(slope, g, SATURATED | EXPONENTIAL)
 
 
-def times_root(slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None = None) -> tf.Tensor:
+def times_root(
+    slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None = None, root: tf.Tensor | None = None
+) -> tf.Tensor:
     """For a slope that may be infinite where the `value` is finite, which then makes a kink.
 
-    With no `value`, that is finite wherever it is defined.
+    With no `value`, that is finite wherever it is defined. A `root` is a value that is 0 there.
     """
-    _note_kinks(slope, g, value)
+    is_steep = lambda: tf.math.is_inf(tf.abs(slope))
+    if _may_be_infinite(slope) and (root is None or _may_be_kink(root)):
+        _note_kinks(is_steep if value is None else lambda: is_steep() & is_finite(value), g)
     if value is None:
         return _at_poles(slope, g, LOGGED | ROOTED, is_root=True)
     return _at_kinks(slope, g, _at_poles, LOGGED | ROOTED)
 
 
-def times_as_kernel(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) -> tf.Tensor:
-    """For the slopes that any zero absorbs in stock's kernels, though not under XLA.
+def times_as_kernel(
+    kernel: Callable[..., tf.Tensor],
+    out: tf.Tensor,
+    g: tf.Tensor,
+    factors: Callable[[], Sequence[tf.Tensor]],
+    tail: int,
+) -> tf.Tensor:
+    """For the slopes that any zero absorbs in stock's `kernel`, though not under XLA.
 
     That is often right, as for x √x, and programs count on it. Only a higher derivative could
-    tell when it is not.
+    tell when it is not. The slope is the product of the `factors`.
     """
-    if is_root:
-        _note_kinks(slope, g, None)
-        tail |= ROOTED
-    if _setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling()):
-        return _at_poles(slope, g, tail, is_root)
-    facts = _passing(g, VANISHES | (0 if is_root else _pole_in(slope)), tail)
-    is_plain = is_absorbing() and not facts & (DROPS | VANISHES)
-    return _ops.Mul(x=g, y=slope) if is_plain else one_sided_product(slope, g)
+    is_root = bool(tail & ROOTED)
+    if is_root and _may_be_kink(out):
+        _note_kinks(lambda: tf.equal(out, 0), g)
+    is_fused = have_one_static_shape(out, g) and not g.dtype.is_complex
+    is_fused = is_fused and is_absorbing() and not _passing(g, 0) & DROPS
+    if not is_fused and (_setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling())):
+        return functools.reduce(lambda g, x: _at_poles(x, g, tail, is_root), factors(), g)
+    _passing(g, VANISHES | (0 if is_root else _pole_in(out)), tail)
+    if is_fused:
+        return kernel(y=out, dy=g)
+    return functools.reduce(lambda g, x: one_sided_product(x, g), factors(), g)
 
 
 def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Tensor:
@@ -150,7 +165,7 @@ def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Ten
     if here:
         here.drop()
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
-    if is_wild and facts & (VANISHES | LOGGED) == VANISHES | LOGGED and _may_be_infinite(mask):
+    if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
         g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(mask)))
     return mask_product(mask, g, is_wild=bool(is_wild))
 
@@ -158,7 +173,7 @@ def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Ten
 def times_unmasked(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """For the other factor of a `MulNoNan`, where NaN stands at kinks. Any zero absorbs that."""
     facts = _passing(g, VANISHES | _pole_in(x), always=True)
-    if facts & VANISHES and _may_be_infinite(x):
+    if _may_be_lost(facts, x, Origin.UNDEFINED):
         g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(x)))
     return one_sided_product(x, g)
 
@@ -196,6 +211,8 @@ def shifted(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
 
 def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """g / y, and 0 where y is 0."""
+    if not _may_vanish(y):
+        return over(g, y)
     facts = _passing(g, VANISHES)
     if here := current():
         here.drop()
@@ -308,17 +325,19 @@ def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) 
     facts = _passing(g, VANISHES | (0 if is_root else _pole_in(slope)), tail)
     if not facts & DROPS:
         return _ops.Mul(x=g, y=slope)
-    if facts & VANISHES and _may_be_infinite(slope):
+    if _may_be_lost(facts, slope, Origin.SMOOTH, is_root=bool(tail & ROOTED)):
         g = _spoiled(g, lambda: ~is_finite(slope))
     return one_sided_product(slope, g)
 
 
 def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     """An infinite value gives a wrong zero only under a function that grows without bound."""
-    if _passing(g, 0) & LOGGED:
+    facts = _passing(g, 0)
+    if facts & LOGGED and facts & DROPS and _may_be_lost(facts, slope, Origin.UNDEFINED):
         return _at_poles(slope, g, tail)
     facts = _passing(g, VANISHES | _pole_in(slope), tail)
-    is_masked = facts & DROPS or (facts & SATURATED and not known_now(slope).is_finite)
+    is_saturated = facts & (SATURATED | LOGGED) == SATURATED
+    is_masked = facts & DROPS or (is_saturated and not known_now(slope).is_finite)
     return one_sided_product(slope, g) if is_masked else _ops.Mul(x=g, y=slope)
 
 
@@ -332,8 +351,8 @@ def _at_kinks(
         return result
     with aside():
         is_excused = is_marked(_flow(g), KINKED) & ~is_nonzero(slope)
-        spoiler = nan_where(is_excused, g.dtype)
-    return tf.where(is_excused, one_sided_product(g + spoiler, slope), result)
+        undefined = tf.constant(math.nan, g.dtype)
+    return tf.where(is_excused, one_sided_product(g + undefined, slope), result)
 
 
 def _spoiled(g: tf.Tensor, is_pole: Product) -> tf.Tensor:
@@ -343,22 +362,34 @@ def _spoiled(g: tf.Tensor, is_pole: Product) -> tf.Tensor:
     return _ops.AddV2(x=g, y=spoiler)
 
 
-def _note_kinks(slope: tf.Tensor, g: tf.Tensor, value: tf.Tensor | None) -> None:
+def _note_kinks(is_steep: Product, g: tf.Tensor) -> None:
     here = current()
-    if not (here and is_absorbing() and not here.is_probe and _may_be_infinite(slope)):
+    if not (here and is_absorbing() and not here.is_probe):
         return
     flow, facts = _flow(g), here.facts
 
     def kinks() -> tf.Tensor:
-        is_kink = tf.math.is_inf(tf.abs(slope))
-        if facts & POLE:
-            is_kink &= is_finite(g)
+        is_kink = is_steep() & is_finite(g) if facts & POLE else is_steep()
         if facts & DROPS:
             is_kink &= is_marked(flow, DROPS) if facts & VANISHES else is_nonzero(g)
-        return nan_where(is_kink if value is None else is_kink & is_finite(value), g.dtype)
+        return is_kink
 
     here.kinks.append(kinks)
     here.facts |= KINKED
+
+
+def _may_be_kink(root: tf.Tensor) -> bool:
+    if tf.is_symbolic_tensor(root):
+        return may_be_kink(root)
+    with aside():
+        return may_be_zero(root) and may_be_infinite(_ops.Reciprocal(x=root))
+
+
+def _may_be_lost(facts: int, slope: tf.Tensor, unless: Origin, is_root: bool = False) -> bool:
+    """Whether an accident may meet an infinite slope, and leave no other trace."""
+    here = current()
+    is_loud = here is not None and here.is_curvature and not is_root
+    return bool(facts & VANISHES) and not is_loud and _may_be_infinite(slope, unless)
 
 
 def _may_be_infinite(x: tf.Tensor, unless: Origin = Origin.SMOOTH) -> bool:

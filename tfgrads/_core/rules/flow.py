@@ -22,7 +22,7 @@ from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.selection import filled_like, keep_where
 from tfgrads._core.tensors.sparse import densify
 
-_ATTRIBUTE = "_tfgrads_flow"
+_ATTRIBUTE, _MARKS = "_tfgrads_flow", "_tfgrads_marks"
 
 
 class Fact(enum.IntEnum):
@@ -36,9 +36,10 @@ class Fact(enum.IntEnum):
     LOGGED = 32  # An infinite value gets a zero here, from a function that grows without bound.
     EXPONENTIAL = 64  # The last slope was an exponential's.
     ROOTED = 128  # The last slope was a root's.
+    CURVATURE = 256  # In a graph, it comes from an op that a rule made: see `Passage`.
 
 
-DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL, ROOTED = map(int, Fact)
+DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL, ROOTED, CURVATURE = map(int, Fact)
 UNKNOWN = DROPS | VANISHES | POLE | LOGGED
 
 
@@ -136,6 +137,18 @@ def trusted(g: Any) -> Flow:
     return Flow(g, facts, lambda _: g if is_kept() else _by_values(_nan_unless_zero, g))
 
 
+def for_the_function(g: Any, flow: Flow) -> Flow:
+    """A flow that leaves the ops of an earlier backward pass, which has met any pole ahead."""
+    if not flow.facts & CURVATURE:
+        return flow
+    if not flow.facts & DROPS:
+        return Flow(g, flow.facts & ~CURVATURE, flow.probe, [flow])
+    compute = lambda fact: (trusted(g) if fact == DROPS else flow).probe(fact)
+    return Flow(
+        g, flow.facts & ~(CURVATURE | VANISHES), compute, [flow] * bool(flow.facts & KINKED)
+    )
+
+
 def whole(g: Any, facts: int = 0) -> Flow:
     """The flow of a gradient of which nothing was dropped."""
     return Flow(g, facts & ~DROPS, lambda _: None)
@@ -144,16 +157,22 @@ def whole(g: Any, facts: int = 0) -> Flow:
 def joined(total: Any, shares: Sequence[Any]) -> Flow:
     """The flow of a sum of gradients. A share that is not finite by itself spoils any kink."""
     flows = list(map(flow_of, shares))
+    if not all(flow.facts & CURVATURE for flow in flows):
+        flows = list(map(for_the_function, shares, flows))
     facts = facts_of(flows)
     if not all(flow.facts & DROPS for flow in flows):
         facts &= ~DROPS
-    smooth = [g for g, flow in zip(shares, flows, strict=True) if ~flow.facts & KINKED & facts]
+    kept = list(zip(shares, flows, strict=True)) if facts & KINKED else []
 
-    def compute(fact: int) -> tf.Tensor:
-        probe = tf.add_n([densify(flow.probe(fact)) for flow in flows if flow.facts & fact])
-        if fact == KINKED and smooth:
-            return keep_where(is_finite(tf.add_n(list(map(densify, smooth)))), probe)
-        return probe
+    def compute(fact: int) -> Any:
+        probes = [flow.probe(fact) for flow in flows if flow.facts & fact]
+        distinct = list({id(probe): probe for probe in probes}.values())
+        if len(distinct) == 1 and len(probes) == len(flows):
+            return distinct[0]
+        probe = tf.add_n(list(map(densify, distinct)))
+        if fact == DROPS:
+            return probe
+        return keep_where(functools.reduce(tf.logical_and, (is_tame(*k) for k in kept)), probe)
 
     return Flow(total, facts, compute, flows)
 
@@ -164,7 +183,14 @@ def facts_of(flows: Iterable[Flow]) -> int:
 
 def is_marked(flow: Flow, fact: int) -> tf.Tensor:
     """Where a probe is NaN."""
-    return tf.logical_not(is_finite(densify(flow.probe(fact))))
+    probe = flow.probe(fact)
+    return getattr(probe, _MARKS) if hasattr(probe, _MARKS) else ~is_finite(densify(probe))
+
+
+def is_tame(g: Any, flow: Flow) -> tf.Tensor:
+    """Where g is finite, or at a kink."""
+    finite = is_finite(densify(g))
+    return finite | is_marked(flow, KINKED) if flow.facts & KINKED else finite
 
 
 def accidents(g: Any, flow: Flow) -> tf.Tensor:
@@ -174,7 +200,9 @@ def accidents(g: Any, flow: Flow) -> tf.Tensor:
 
 
 def nan_where(condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    return tf.where(condition, tf.constant(math.nan, dtype), tf.constant(0, dtype))
+    probe = keep_where(condition, tf.constant(math.nan, dtype))
+    setattr(probe, _MARKS, condition)  # A probe that is only read back is never computed.
+    return probe
 
 
 def is_number(g: Any) -> bool:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record
 from tfgrads._core.rules.flow import (
+    CURVATURE,
     DROPS,
     KINKED,
     LOGGED,
@@ -23,8 +24,10 @@ from tfgrads._core.rules.flow import (
     carrying,
     facts_of,
     flow_of,
+    for_the_function,
     is_marked,
     is_number,
+    is_tame,
     nan_where,
 )
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
@@ -52,20 +55,36 @@ class Passage:
     Attributes:
         is_probe: the rule is running again, on probes.
         is_repeatable: it may do so. A user's rule may not, nor one with an effect.
-        kinks: for each root in it, a function that gives NaN at the output's kinks.
+        is_curvature: the op `is_slope`, a part of a graph's earlier backward pass. A gradient that
+            met a pole is not finite and neither are its derivatives, so there is no accident to
+            look for, unless a later function gave that gradient a zero.
+        kinks: for each root in it, a function that says where the output has kinks.
         ends: by an input's index, the facts as they were when its gradient was made.
     """
 
     def __init__(
-        self, rule: Rule, upstream: Sequence[Any], record: Record, is_repeatable: bool = True
+        self,
+        rule: Rule,
+        upstream: Sequence[Any],
+        record: Record,
+        is_repeatable: bool = True,
+        is_slope: bool = False,
     ) -> None:
         self.rule, self.upstream, self.record = rule, upstream, record
         self.flows = [flow_of(g) if tf.is_tensor(g) or is_number(g) else None for g in upstream]
+        self.is_curvature = is_slope and all(
+            f.facts & CURVATURE or not f.facts & _OF_INFINITE for f in self.flows if f
+        )
+        if not self.is_curvature:
+            self.flows = [
+                f and for_the_function(g, f) for g, f in zip(upstream, self.flows, strict=True)
+            ]
         self._sources = [flow for flow in self.flows if flow]
         self.facts = self.first_facts = facts_of(self._sources)
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
         self.kinks: list[Callable[[], tf.Tensor]] = []
         self.ends: dict[int, int] = {}
+        self._dtype = next((g.dtype for g in upstream if is_number(g)), None)
         self._probed: dict[int, list[Any]] = {}
 
     def assume(self, fixed: Collection[int], has_products: bool) -> None:
@@ -111,6 +130,7 @@ class Passage:
             if not self.is_repeatable and carried(g):  # A pass within the rule made it.
                 continue
             facts = self.ends.get(index, self.facts) | self._assumed
+            facts |= CURVATURE * self.is_curvature
             facts &= ~0 if keeps_kinks else ~KINKED
             if is_rough:
                 flow = self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
@@ -165,8 +185,8 @@ class Passage:
         def compute(fact: int) -> Any:
             if fact != KINKED:
                 return flow.probe(fact)
-            is_kink = is_marked(source, KINKED)
-            is_pure = tf.reduce_all(is_kink | is_finite(densify(given))) & tf.reduce_any(is_kink)
+            is_pure = tf.reduce_all(is_tame(given, source))
+            is_pure &= tf.reduce_any(is_marked(source, KINKED))
             return nan_where(is_pure & ~is_finite(densify(g)), g.dtype)
 
         return Flow(g, flow.facts | KINKED, compute, [flow, source])
@@ -182,12 +202,11 @@ class Passage:
         return self._upstream_probes(fact)[0]
 
     def _upstream_probes(self, fact: int) -> list[Any]:
-        probes = [flow and flow.probe(fact) for flow in self.flows]
         if fact == KINKED and self.kinks:
-            own = [kink() for kink in self.kinks]
-            is_kinked = self.first_facts & KINKED
-            return [functools.reduce(tf.add, own + [densify(probes[0])] * bool(is_kinked))]
-        return probes
+            marks = [kink() for kink in self.kinks]
+            marks += [is_marked(self._sources[0], KINKED)] if self.first_facts & KINKED else []
+            return [nan_where(functools.reduce(tf.logical_or, marks), self._dtype)]
+        return [flow and flow.probe(fact) for flow in self.flows]
 
     def _again(self, index: int, fact: int) -> Any:
         if fact not in self._probed:

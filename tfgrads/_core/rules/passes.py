@@ -132,7 +132,9 @@ def summed(add: Callable[[Sequence[Any]], Any], shares: Sequence[Any]) -> Any:
     return carrying(total, joined(total, shares)) if any(map(carried, shares)) else total
 
 
-def apply(rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[int]) -> Any:
+def apply(
+    rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[int], name: str
+) -> Any:
     """Run an op's rule, or with no `op_type` someone's custom gradient."""
     here, record = _state.innermost, record_of(op_type)
     if here is None or op_type == "PartitionedCall" or op_type == "StatefulPartitionedCall":
@@ -140,7 +142,8 @@ def apply(rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[i
     is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
     if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type))
+    is_slope = not (tf.executing_eagerly() or here.transposes) and _internals.is_from_a_rule(name)
+    passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
         passage.drop()
         results = passage.call(upstream)

@@ -15,8 +15,11 @@ from tfgrads import _internals
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.bounds import FINITE, SINGULAR, Known, Origin
 from tfgrads._core.ops.records import NONE, record_of
+from tfgrads._core.ops.steps import post_order
 
 _graphs: "weakref.WeakKeyDictionary[tf.Graph, dict[str, Known]]" = weakref.WeakKeyDictionary()
+_flat: "weakref.WeakKeyDictionary[tf.Graph, dict[str, bool]]" = weakref.WeakKeyDictionary()
+_QUOTIENTS = ("Div", "RealDiv")
 
 
 def known(x: tf.Tensor) -> Known:
@@ -32,7 +35,8 @@ def known(x: tf.Tensor) -> Known:
             pending += missing
         else:
             y = pending.pop()
-            found[y.name] = found.get(y.name) or _deduce(y, [found[z.name] for z in operands])
+            if y.name not in found:
+                found[y.name] = _mixed(y, _deduce(y, [found[z.name] for z in operands]))
     return found[x.name]
 
 
@@ -52,6 +56,33 @@ def has_pole(op: tf.Operation) -> bool:
     operands = [known(x)._replace(origin=Origin.SMOOTH) for x in _operands(floats[0])]
     fact = _deduce(floats[0], operands)
     return fact.origin == Origin.SINGULAR or (record.root and fact.low <= 0)
+
+
+def may_be_kink(root: tf.Tensor) -> bool:
+    """Whether this result of a root may be 0 at a minimum of its input, and still have a use."""
+    users = [op for op in root.consumers() if not _internals.is_from_backward_pass(op)]
+    is_divisor = bool(users) and all(op.type in _QUOTIENTS and op.inputs[1] is root for op in users)
+    if is_divisor or known(root).low > 0:
+        return False
+    is_local = root.graph is tf.compat.v1.get_default_graph()
+    found = _flat.setdefault(root.graph, {}) if is_local else {}
+    for x in post_order([root], lambda x: () if x.name in found else _keeping_slopes(x) or ()):
+        if x.name not in found:
+            operands = _keeping_slopes(x)
+            is_open = operands is None or (x.op.type == "Placeholder" and not is_local)
+            found[x.name] = is_open or any(found[y.name] for y in operands or ())
+    return found[root.name]
+
+
+def _keeping_slopes(x: tf.Tensor) -> list[tf.Tensor] | None:
+    """The operands of an op that is never flat where it is 0, or None for any other op."""
+    op, record = x.op, record_of(x.op.type)
+    if op.type == "Const" or record.gives:
+        return []
+    if op.type in (*_QUOTIENTS, "Sqrt") or (op.type == "Pow" and known(op.inputs[1]).high < 1):
+        return [op.inputs[0]]
+    is_scaling = op.type == "Mul" and any(known(y).is_ordinary for y in op.inputs)
+    return _operands(x) or None if record.linear != NONE or record.selects or is_scaling else None
 
 
 def _operands(x: tf.Tensor) -> list[tf.Tensor]:
@@ -75,10 +106,8 @@ def _deduce(x: tf.Tensor, operands: list[Known]) -> Known:
         return record.gives
     if _is_discrete(x) and not operands:
         return Known(Origin.SMOOTH, 0, 1) if x.dtype.is_bool else FINITE
-    if record.mixes:
-        operands = list(map(_mixed, _operands(x), operands))
     origin = max((y.origin for y in operands), default=Origin.SINGULAR)
-    if origin == Origin.SINGULAR:
+    if origin == Origin.SINGULAR and (_is_discrete(x) or not operands):
         return FINITE if _is_discrete(x) else SINGULAR
     intervals = [y[1:] for y in operands]
     with np.errstate(all="ignore"):
@@ -91,12 +120,14 @@ def _deduce(x: tf.Tensor, operands: list[Known]) -> Known:
         low, high = (_rounded(bound, x.dtype) for bound in interval)
     if origin == Origin.CONSTANT and math.isinf(high - low):
         origin = Origin.SMOOTH
+    elif math.isfinite(high - low):
+        origin = min(origin, Origin.UNDEFINED)
     is_overflow = math.isinf(high) and (record.overflows or math.isfinite(interval[1]))
-    return SINGULAR if is_overflow or not low <= high else Known(origin, low, high)
+    return Known(Origin.SINGULAR if is_overflow else origin, low, high) if low <= high else SINGULAR
 
 
 def _mixed(x: tf.Tensor, fact: Known) -> Known:
-    """Data counts as finite in a product of matrices, where no mask could save it.
+    """Data that goes into a product of matrices counts as finite, for no mask could save that.
 
     An upstream gradient that came as an argument does not: only a backward pass multiplies it.
     """
@@ -104,7 +135,7 @@ def _mixed(x: tf.Tensor, fact: Known) -> Known:
         record_of(op.type).mixes and not _internals.is_from_backward_pass(op)
         for op in x.consumers()
     ):
-        return FINITE
+        return fact._replace(origin=Origin.SMOOTH)
     return fact
 
 

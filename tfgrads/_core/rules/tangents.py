@@ -117,7 +117,7 @@ def _note(passage: Passage, y: tf.Tensor, tangent: Any) -> None:
             passage.facts |= SATURATED
     if record.overflows and (may_be_infinite(y) if tf.executing_eagerly() else has_pole(y.op)):
         with aside():
-            overflows = nan_where(tf.math.is_inf(tf.abs(y)) & is_finite(tangent), y.dtype)
+            overflows = tf.math.is_inf(tf.abs(y)) & is_finite(tangent)
         passage.kinks.append(lambda: overflows)
         passage.facts |= KINKED
 

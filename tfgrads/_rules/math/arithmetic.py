@@ -22,10 +22,11 @@ from tfgrads._core.rules.absorbing import (
     times_as_kernel,
     times_mask,
     times_root,
+    times_steep,
     times_value,
 )
 from tfgrads._core.rules.declare import Partial, Partials, elementwise, minus, shared
-from tfgrads._core.rules.flow import LOGGED, SATURATED, aside, nan_where
+from tfgrads._core.rules.flow import LOGGED, ROOTED, SATURATED, aside, nan_where
 from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.rules.passes import is_mask, is_transposing
 from tfgrads._core.rules.provenance import known
@@ -130,7 +131,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
         slope, least = masked_product(y, tf.pow(base, y - 1)), known_now(y).low
         if least >= 1:
             return times_value(slope, g)
-        return times_root(slope, g, None if least > 0 else out)
+        return times_root(slope, g, root=out) if least > 0 else times_root(slope, g, out)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
@@ -169,31 +170,46 @@ def squared_difference(x: tf.Tensor, y: tf.Tensor) -> Partials:
 @elementwise("Reciprocal", "Inv", bounds=lambda x: bounds.quotient((1, 1), x), saturates=True)
 def reciprocal(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; selections absorb."""
-    return lambda g: _ops.Neg(x=times_as_kernel(out, times_as_kernel(out, g, 0), SATURATED))
+    return lambda g: times_as_kernel(_ops.ReciprocalGrad, out, g, lambda: [out, -out], SATURATED)
 
 
 @elementwise("Sqrt", bounds=monotone(np.sqrt), root=True)
 def sqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; selections absorb."""
-
-    def partial(g: tf.Tensor) -> tf.Tensor:
-        with _internals.unchecked():  # The slope is infinite at 0, which stock's kernel hides.
-            doubled = times_as_kernel(_ops.Reciprocal(x=out), g, LOGGED, is_root=True)
-        return _ops.Mul(x=doubled, y=0.5)
-
-    return partial
+    factors = lambda: [_root_slope(out)]
+    return lambda g: times_as_kernel(_ops.SqrtGrad, out, g, factors, LOGGED | ROOTED)
 
 
 @elementwise("Rsqrt", bounds=monotone(lambda x: x**-0.5, above=0))
 def rsqrt(out: tf.Tensor) -> Partial:
     """Conjugates under XLA too; selections absorb."""
-    first = lambda g: times_as_kernel(_ops.Mul(x=out, y=-0.5), g, 0)
-    return lambda g: times_as_kernel(_ops.Square(x=out), first(g), LOGGED)
+    factors = lambda: [_ops.Mul(x=out, y=-0.5), _ops.Square(x=out)]
+    return lambda g: times_as_kernel(_ops.RsqrtGrad, out, g, factors, LOGGED)
+
+
+@elementwise("SqrtGrad", fused=1, bounds=lambda y, g: bounds.quotient(g, bounds.added(y, y)))
+def sqrt_gradient(y: tf.Tensor, out: tf.Tensor) -> Partials:
+    """Selections absorb."""
+    return minus(lambda g: over(times_mask(out, g), y)), lambda g: times_steep(_root_slope(y), g)
+
+
+@elementwise("RsqrtGrad", fused=1, bounds=no_pole)
+def rsqrt_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
+    """Selections absorb."""
+    square = _ops.Square(x=y)
+    in_y = lambda g: times_steep(square * -1.5, times_mask(upstream, g))
+    return in_y, lambda g: times_steep(square, times_steep(y * -0.5, g))
+
+
+@elementwise("ReciprocalGrad", "InvGrad", fused=1, bounds=no_pole)
+def reciprocal_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
+    """Selections absorb."""
+    in_y = lambda g: times_steep(y * -2, times_mask(upstream, g))
+    return in_y, lambda g: times_steep(-y, times_steep(y, g))
 
 
 describe("Neg", elementwise=True, linear=FIRST, bounds=monotone(np.negative))
 describe("Cast", elementwise=True, linear=FIRST, bounds=hull, counts=FIRST)
-describe("SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad", elementwise=True, fused=1)
 
 
 @stacks("AddN", linear=ALL, uses_all=True, bounds=bounds.added)
@@ -214,6 +230,11 @@ def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:
     # floor(x / y) can be one more than the exact quotient, which the remainder is taken from.
     return (lambda g: g), (lambda g: times(tf.stop_gradient(tf.round(remainder / y - x / y)), g))
+
+
+def _root_slope(root: tf.Tensor) -> tf.Tensor:
+    with _internals.unchecked():  # It is infinite at 0, which stock's kernel hides.
+        return _ops.RealDiv(x=tf.constant(0.5, root.dtype), y=root)
 
 
 def _root_at(x: tf.Tensor) -> tf.Tensor:

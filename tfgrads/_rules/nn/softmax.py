@@ -23,7 +23,7 @@ from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
 from tfgrads._core.rules.masks import one_sided_product
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import unbroadcast
-from tfgrads._core.tensors.dimensions import stretched
+from tfgrads._core.tensors.dimensions import sizes_of, stretched
 from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.predicates import is_nonzero
 from tfgrads._core.tensors.sparse import densify
@@ -100,11 +100,10 @@ def sparse_cross_entropy(
     # A tape does not keep the labels. Then take each row's sum off in proportion to p.
     if labels is None and _may_be_certain(excess):
         excess -= _ops.Softmax(logits=widen(x)) * _total(excess)
+    if labels is not None:  # Take each row's sum off its label's entry. A scatter may leave a GPU.
+        at_label = tf.one_hot(labels, sizes_of(excess, 2)[1], dtype=excess.dtype)
+        excess = assume(excess - at_label * _total(excess), known(excess))
     share = times_saturating(excess, _column(g))
-    if labels is not None:  # Take each row's sum off its label's entry, in place.
-        entries = tf.stack([tf.range(tf.size(labels, labels.dtype)), labels], 1)
-        errors = times_saturating(tf.reduce_sum(excess, 1), widen(densify(g)))
-        share = assume(tf.tensor_scatter_nd_sub(share, entries, errors), known(share))
     if not _internals.is_unused(g_excess):
         share += _through_softmax(widen(x), g_excess)
     return [narrow(share, x.dtype), None]

@@ -1,6 +1,5 @@
 """How each kind of step turns the derivatives of its inputs into those of its outputs."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import dense, fresh, is_differentiable
 from tfgrads._calls.trace import Transposed
-from tfgrads._core.ops.bounds import FINITE, Known
+from tfgrads._core.ops.bounds import FINITE, Known, Origin
 from tfgrads._core.ops.records import NONE
 from tfgrads._core.ops.steps import Step, runs_functions
 from tfgrads._core.rules import registry
@@ -229,7 +228,7 @@ def _unless_masked(mask: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def _is_never_infinite(fact: Known) -> bool:
-    return fact.is_finite or math.isfinite(fact.high - fact.low)
+    return fact.origin <= Origin.UNDEFINED
 
 
 def _broadcast(x: tf.Tensor, step: Step, place: int) -> tf.Tensor:
