@@ -285,7 +285,7 @@ def unless_dropped(plain: Product, absorbing: Product) -> tf.Tensor:
 def support(g: tf.Tensor) -> tf.Tensor:
     """Where nothing dropped g, within the rule that is running."""
     here = current()
-    if not (here and here.first_facts & VANISHES) or here.is_probe:
+    if not (here and here.first_facts & VANISHES) or here.is_probe or here.is_curvature:
         return is_nonzero(g)
     with aside():
         return is_nonzero(g) | is_marked(_flow(g), DROPS)

@@ -17,9 +17,10 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.steps import post_order
+from tfgrads._core.rules.masks import or_zero
 from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
-from tfgrads._core.tensors.selection import filled_like, keep_where
+from tfgrads._core.tensors.selection import filled_like
 from tfgrads._core.tensors.sparse import densify
 
 _ATTRIBUTE, _MARKS = "_tfgrads_flow", "_tfgrads_marks"
@@ -169,10 +170,14 @@ def joined(total: Any, shares: Sequence[Any]) -> Flow:
         distinct = list({id(probe): probe for probe in probes}.values())
         if len(distinct) == 1 and len(probes) == len(flows):
             return distinct[0]
-        probe = tf.add_n(list(map(densify, distinct)))
+        if any(hasattr(probe, _MARKS) for probe in distinct):
+            marks = functools.reduce(tf.logical_or, map(_marks, distinct))
+            probe = nan_where(marks, distinct[0].dtype)
+        else:
+            probe = tf.add_n(list(map(densify, distinct)))
         if fact == DROPS:
             return probe
-        return keep_where(functools.reduce(tf.logical_and, (is_tame(*k) for k in kept)), probe)
+        return or_zero(functools.reduce(tf.logical_and, (is_tame(*k) for k in kept)), probe)
 
     return Flow(total, facts, compute, flows)
 
@@ -183,7 +188,10 @@ def facts_of(flows: Iterable[Flow]) -> int:
 
 def is_marked(flow: Flow, fact: int) -> tf.Tensor:
     """Where a probe is NaN."""
-    probe = flow.probe(fact)
+    return _marks(flow.probe(fact))
+
+
+def _marks(probe: Any) -> tf.Tensor:
     return getattr(probe, _MARKS) if hasattr(probe, _MARKS) else ~is_finite(densify(probe))
 
 
@@ -200,7 +208,7 @@ def accidents(g: Any, flow: Flow) -> tf.Tensor:
 
 
 def nan_where(condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    probe = keep_where(condition, tf.constant(math.nan, dtype))
+    probe = or_zero(condition, tf.constant(math.nan, dtype))
     setattr(probe, _MARKS, condition)  # A probe that is only read back is never computed.
     return probe
 

@@ -26,6 +26,13 @@ def one_sided_product(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     return _ops.MulNoNan(x=x, y=g)
 
 
+def or_zero(keep: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`keep_where`, whose kernel is several times slower on a CPU."""
+    if x.dtype.is_complex:
+        return keep_where(keep, x)
+    return one_sided_product(x, _ops.Cast(x=keep, DstT=x.dtype))
+
+
 def mask_product(mask: tf.Tensor, g: tf.Tensor, is_wild: bool) -> tf.Tensor:
     """mask · g, and 0 wherever the mask is 0. If it may be infinite, also wherever g is."""
     if not is_wild:
@@ -34,7 +41,7 @@ def mask_product(mask: tf.Tensor, g: tf.Tensor, is_wild: bool) -> tf.Tensor:
         finite, one = is_finite(mask), filled_like(mask, 1)
         g = one_sided_product(g, _ops.Select(condition=finite, x=mask, y=one))
         return one_sided_product(_ops.Select(condition=finite, x=one, y=mask), g)
-    return one_sided_product(g, keep_where(logical_or(is_finite(mask), is_nonzero(g)), mask))
+    return one_sided_product(g, or_zero(logical_or(is_finite(mask), is_nonzero(g)), mask))
 
 
 def masked_product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

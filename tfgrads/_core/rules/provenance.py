@@ -105,7 +105,7 @@ def _deduce(x: tf.Tensor, operands: list[Known]) -> Known:
     if record.gives and (x.dtype.is_floating or (record.reads_only_shape and x.dtype.is_integer)):
         return record.gives
     if _is_discrete(x) and not operands:
-        return Known(Origin.SMOOTH, 0, 1) if x.dtype.is_bool else FINITE
+        return Known(Origin.CONSTANT, 0, 1) if x.dtype.is_bool else FINITE
     origin = max((y.origin for y in operands), default=Origin.SINGULAR)
     if origin == Origin.SINGULAR and (_is_discrete(x) or not operands):
         return FINITE if _is_discrete(x) else SINGULAR

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops.bounds import Known, Origin
+from tfgrads._core.rules.provenance import assume
 from tfgrads._core.tensors.dimensions import Size, are_known
 from tfgrads._internals import static_shape
 
@@ -83,7 +85,8 @@ def upper(a: tf.Tensor) -> tf.Tensor:
 
 def lower_half(a: tf.Tensor) -> tf.Tensor:
     """The lower triangle, with half of the diagonal."""
-    return lower(with_diagonal(a, diagonal(a) * like(0.5, a)))
+    weights = assume(1 - identity_like(a) / 2, Known(Origin.CONSTANT, 0.5, 1))
+    return lower(a * weights)
 
 
 def plus_diagonal(a: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfgrads._core.rules.absorbing import support, unless_dropped
+from tfgrads._core.rules.masks import or_zero
 from tfgrads._core.tensors.predicates import is_finite
-from tfgrads._core.tensors.selection import keep_where
-from tfgrads._numerics.matrices.algebra import MATRIX_AXES, like, plus_diagonal
+from tfgrads._numerics.matrices.algebra import MATRIX_AXES, identity_like, like
 
 
 def is_used(*upstream: tf.Tensor) -> tf.Tensor:
@@ -28,7 +28,7 @@ def is_sound(a: tf.Tensor) -> tf.Tensor:
 
 
 def or_identity(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    return plus_diagonal(keep_where(keep, a), like(~keep[..., 0], a))
+    return or_zero(keep, a) + like(~keep, a) * identity_like(a)
 
 
 def or_nan(keep: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
@@ -41,7 +41,7 @@ def sparing(
     pullback: Callable[..., tf.Tensor],
     factors: Sequence[tf.Tensor],
     upstream: Sequence[tf.Tensor],
-    stand_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = keep_where,
+    stand_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = or_zero,
 ) -> tf.Tensor:
     """`pullback(*factors)`, which is zero for a member whose upstream gradients are.
 

@@ -11,7 +11,7 @@ from tfgrads._core.tensors.dimensions import Size, are_known
 from tfgrads._numerics.matrices import algebra
 from tfgrads._numerics.matrices.algebra import adjoint, dot, inner, like, outer, size, upper
 from tfgrads._numerics.matrices.determinants import inverse_adjoint
-from tfgrads._numerics.matrices.members import or_identity, sparing
+from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan, sparing
 
 
 @formula("Cholesky", costly=True, stacking=over_leading_axes())
@@ -24,7 +24,11 @@ def cholesky(out: tf.Tensor) -> Partial:
         middle = algebra.lower_half(inner(factor, g))
         return algebra.hermitian_part(algebra.into_bases(inverse, middle, inverse))
 
-    return lambda g: sparing(lambda factor: pullback(factor, g), [out], [g], or_identity)
+    def spared(g: tf.Tensor) -> tf.Tensor:
+        sound = is_sound(out)  # The factor does not depend on g, so many rows can share it.
+        return or_nan(sound | ~is_used(g), pullback(or_identity(sound, out), g))
+
+    return lambda g: unless_dropped(lambda: pullback(out, g), lambda: spared(g))
 
 
 @formula("Qr", costly=True, stacking=over_leading_axes())

@@ -9,15 +9,13 @@ from tfgrads._core.ops import Stack, Step, as_columns, over_leading_axes
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
-from tfgrads._core.tensors.broadcasting import unbroadcast
+from tfgrads._core.rules.masks import or_zero
 from tfgrads._numerics.matrices import algebra
-from tfgrads._numerics.matrices.algebra import dot, inner, like, outer, size
+from tfgrads._numerics.matrices.algebra import dot, inner, outer, size
 from tfgrads._numerics.matrices.implicit import LinearSystem
-from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, sparing
+from tfgrads._numerics.matrices.members import is_sound, is_used, sparing
 
 Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-# X Yᴴ and `or_identity`, for the form in which A is stored.
-Storage = tuple[Binary, Binary]
 
 
 def _stacked(step: Step, matrix: Any, right: Any) -> Any:
@@ -43,16 +41,15 @@ def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
 @formula("MatrixSolve", factors=(1,), stacking=_stacked)
 def solve(a: tf.Tensor, out: tf.Tensor, *, adjoint: bool) -> Partials:
     """An unused member of a batch whose solution is not finite gets zero, not NaN."""
-    solve_adjoint = lambda a, g: tf.linalg.solve(a, g, adjoint=not adjoint)
-    return _partials(a, out, solve_adjoint, (outer, or_identity), adjoint)
+    return _partials(out, lambda g: tf.linalg.solve(a, g, adjoint=not adjoint), outer, adjoint)
 
 
 @formula("MatrixTriangularSolve", core_ranks=2, factors=(1,), stacking=_stacked)
 def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
     """An unused member of a batch that is singular gets zero, not NaN."""
-    solve_adjoint = lambda a, g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
+    solve_adjoint = lambda g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
     product = lambda x, y: (algebra.lower if lower else algebra.upper)(outer(x, y))
-    return _partials(a, out, solve_adjoint, (product, or_identity), adjoint)
+    return _partials(out, solve_adjoint, product, adjoint)
 
 
 @formula("BandedTriangularSolve", core_ranks=2)
@@ -60,8 +57,8 @@ def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) ->
     """Right for a single band, and never forms an n by n matrix."""
     bands = tf.range(size(a, -2))
     offsets = -bands if lower else tf.reverse(bands, [0])
-    solve_adjoint = lambda a, g: tf.linalg.banded_triangular_solve(a, g, lower, not adjoint)
-    return _partials(a, out, solve_adjoint, _in_bands(offsets), adjoint)
+    solve_adjoint = lambda g: tf.linalg.banded_triangular_solve(a, g, lower, not adjoint)
+    return _partials(out, solve_adjoint, _in_bands(offsets), adjoint)
 
 
 @formula("TridiagonalSolve", factors=(1,), stacking=over_leading_axes(2))
@@ -80,25 +77,20 @@ def tridiagonal_solve(
         above, below = tf.concat([below[..., 1:], zero], -1), tf.concat([zero, above[..., :-1]], -1)
         return solve([tf.stack([above, main, below], -2)], g)
 
-    product, stand_in = _in_bands(tf.constant([1, 0, -1]))
+    product = _in_bands(tf.constant([1, 0, -1]))
     # The solve carries its own rule, for stock's would get the next order wrong.
     system = LinearSystem(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
-    in_b = lambda a, g: system.solution([a], lambda: [a], [g])[0]
-    return _partials(a, out, in_b, (product, stand_in), adjoint=False)
+    in_b = lambda g: system.solution([a], lambda: [a], [g])[0]
+    return _partials(out, in_b, product, adjoint=False)
 
 
-def _partials(
-    a: tf.Tensor, x: tf.Tensor, solve_adjoint: Binary, storage: Storage, adjoint: bool
-) -> Partials:
-    product, stand_in = storage
+def _partials(x: tf.Tensor, solve_adjoint: Partial, product: Binary, adjoint: bool) -> Partials:
+    """`product` gives X Yᴴ in the form in which A is stored."""
 
     @shared
     def in_b(g: tf.Tensor) -> tf.Tensor:
-        def spared() -> tf.Tensor:
-            keep = _in_any_use(is_used(g), a) | ~_in_any_use(~is_sound(x), a)
-            return solve_adjoint(stand_in(keep, a), g)
-
-        return unless_dropped(lambda: solve_adjoint(a, g), spared)
+        y = solve_adjoint(g)  # The solve's own rule spares the next order.
+        return unless_dropped(lambda: y, lambda: or_zero(is_used(g) | is_sound(x), y))
 
     def in_a(g: tf.Tensor) -> tf.Tensor:
         y = in_b(g)
@@ -107,14 +99,8 @@ def _partials(
     return minus(in_a), in_b
 
 
-def _in_any_use(holds: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-    """For each member of A, whether this holds for one of the systems that it was broadcast to."""
-    members = tf.reduce_sum(a[..., :0, :0], algebra.MATRIX_AXES, keepdims=True)
-    return tf.cast(unbroadcast(tf.cast(holds, tf.float32), members, [holds], 2), tf.bool)
-
-
-def _in_bands(offsets: tf.Tensor) -> Storage:
-    """X Yᴴ and `or_identity`, where row k stores a matrix's entries (i, i + offsets[k])."""
+def _in_bands(offsets: tf.Tensor) -> Binary:
+    """X Yᴴ, where row k stores a matrix's entries (i, i + offsets[k])."""
 
     def product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         n = size(y, -2)
@@ -123,5 +109,4 @@ def _in_bands(offsets: tf.Tensor) -> Storage:
         shifted = tf.gather(padded, tf.where((places >= 0) & (places < n), places, n), axis=-2)
         return tf.reduce_sum(tf.expand_dims(x, -3) * shifted, -1)
 
-    is_diagonal = algebra.as_column(tf.equal(offsets, 0))
-    return product, lambda keep, a: tf.where(keep, a, like(is_diagonal, a))
+    return product
