@@ -17,7 +17,9 @@ _MOST_CALLS = 32
 _GROWTH = 16
 
 Kernel = Callable[..., Any]
-_Call = Callable[[list[tf.Tensor]], list[tf.Tensor]]
+# For each piece, the kernel's arguments or its results.
+_Pieces = Sequence[Sequence[tf.Tensor]]
+_Call = Callable[[_Pieces], _Pieces]
 
 _uses_xla = True
 
@@ -48,17 +50,33 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
     def in_graph(function: Any) -> _Call:
         """A batch of these calls is one call for all its elements."""
 
-        def call(vectors: list[tf.Tensor]) -> list[tf.Tensor]:
+        def call(vectors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
             results = tf.nest.flatten(function(*vectors))
             _internals.vectorize_as(results[0], lambda batches, _: tf.nest.flatten(run(*batches)))
             return results
+
+        return lambda pieces: list(map(call, pieces))
+
+    def eagerly(function: Any, dtypes: Sequence[tf.DType]) -> _Call:
+        """A graph runs its calls on several cores. One is traced for each power of two of them."""
+
+        @functools.cache
+        def together(count: int) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
+            calls = lambda *x: [function(*piece) for piece in _dealt(x, count)]
+            merged = concrete(calls, False, [*dtypes] * count) if count > 1 else function
+            return _internals.eager_caller(merged)
+
+        def call(pieces: _Pieces) -> _Pieces:
+            count = 1 << len(pieces).bit_length() - 1
+            results = _dealt(together(count)([x for piece in pieces[:count] for x in piece]), count)
+            return [*results, *call(pieces[count:])] if pieces[count:] else results
 
         return call
 
     @functools.cache
     def traced(uses_xla: bool, *dtypes: tf.DType) -> tuple[Any, _Call]:
         function = concrete(kernel, uses_xla, dtypes)
-        return function, _internals.eager_caller(function)
+        return function, eagerly(function, dtypes)
 
     @functools.cache
     def self_padding(*dtypes: tf.DType) -> Any:
@@ -89,6 +107,11 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
     return run
 
 
+def _dealt(tensors: Sequence[tf.Tensor], count: int) -> _Pieces:
+    each = len(tensors) // count
+    return [tensors[start : start + each] for start in range(0, len(tensors), each)]
+
+
 def _piece_length(size: int) -> int:
     length = next((n for n in BUCKETS if n >= size), BUCKETS[-1])
     while size > length * _MOST_CALLS:
@@ -113,7 +136,7 @@ def _on_arrays(call: _Call, arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
         vector[: common.size].reshape(common.shape)[...] = x
         return _internals.eager_tensor(vector)
 
-    results = call([padded(x) for x in arrays])
+    [results] = call([[padded(x) for x in arrays]])
     return [
         _internals.eager_tensor(y.numpy()[: common.size].reshape(common.shape)) for y in results
     ]
@@ -133,9 +156,9 @@ def _on_tensors(
         call, tensors = _with_numbers_given(call, tensors)
     vectors = [_flatten(x, shape) for x in tensors]
     if not pads:
-        results = call(vectors)
+        [results] = call([vectors])
     elif tf.is_tensor(size):
-        results = _padded(call, vectors, size, _next_length(size))
+        results = _padded(call, [vectors], size, _next_length(size))[0]
     else:
         results = _in_pieces(call, vectors, size)
     return [_unflatten(y, shape, known) for y in results]
@@ -145,10 +168,11 @@ def _with_numbers_given(call: _Call, tensors: Sequence[tf.Tensor]) -> tuple[_Cal
     """The call as a function of the tensors that may have several elements, and those."""
     numbers = {i: tf.reshape(x, [1]) for i, x in enumerate(tensors) if x.shape.num_elements() == 1}
 
-    def with_numbers(vectors: list[tf.Tensor]) -> list[tf.Tensor]:
+    def filled(vectors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         remaining = iter(vectors)
-        return call([numbers[i] if i in numbers else next(remaining) for i in range(len(tensors))])
+        return [numbers[i] if i in numbers else next(remaining) for i in range(len(tensors))]
 
+    with_numbers = lambda pieces: call(list(map(filled, pieces)))
     return with_numbers, [x for i, x in enumerate(tensors) if i not in numbers]
 
 
@@ -165,13 +189,13 @@ def _unflatten(y: tf.Tensor, shape: Any, known: tf.TensorShape) -> tf.Tensor:
     return y
 
 
-def _in_pieces(call: _Call, vectors: list[tf.Tensor], size: int) -> list[tf.Tensor]:
+def _in_pieces(call: _Call, vectors: list[tf.Tensor], size: int) -> Sequence[tf.Tensor]:
     length = _piece_length(size)
     if size <= length:
-        return _padded(call, vectors, size, length)
+        return _padded(call, [vectors], size, length)[0]
     sizes = [min(length, size - start) for start in range(0, size, length)]
-    pieces = zip(sizes, *(tf.split(x, sizes) for x in vectors), strict=True)
-    results = [_padded(call, piece, n, length) for n, *piece in pieces]
+    pieces = list(zip(*(tf.split(x, sizes) for x in vectors), strict=True))
+    results = _padded(call, pieces, sizes[-1], length)
     return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]
 
 
@@ -181,9 +205,11 @@ def _next_length(size: tf.Tensor) -> tf.Tensor:
     return tf.reduce_min(tf.where(tf.less(lengths, size), lengths[-1], lengths))
 
 
-def _padded(call: _Call, vectors: list[tf.Tensor], size: Any, length: Any) -> list[tf.Tensor]:
+def _padded(call: _Call, pieces: _Pieces, size: Any, length: Any) -> _Pieces:
+    """`size` is that of the last piece."""
     if not tf.is_tensor(size) and size == length:
-        return call(vectors)
+        return call(pieces)
     start = tf.zeros([1], tf.int64) if tf.is_tensor(size) else [0]
-    results = call([tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in vectors])
-    return [tf.slice(y, start, [size]) for y in results]
+    last = [tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in pieces[-1]]
+    *results, cut = call([*pieces[:-1], last])
+    return [*results, [tf.slice(y, start, [size]) for y in cut]]
