@@ -5,7 +5,7 @@ Each function declares patches that send one kind of call through `around(run, .
 
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -134,10 +134,6 @@ def has_no_gradient(op: tf.Operation) -> bool:
     """Whether the op is marked as not differentiable, as `StopGradient` is."""
     entry = ops.gradient_registry._registry.get(op.type)
     return entry is not None and entry["type"] is None
-
-
-def is_among(x: tf.Tensor, tensors: Sequence[Any]) -> bool:
-    return any(x is y for y in tensors)
 
 
 def _patch_for(user: types.ModuleType, module: str, name: str, wrap: Around) -> None:

@@ -381,8 +381,10 @@ def _note_kinks(is_steep: Product, g: tf.Tensor) -> None:
 def _may_be_kink(root: tf.Tensor) -> bool:
     if tf.is_symbolic_tensor(root):
         return may_be_kink(root)
-    with aside():
-        return may_be_zero(root) and may_be_infinite(_ops.Reciprocal(x=root))
+    if not may_be_zero(root):
+        return False
+    with aside():  # Off the host, this reads one number.
+        return may_be_infinite(_ops.Reciprocal(x=root))
 
 
 def _may_be_lost(facts: int, slope: tf.Tensor, unless: Origin, is_root: bool = False) -> bool:

@@ -9,7 +9,6 @@ import contextlib
 import enum
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.selection import filled_like
 from tfgrads._core.tensors.sparse import densify
 
+GRADIENTS = (tf.Tensor, tf.IndexedSlices)
 _ATTRIBUTE, _MARKS = "_tfgrads_flow", "_tfgrads_marks"
 
 
@@ -60,11 +60,17 @@ class Flow:
         # Eagerly, a flow keeps no more alive than a probe could need.
         is_eager = type(g) is _internals.EagerTensor
         self._like = (_internals.static_shape(g), g.dtype) if is_eager else g
-        self._compute, self._sources = (
-            (compute, sources) if facts & (DROPS | KINKED) else (None, ())
-        )
+        self._compute: Callable[[int], Any] | None = None
+        self._sources: Sequence[Flow] = ()
         self._probes: dict[int, Any] = {}
-        self.depth: int = 1 + max((source.depth for source in self._sources), default=0)
+        self.depth = 1
+        if facts & (DROPS | KINKED):
+            self._compute, self._sources = compute, sources
+            self.depth += max([source.depth for source in sources], default=0)
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self._like[1] if isinstance(self._like, tuple) else self._like.dtype
 
     def probe(self, fact: int) -> Any:
         missing = lambda flows: [flow for flow in flows if fact not in flow._probes]
@@ -105,7 +111,7 @@ def aside(like: Any = None) -> Iterator[None]:
 
 def carrying(g: Any, flow: Flow | None) -> Any:
     """g, which now has this flow."""
-    if isinstance(g, tf.Tensor | tf.IndexedSlices):
+    if isinstance(g, GRADIENTS):
         setattr(g, _ATTRIBUTE, flow)
     return g
 
@@ -158,7 +164,7 @@ def whole(g: Any, facts: int = 0) -> Flow:
 def joined(total: Any, shares: Sequence[Any]) -> Flow:
     """The flow of a sum of gradients. A share that is not finite by itself spoils any kink."""
     flows = list(map(flow_of, shares))
-    if not all(flow.facts & CURVATURE for flow in flows):
+    if facts_of(flows) & CURVATURE and not all(flow.facts & CURVATURE for flow in flows):
         flows = list(map(for_the_function, shares, flows))
     facts = facts_of(flows)
     if not all(flow.facts & DROPS for flow in flows):
@@ -182,8 +188,11 @@ def joined(total: Any, shares: Sequence[Any]) -> Flow:
     return Flow(total, facts, compute, flows)
 
 
-def facts_of(flows: Iterable[Flow]) -> int:
-    return functools.reduce(operator.or_, (flow.facts for flow in flows), 0)
+def facts_of(flows: Iterable[Flow | None]) -> int:
+    facts = 0
+    for flow in flows:  # A loop is quickest, and every eager op comes here.
+        facts |= flow.facts if flow else 0
+    return facts
 
 
 def is_marked(flow: Flow, fact: int) -> tf.Tensor:
@@ -215,8 +224,7 @@ def nan_where(condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 def is_number(g: Any) -> bool:
     """Not None, a tensor list or the like."""
-    is_tensor = isinstance(g, tf.Tensor | tf.IndexedSlices)
-    return is_tensor and (g.dtype.is_floating or g.dtype.is_complex)
+    return isinstance(g, GRADIENTS) and (g.dtype.is_floating or g.dtype.is_complex)
 
 
 def _nan_unless_zero(g: tf.Tensor) -> tf.Tensor:

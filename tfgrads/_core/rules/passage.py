@@ -12,6 +12,7 @@ from tfgrads._core.ops.records import NONE, Record
 from tfgrads._core.rules.flow import (
     CURVATURE,
     DROPS,
+    GRADIENTS,
     KINKED,
     LOGGED,
     ROOTED,
@@ -29,6 +30,7 @@ from tfgrads._core.rules.flow import (
     is_number,
     is_tame,
     nan_where,
+    whole,
 )
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
@@ -71,20 +73,18 @@ class Passage:
         is_slope: bool = False,
     ) -> None:
         self.rule, self.upstream, self.record = rule, upstream, record
-        self.flows = [flow_of(g) if tf.is_tensor(g) or is_number(g) else None for g in upstream]
+        self.flows = [flow_of(g) if isinstance(g, GRADIENTS) else None for g in upstream]
         self.is_curvature = is_slope and all(
             f.facts & CURVATURE or not f.facts & _OF_INFINITE for f in self.flows if f
         )
-        if not self.is_curvature:
-            self.flows = [
-                f and for_the_function(g, f) for g, f in zip(upstream, self.flows, strict=True)
-            ]
-        self._sources = [flow for flow in self.flows if flow]
+        if not self.is_curvature and facts_of(self.flows) & CURVATURE:
+            pairs = zip(upstream, self.flows, strict=True)
+            self.flows = [flow and for_the_function(g, flow) for g, flow in pairs]
+        self._sources = list(filter(None, self.flows))
         self.facts = self.first_facts = facts_of(self._sources)
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
         self.kinks: list[Callable[[], tf.Tensor]] = []
         self.ends: dict[int, int] = {}
-        self._dtype = next((g.dtype for g in upstream if is_number(g)), None)
         self._probed: dict[int, list[Any]] = {}
 
     def assume(self, fixed: Collection[int], has_products: bool) -> None:
@@ -122,24 +122,15 @@ class Passage:
 
     def give(self, results: Any) -> None:
         record = self.record
-        keeps_kinks = record.elementwise or record.linear != NONE or record.selects
-        is_rough = not self.is_repeatable or (record.costly and not tf.executing_eagerly())
+        keeps_kinks = record.elementwise or record.selects or record.linear != NONE
+        added, kept = self._assumed | CURVATURE * self.is_curvature, ~0 if keeps_kinks else ~KINKED
+        is_after_root = record.mixes and self.first_facts & KINKED and self.first_facts & ROOTED
         for index, g in enumerate(listed(results)):
-            if not (tf.is_tensor(g) or is_number(g)) or _internals.is_among(g, self.upstream):
+            if not isinstance(g, GRADIENTS) or id(g) in map(id, self.upstream):
                 continue
-            if not self.is_repeatable and carried(g):  # A pass within the rule made it.
-                continue
-            facts = self.ends.get(index, self.facts) | self._assumed
-            facts |= CURVATURE * self.is_curvature
-            facts &= ~0 if keeps_kinks else ~KINKED
-            if is_rough:
-                flow = self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
-            elif self._keeps_places(g):
-                flow = Flow(g, facts, self._from_upstream, self._sources)
-            else:
-                flow = Flow(g, facts, functools.partial(self._again, index), self._sources)
-            is_after_root = self.first_facts & KINKED and self.first_facts & ROOTED
-            carrying(g, self._with_mixed_kinks(g, flow) if record.mixes and is_after_root else flow)
+            if self.is_repeatable or not carried(g):  # Or a pass within the rule made it.
+                flow = self._flow(g, index, (self.ends.get(index, self.facts) | added) & kept)
+                carrying(g, self._with_mixed_kinks(g, flow) if is_after_root else flow)
         if tf.executing_eagerly():
             self.upstream = ()  # The flows would keep every gradient of the pass alive.
 
@@ -157,7 +148,7 @@ class Passage:
         """
         pairs = [(u, flow) for u, flow in zip(self.upstream, self.flows, strict=False) if flow]
         pairs = [(u, flow) for u, flow in pairs if is_number(u)]
-        twins = [f for u, f in pairs if same_places and _may_match(u, g)]
+        twins = [f for u, f in pairs if same_places and _match(u, g)]
         lost = [(u, flow) for u, flow in pairs if flow.facts & VANISHES and flow not in twins]
         if not is_number(g):
             return Flow(g, facts, lambda _, kept=g: kept)
@@ -175,6 +166,15 @@ class Passage:
             return nan_where(support, kept.dtype)
 
         return Flow(g, facts, compute, [*twins, *(flow for _, flow in lost)])
+
+    def _flow(self, g: Any, index: int, facts: int) -> Flow:
+        if not facts & (DROPS | KINKED):
+            return whole(g, facts)
+        if not self.is_repeatable or (self.record.costly and not tf.executing_eagerly()):
+            return self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
+        if self._keeps_places(g):
+            return Flow(g, facts, self._from_upstream, self._sources)
+        return Flow(g, facts, functools.partial(self._again, index), self._sources)
 
     def _with_mixed_kinks(self, g: Any, flow: Flow) -> Flow:
         """Through a product of matrices, as for a weighted norm, if no other infinity goes in."""
@@ -195,8 +195,7 @@ class Passage:
         if self.selects or not self.record.elementwise or len(self.upstream) != 1:
             return False
         [given] = self.upstream
-        is_dense = isinstance(g, tf.Tensor) and isinstance(given, tf.Tensor)
-        return is_dense and g.dtype == given.dtype and have_one_static_shape(g, given)
+        return _match(g, given) and g.dtype == given.dtype
 
     def _from_upstream(self, fact: int) -> Any:
         return self._upstream_probes(fact)[0]
@@ -205,7 +204,7 @@ class Passage:
         if fact == KINKED and self.kinks:
             marks = [kink() for kink in self.kinks]
             marks += [is_marked(self._sources[0], KINKED)] if self.first_facts & KINKED else []
-            return [nan_where(functools.reduce(tf.logical_or, marks), self._dtype)]
+            return [nan_where(functools.reduce(tf.logical_or, marks), self._sources[0].dtype)]
         return [flow and flow.probe(fact) for flow in self.flows]
 
     def _again(self, index: int, fact: int) -> Any:
@@ -229,10 +228,9 @@ def in_input(index: int, partial: Rule, upstream: Sequence[Any]) -> Any:
 
 
 def listed(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, list | tuple) else [results]
+    return list(results) if isinstance(results, (list, tuple)) else [results]
 
 
-def _may_match(x: Any, y: Any) -> bool:
-    """Whether two gradients have one shape, if their unknown sizes agree as the known ones do."""
+def _match(x: Any, y: Any) -> bool:
     is_dense = isinstance(x, tf.Tensor) and isinstance(y, tf.Tensor)
     return is_dense and have_one_static_shape(x, y)

@@ -19,6 +19,7 @@ from tfgrads._core.ops.steps import post_order
 
 _graphs: "weakref.WeakKeyDictionary[tf.Graph, dict[str, Known]]" = weakref.WeakKeyDictionary()
 _flat: "weakref.WeakKeyDictionary[tf.Graph, dict[str, bool]]" = weakref.WeakKeyDictionary()
+_TINY = float(np.finfo(np.float32).tiny)
 _QUOTIENTS = ("Div", "RealDiv")
 
 
@@ -144,6 +145,8 @@ def _of_values(values: Any, dtype: tf.DType) -> Known:
         return SINGULAR
     if not np.size(values):
         return FINITE
+    if dtype in (tf.float32, tf.float64) and not np.ndim(values) and _TINY < abs(values) < math.inf:
+        return Known(Origin.CONSTANT, float(values), float(values))  # The usual case, eagerly.
     with np.errstate(all="ignore"):
         low, high = (_rounded(float(f(values)), dtype) for f in (np.min, np.max))
     return Known(Origin.CONSTANT, low, high) if math.isfinite(high - low) else SINGULAR
