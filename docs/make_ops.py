@@ -22,8 +22,8 @@ Every op that tfgrads has a rule for, the ops whose stock rule it has checked, a
 left without a gradient. `python -m docs.make_ops` writes this page from the rules and the op table
 in `tests/table/`, which checks them against finite differences.
 
-"Zeros absorb" means that an exact zero in the chain rule cancels an infinity or a NaN.
-[Limits](limits.md) shows the price of that, and what no rule can reach.
+"Selections absorb" means that what a selection drops gets a gradient of 0, whatever its slope.
+[Kinks](kinks.md) says what selects, and [limits](limits.md) what no rule can reach.
 """
 
 

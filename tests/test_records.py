@@ -171,6 +171,43 @@ def overflows(specimen, _):
         assert np.isinf(specimen.run({0: tf.fill(x.shape, tf.cast(1000, x.dtype))})[0]).all()
 
 
+def uses_all(specimen, record):
+    """A NaN in any one place of an input reaches the result."""
+    for place in specimen.floats[:1] if record.mixes else specimen.floats:
+        x = specimen.inputs[place]
+        for k in {0, np.size(x) // 2, np.size(x) - 1} if np.size(x) else ():
+            spoiled = np.array(x)
+            spoiled.flat[k] = np.nan
+            results = filter(is_float, specimen.run({place: tf.constant(spoiled)}))
+            assert any(np.isnan(wide(y)).any() or not np.size(y) for y in results), specimen
+
+
+def at_points(specimen, values):
+    """The op in float64, with every operand at each of the values in turn, or None."""
+    if all(x.dtype == tf.float64 for x in specimen.inputs):
+        points = np.array(list(itertools.product(values, repeat=len(specimen.inputs))))
+        return points, lambda x: wide(specimen.step.run(list(map(tf.constant, x.T)))[0])
+
+
+def root(specimen, _):
+    """Somewhere a finite value is steeper and steeper from one side."""
+    if found := at_points(specimen, [0.0, 1.0, -1.0, 0.5]):
+        points, value = found
+        steps = [sign * h for h in np.eye(points.shape[1]) for sign in (1, -1)]
+        with np.errstate(all="ignore"):
+            slope = lambda h: abs(value(points + h) - value(points)) / abs(h).max()
+            grows = [slope(1e-12 * h) >= 1.5 * slope(1e-3 * h) + 1 for h in steps]
+        assert (np.any(grows, 0) & np.isfinite(value(points))).any(), specimen
+
+
+def saturates(specimen, _):
+    if specimen.inputs[-1].dtype == tf.float64:
+        last, ones = len(specimen.inputs) - 1, tf.ones_like(specimen.inputs[-1])
+        far = lambda x: wide(specimen.run({last: x * ones})[0])
+        is_level = lambda sign: np.allclose(far(sign * 1e10), far(sign * 1e20), atol=1e-8)
+        assert any(is_level(sign) and np.isfinite(far(sign * 1e20)).all() for sign in (1, -1))
+
+
 def counts(specimen, record):
     """Integers stay within the bounds that floats do."""
     values = [x for x in specimen.inputs[record.counts] if x.dtype.is_integer and np.size(x)]
@@ -291,6 +328,9 @@ CHECKS = {
     "bounds": within_bounds,
     "kinks": kinks,
     "overflows": overflows,
+    "uses_all": uses_all,
+    "root": root,
+    "saturates": saturates,
     "counts": counts,
     "harmless": harmless,
     "draws": draws,
@@ -328,9 +368,9 @@ def test_stacking_in_graphs(op, stack):
 
 
 def test_every_fact_has_a_check():
-    # Whether an op mixes, or guards a point, is a judgement: it chooses a mask or a message.
+    # These are judgements, which choose a mask or a message.
     fields = {field.name for field in dataclasses.fields(Record)}
-    assert fields - set(CHECKS) == {"stacking", "mixes", "guards"}
+    assert fields - set(CHECKS) == {"stacking", "mixes", "guards", "costly"}
 
 
 @pytest.mark.parametrize(
@@ -350,6 +390,9 @@ def test_every_fact_has_a_check():
         ("Abs", {"elementwise": True, "kinks": Kinks.NOWHERE}),
         ("Maximum", {"elementwise": True, "kinks": Kinks.AT_ZERO}),
         ("Tanh", {"overflows": True}),
+        ("GatherV2", {"uses_all": True}),
+        ("Sin", {"root": True}),
+        ("Asinh", {"saturates": True}),
     ],
 )
 def test_a_wrong_fact_fails(op, wrong):

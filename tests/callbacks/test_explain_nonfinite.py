@@ -135,15 +135,25 @@ def test_a_normalization_that_spreads_bad_data_is_not_blamed():
     assert (report.rows, [finding.kind for finding in report.findings]) == ([1], ["data"])
 
 
-def test_an_infinite_loss_with_a_finite_gradient():
-    def loss(target, logit):
-        return tf.math.log(1 + tf.exp(target + logit))  # here
+def overflowing(target, logit):
+    return tf.math.log(1 + tf.exp(target + logit))  # here
 
+
+def overflowing_apart(target, logit):
+    return tf.exp(target) + logit  # here
+
+
+@pytest.mark.parametrize(
+    ("loss", "kind", "remedy"),
+    [(overflowing, "nan", "tf.math.softplus(x)"), (overflowing_apart, "loss", "log space")],
+)
+def test_an_infinite_loss_with_a_finite_gradient_or_not(loss, kind, remedy):
     x, y = data(8)
     y[[5, 7]] = 200
     report = fit(small(loss=loss, **EAGER), x, y)
     assert (report.step, report.rows, report.op) == (1, [1, 3], "Exp")
-    assert (report.findings[0].kind, report.lineno) == ("loss", line_of(loss))
+    assert (report.findings[0].kind, report.lineno) == (kind, line_of(loss))
+    assert remedy in report.findings[0].remedy
 
 
 def test_a_spoiled_variable_and_moving_averages():

@@ -44,6 +44,15 @@ def mixture(w):
     return tf.reduce_logsumexp(logarithms + log(tf.constant([3, 1], w.dtype)))
 
 
+def dropping_log(w):
+    return tf.where(w == 0, tf.cast(-np.inf, w.dtype), log(w))
+
+
+def guarded_mixture(w):
+    logarithms = tf.where(w == 0, tf.cast(-np.inf, w.dtype), log(w))  # here
+    return tf.reduce_logsumexp(logarithms + log(tf.constant([3, 1], w.dtype)))
+
+
 def sinc(x):
     quotient = tf.sin(x) / x  # here
     return tf.where(x == 0, tf.ones_like(x), quotient)
@@ -190,25 +199,24 @@ def test_a_fault_shows_under_many_inner_gradients(depth, stock_rule):
 
 @pytest.mark.parametrize("count", [3, 4])
 def test_at_most_three_ops_are_blamed_for_a_limit(count):
-    logarithms = [  # Findings on one line would be merged.
-        lambda w: log(w),
-        lambda w: log(2 * w),
-        lambda w: log(3 * w),
-        lambda w: log(4 * w),
+    quotients = [  # Findings on one line would be merged.
+        lambda x: x * x / x,
+        lambda x: 2 * x * x / x,
+        lambda x: 3 * x * x / x,
+        lambda x: 4 * x * x / x,
     ]
-    f = lambda w: sum(tf.reduce_logsumexp(each(w)) for each in logarithms[:count])
-    found = ours(audit(f, tf.constant([0.0, 1.0])))
-    assert [(finding.kind, finding.op) for finding in found] == [("absorbed", "Log")] * 3
+    f = lambda x: sum(tf.where(x == 0, 0.0, each(x)) for each in quotients[:count])
+    found = ours(audit(f, tf.constant(0.0)))
+    assert [(finding.kind, finding.op) for finding in found] == [("absorbed", "RealDiv")] * 3
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.float64])
 @pytest.mark.parametrize(
     ("f", "x", "order", "kind", "op", "limit"),
     [
-        (mixture, [0, 1], 1, "absorbed", "Log", 3),
+        (guarded_mixture, [0, 1], 1, "absorbed", "Log", 3),
         (sinc, 0, 2, "absorbed", "RealDiv", -1 / 3),
         (guarded_sinc, 0, 2, "absorbed", "Equal", -1 / 3),
-        (matern, 0, 2, "absorbed", "Sqrt", -3),
         (floored_matern, 0, 2, "absorbed", "Maximum", -3),
         (whitening, np.eye(2), 1, "tied", "SelfAdjointEigV2", None),
         (shrinking, np.eye(2), 1, "tied", "Svd", None),
@@ -229,12 +237,16 @@ def test_flags_limits_and_ties(f, x, order, kind, op, limit, dtype):
 @pytest.mark.parametrize(
     ("f", "x", "order", "limit"),
     [
-        (lambda w: tf.reduce_logsumexp(log(w) + log([1e-3, 1])), [0.0, 1.0], 1, 1e-3),
-        (lambda w: tf.exp(log([w[0], 1 - w[0] - w[1]])) * [5, 1], [0.0, 1.0], 1, 4),
+        (lambda w: tf.reduce_logsumexp(dropping_log(w) + log([1e-3, 1])), [0.0, 1], 1, 1e-3),
+        (
+            lambda w: tf.exp(dropping_log(tf.stack([w[0], 1 - w[0] - w[1]]))) * [5, 1],
+            [0.0, 1.0],
+            1,
+            4,
+        ),
         (lambda x: tf.math.divide_no_nan(1 - tf.cos(x), x), 0.0, 1, 0.5),
         (lambda x: sinc(300 * x), 0.0, 2, -30000),
         (lambda x: sinc(x / 10), 0.0, 2, -1 / 300),
-        (lambda x: matern(100 * x), 0.0, 2, -30000),
     ],
 )
 def test_finds_limits_that_are_small_cornered_or_on_another_scale(f, x, order, limit):
@@ -284,7 +296,9 @@ def test_sees_stock_differ_inside_a_call(wrapped, either_switch):
     ("f", "x", "order", "kind", "op"),
     [
         (clipped_entropy, [1.0, 20.0], 1, "saturated", "Sigmoid"),
-        (overflowing, 100.0, 1, "absorbed", "Exp"),
+        (overflowing, 100.0, 1, "nan", "Exp"),
+        (mixture, [0.0, 1.0], 1, "nan", "Log"),
+        (matern, 0.0, 2, "nan", "Sqrt"),
         (hot, 1.0, 1, "none", "OneHot"),
         (through_numpy, 1.0, 1, "none", "PyFunc"),
         (tridiagonal_eigenvalue, [1.0, 2.0, 4.0], 1, "none", "eigh_tridiagonal"),
@@ -375,7 +389,7 @@ def test_sees_through_noise_and_leaves_random_state_alone():
 
         if is_audited:
             report = audit(
-                lambda w: tf.reduce_logsumexp(log(w) + noise() / 9), tf.constant([0.0, 1])
+                lambda w: tf.reduce_logsumexp(dropping_log(w) + noise() / 9), tf.constant([0.0, 1])
             )
             assert [finding.kind for finding in ours(report)] == ["absorbed"]
         return noise()

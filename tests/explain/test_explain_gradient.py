@@ -232,3 +232,25 @@ def test_three_arguments_are_named(count):
 def test_four_values_are_listed_and_more_are_summed_up(size, text):
     x = tf.constant([*range(size - 1), np.inf])
     assert text in str(explain_gradient(tf.nn.softmax, x))
+
+
+log = tf.math.log
+LIMITS = {
+    "mixture": (lambda w: tf.reduce_logsumexp([log(w), 0.0]), 0, "Log", "Exp", "logsumexp(x, w"),
+    "normalized": (lambda w: tf.nn.softmax([log(w), 0.0])[0], 0, "Log", "Softmax", "mixture"),
+    "cross entropy": (lambda z: log(1 - tf.sigmoid(z)), 30, "Log", "Sigmoid", "log_sigmoid"),
+    "classes": (lambda z: log(tf.nn.softmax([z, 0.0]))[0], -200, "Log", "Softmax", "log_softmax"),
+    "softplus": (lambda x: log(1 + tf.exp(x)), 100, "Exp", "Log", "softplus"),
+    "Chebyshev": (lambda c: tf.cos(2 * tf.acos(c)), 1, "Acos", "Cos", "polynomial"),
+    "powers": (lambda x: x * x**0.25, 0, "Pow", "Mul", "by hand"),
+}
+
+
+@pytest.mark.parametrize("tool", [explain_gradient, tfgrads.audit])
+@pytest.mark.parametrize("name", LIMITS)
+def test_names_both_halves_of_a_zero_times_infinity(name, tool, either_switch):
+    f, x, steep, flat, remedy = LIMITS[name]
+    finding = only(tool(f, float(x)))
+    assert (finding.kind, finding.op) == ("nan", steep)
+    assert f"The slope of {flat} is 0" in finding.detail
+    assert remedy in finding.remedy and "import" not in finding.remedy

@@ -10,6 +10,7 @@ from tfgrads import _internals
 from tfgrads._calls.structures import dense
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules.flow import carried, carrying
 from tfgrads._core.rules.passes import backward_pass, summed
 from tfgrads._explain.examination import Examination
 
@@ -26,7 +27,7 @@ def has_rule(step: Step) -> bool:
 def copies(tensors: Sequence[Any]) -> list[Any]:
     """The same values as new tensors, which no tape connects to the old ones or to each other."""
     with _internals.stop_recording():
-        return [x if x is None else tf.identity(x) for x in tensors]
+        return [x if x is None else carrying(tf.identity(x), carried(x)) for x in tensors]
 
 
 def recorded_again(step: Step, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:

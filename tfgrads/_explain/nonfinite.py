@@ -15,6 +15,7 @@ from tfgrads._explain.backward import Backward
 from tfgrads._explain.examination import Examination
 from tfgrads._explain.findings import Finding
 from tfgrads._explain.values import Index, at, bad, first, has_nan, in_words, values
+from tfgrads._explain.zeros import flattener
 from tfgrads._switch import is_enabled, registered_ops
 
 # A step, and the element at which it made something that is not finite.
@@ -74,15 +75,16 @@ class Search:
     def finding(self, fault: Fault, kind: str, *arguments: str) -> Finding:
         step, index = fault
         upstream = self._backward.gradient(step.outputs[0])
-        remedy = remedies.for_step(
-            step,
-            inputs=np.concatenate([[], *(at(x, step, index).ravel() for x in step.inputs)]),
-            output=at(step.outputs[0], step, index),
-            is_unused=kind != "loss"
-            and upstream is not None
-            and not at(upstream, step, index).any(),
-        )
-        detail = in_words(step, index, upstream)
+        inputs = np.concatenate([[], *(at(x, step, index).ravel() for x in step.inputs)])
+        output, detail = at(step.outputs[0], step, index), in_words(step, index, upstream)
+        is_zero = kind != "loss" and upstream is not None and not at(upstream, step, index).any()
+        is_limit = kind == "nan" and not (np.isnan(inputs).any() or np.isnan(output).any())
+        if is_limit and (other := flattener(self._backward, step, is_zero)):
+            where = f" on line {other.place.lineno}" * (other.place[:2] != step.place[:2])
+            detail += f" The slope of {other.name}{where} is 0 there, and 0 · ∞ has no value."
+            remedy = remedies.for_limit(*((step, other) if is_zero else (other, step)))
+        else:
+            remedy = remedies.for_step(step, inputs, output, is_unused=is_zero)
         return Finding.at(step, kind, _HEADLINES[kind], detail, remedy, *arguments)
 
     def _own_gradients(self, step: Step) -> list[Any]:

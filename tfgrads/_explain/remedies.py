@@ -3,12 +3,10 @@
 import numpy as np
 
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules.absorbing import is_absorbing
 from tfgrads._switch import is_enabled, registered_ops
 
-ABSORBED = (
-    "none is needed if the zero is exact, as in a masked branch; if it comes from underflow or "
-    "saturation, use a stable formula."
-)
+ABSORBED = "none is needed for a dropped branch, a kink, or an overflow under a bounded function."
 ABSORBED_BY_KERNEL = (
     "under jit_compile this gradient is NaN; import tfgrads.register, or mask the op's input too."
 )
@@ -40,6 +38,42 @@ _FOR_OPS = {
 }
 
 
+# For an inner op and an outer one, of which one has a slope of zero and the other an infinite one.
+_FOR_LIMITS = {
+    ("Sigmoid", "Log Log1p"): (
+        "stay with logits: log(sigmoid(x)) is tf.math.log_sigmoid(x), log(1 − sigmoid(x)) is "
+        "log_sigmoid(−x), and Keras's losses take from_logits=True."
+    ),
+    ("Softmax", "Log Log1p"): "use tf.nn.log_softmax, or a loss that takes logits.",
+    ("Tanh", "Log Log1p"): "write 1 ± tanh(x) as 2 sigmoid(±2x), and use tf.math.log_sigmoid.",
+    ("Erf Erfc", "Log Log1p"): "use tfgrads.log_ndtr.",
+    ("Exp Expm1", "Log Log1p"): (
+        "write log(1 + exp(x)) as tf.math.softplus(x), and a sum with tf.reduce_logsumexp."
+    ),
+    ("Log Log1p", "Exp Softmax LogSoftmax"): (
+        "for a mixture, use tfgrads.logsumexp(x, weights); else cancel the logarithm by hand, as "
+        "x ** a does for exp(a log x)."
+    ),
+    ("Acos Asin Acosh", "Cos Sin Cosh"): "write it as a polynomial: cos(2 acos c) is 2c² − 1.",
+}
+_LIMIT = "cancel the two ops by hand, or use a series near this point under tf.where."
+CURVED = (
+    "keep its input away from this point. A smooth function written through a kink, such as the "
+    "square of a norm, must be written without the root, or as a series near 0."
+)
+
+
+def for_limit(inner: Step, outer: Step) -> str:
+    """For 0 · ∞, where the zero is the slope of one of these and no selection."""
+    for (inners, outers), remedy in _FOR_LIMITS.items():
+        if inner.type in inners.split() and outer.type in outers.split():
+            return remedy
+    remedy = _FOR_OPS["Sqrt"] if outer.type == "Sqrt" else _LIMIT
+    is_kink = outer.record.root and not inner.record.saturates and inner.record.elementwise
+    is_convention = is_kink or (inner.record.overflows and outer.record.saturates)
+    return f"{way}, or {remedy}" if is_convention and (way := _switch()) else remedy
+
+
 def for_cut(step: Step) -> str:
     if step.type in registered_ops() and step.type not in _FOR_CUTS and not is_enabled():
         return f"import tfgrads.register, which has a rule for {step.type}."
@@ -47,17 +81,14 @@ def for_cut(step: Step) -> str:
 
 
 def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool) -> str:
-    """A remedy, from the values at the fault and whether its upstream gradient is zero."""
+    """A remedy, from the values at the fault and whether a selection dropped its gradient."""
     if np.isnan(inputs).any():
         return "its input already holds NaN; look at the data and variables that it comes from."
     if is_unused:
-        can_absorb = step.type in registered_ops()
-        switch = (
-            "let zeros absorb (absorb_zeros=True)" if is_enabled() else "import tfgrads.register"
-        )
+        way = _switch() if step.type in registered_ops() else ""
         return (
             "a zero upstream gradient, as from a branch that tf.where drops, met a slope that is "
-            f"not finite; {f'{switch}, or ' if can_absorb else ''}mask the op's input too."
+            f"not finite; {way and f'{way}, or '}mask the op's input too."
         )
     for ops, remedy in _FOR_OPS.items():
         if step.type in ops.split():
@@ -67,3 +98,10 @@ def for_step(step: Step, inputs: np.ndarray, output: np.ndarray, is_unused: bool
     if abs(inputs[np.isfinite(inputs)]).max(initial=0) > _RUNAWAY:
         return "these values overflow; if they grew in training, lower the learning rate or clip."
     return "keep its inputs finite and inside its domain, rescale them, or use a wider dtype."
+
+
+def _switch() -> str:
+    """How to make selections absorb, if they do not."""
+    if not is_enabled():
+        return "import tfgrads.register"
+    return "" if is_absorbing() else "let zeros absorb (absorb_zeros=True)"

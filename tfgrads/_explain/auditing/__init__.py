@@ -59,7 +59,7 @@ def audit(
         backward, ours = Backward(program.trace()), towers[True]
         found = [
             *limits.findings(program, backward, ours, notes),
-            *(list(saturation.saturated(backward)) or saturation.overflowed(backward)),
+            *saturation.saturated(backward),
             *unreached.findings(backward, ours),
             *stock.findings(backward, towers[False], ours, is_on),
         ]

@@ -1,4 +1,4 @@
-"""Slopes that rounding or overflow took away, where the gradient would have needed them."""
+"""Slopes that rounding took away, where the gradient would have needed them."""
 
 import collections
 from collections.abc import Iterator
@@ -11,8 +11,7 @@ from tfgrads._explain.auditing import effects
 from tfgrads._explain.auditing.effects import number
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
-from tfgrads._explain.nonfinite import Search
-from tfgrads._explain.values import at, bad, first, in_words, largest_finite, values
+from tfgrads._explain.values import first, in_words, largest_finite, values
 
 _logistic_slope = lambda x: np.exp(-abs(x)) / (1 + np.exp(-abs(x))) ** 2
 _SLOPES = {"Sigmoid": _logistic_slope, "Tanh": lambda x: 4 * _logistic_slope(2 * x)}
@@ -21,8 +20,6 @@ _REMEDIES = {
     "Tanh": "use tfgrads.tanh, and avoid subtracting the result from ±1.",
 }
 _SATURATED = "Even our {derivative} for {arguments} is wrong: {op} is saturated and lost its slope"
-_OVERFLOWED = "The output is not finite, but the gradient is: a zero absorbed a limit of {op}"
-_STABLE = "use a stable formula, such as tf.math.softplus, log_sigmoid or reduce_logsumexp."
 # A lost slope is reported if it changes its source's largest gradient by more than this share.
 _SIGNIFICANT = 0.01
 
@@ -56,17 +53,6 @@ def saturated(backward: Backward) -> Iterator[Finding]:
                 step, "saturated", _SATURATED, detail, _REMEDIES[step.type], *arguments
             )
             yield finding.sized(1, worst.size)
-
-
-def overflowed(backward: Backward) -> Iterator[Finding]:
-    """An output that is not finite, with a gradient that does not show it."""
-    if not all(np.isfinite(g).all() for g in effects.gradients(backward)):
-        return
-    for step, index in Search(backward).in_outputs():
-        is_made_here = all(np.isfinite(at(x, step, index)).all() for x in step.inputs)
-        if is_made_here and step in backward.upstream and bad(step.outputs[0]).any():
-            detail = in_words(step, index, backward.upstream[step][0])
-            yield Finding.at(step, "absorbed", _OVERFLOWED, detail, _STABLE)
 
 
 def _lost_gradient(backward: Backward, step: Step) -> np.ndarray:

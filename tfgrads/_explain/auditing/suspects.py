@@ -15,7 +15,6 @@ from tfgrads._explain.values import bad, epsilon, first, in_words, is_float, val
 _NEGLIGIBLE = 1e-12
 
 _SERIES = "near this point, use a series under tf.where, or a form that is smooth."
-_MIXTURE = "for a mixture, use tfgrads.logsumexp(x, weights); else keep its input away from 0."
 _MATRIX_FUNCTION = (
     "use a matrix function of tfgrads.linalg, which is right at ties, or keep the values apart."
 )
@@ -51,11 +50,10 @@ def _of(backward: Backward, step: Step) -> Iterator[Suspect]:
     if (mask := _pole(backward, step)).any():
         index = first(mask) if step.record.elementwise else None
         origin, index = forward_origin(backward.trace, step, index)
-        remedy = _MIXTURE if origin.type in ("Log", "Log1p") else _SERIES
         # Only a pole on the domain's edge can hide a limit. Further out, a `where` drops it on
         # every side.
         is_edge = (mask & np.any(_zeros(step), axis=0)).any() if step.record.elementwise else False
-        yield Suspect("absorbed", 0 if is_edge else 2, origin, in_words(origin, index), remedy)
+        yield Suspect("absorbed", 0 if is_edge else 2, origin, in_words(origin, index), _SERIES)
     elif step.record.kinks is Kinks.AT_TIES:
         x, *bounds = map(values, step.inputs)
         if any((abs(x - bound) <= _NEGLIGIBLE).any() for bound in bounds):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules.flow import KINKED, carried, facts_of
 from tfgrads._explain import cuts, remedies
 from tfgrads._explain.auditing.towers import Tower, climb_step
 from tfgrads._explain.backward import Backward
@@ -54,13 +55,11 @@ def _in_tower(
     is_spoiled = [any(bad(g).any() for g in level) for level in tower.levels]
     if spoiled_order > 1 and True in is_spoiled[:spoiled_order]:
         is_first_here = not any(bad(x).any() for x in (*step.inputs, *backward.upstream[step]))
-        if is_first_here:
+        if is_first_here and not facts_of(map(carried, backward.upstream[step])) & KINKED:
             kind = "nan" if any(map(has_nan, whole.levels[spoiled_order - 1])) else "inf"
-            remedy = "keep its inputs away from where it is infinitely steep or curved."
             detail, arguments = in_words(step, None), _arguments(backward, step)
-            yield Finding.at(step, kind, _NOT_FINITE, detail, remedy, *arguments).sized(
-                spoiled_order
-            )
+            finding = Finding.at(step, kind, _NOT_FINITE, detail, remedies.CURVED, *arguments)
+            yield finding.sized(spoiled_order)
 
 
 def _partial_cuts(backward: Backward) -> Iterator[Finding]:
