@@ -5,8 +5,8 @@ Each function declares patches that send one kind of call through `around(run, .
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -38,31 +38,43 @@ class _Registered:
         vars(self)[name] = function
 
 
-def patch_rules(around: Around) -> None:
-    """`around(rule, upstream, op type, fixed inputs, name)`. A custom gradient has the type "".
+class Differentiated(NamedTuple):
+    """An op whose rule is to run. A custom gradient has none of this.
 
-    The name is that of a graph's op, or of its scope.
+    Attributes:
+        name: that of a graph's op, or of its scope.
+        fixed: the places of the inputs that a tape does not differentiate.
     """
+
+    type: str = ""
+    name: str = ""
+    inputs: Sequence[Any] = ()
+    fixed: Collection[int] = ()
+
+
+def patch_rules(around: Around) -> None:
+    """`around(rule, upstream, differentiated)`."""
 
     def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradient(*call: Any) -> Any:
             rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
-            return around(rule, call[5], call[0], call[6] or (), call[7] or "")
+            op = Differentiated(call[0], call[7] or "", call[3] or (), call[6] or ())
+            return around(rule, call[5], op)
 
         return gradient
 
     def in_graphs(find: Callable[..., Any]) -> Callable[..., Any]:
         def wrapped(op: tf.Operation) -> Any:
             rule, is_custom = find(op), "_gradient_op_type" in op.node_def.attr
-            op_type = "" if is_custom else op.type
-            run = lambda op, *g: around(functools.partial(rule, op), g, op_type, (), op.name)
+            known = Differentiated() if is_custom else Differentiated(op.type, op.name, op.inputs)
+            run = lambda op, *g: around(functools.partial(rule, op), g, known)
             return rule and run
 
         return wrapped
 
     def of_users(record: Callable[..., None]) -> Callable[..., None]:
         def wrapped(name: str, outputs: Any, inputs: Any, rule: Callable[..., Any]) -> None:
-            run = lambda *upstream: around(rule, upstream, "", (), "")
+            run = lambda *upstream: around(rule, upstream, Differentiated())
             record(name, outputs, inputs, functools.wraps(rule)(run))
 
         return wrapped

@@ -277,7 +277,8 @@ def unless_dropped(plain: Product, absorbing: Product) -> tf.Tensor:
     here = current()
     if not is_absorbing() or (here and not (here.facts & DROPS or here.is_probe)):
         return plain()
-    if tf.executing_eagerly() and not may_be_infinite(result := plain()):
+    is_last = tf.executing_eagerly() and not _internals.could_possibly_record()
+    if is_last and not may_be_infinite(result := plain()):
         return result
     return absorbing()
 

@@ -4,6 +4,9 @@ A finite factor is never masked where its derivative counts: forward mode differ
 its upstream gradient, and a Hessian at a minimum passes through a gradient of exactly 0.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import tensorflow as tf
 
 from tfgrads._core.ops.bounds import ZERO, Origin
@@ -17,9 +20,20 @@ from tfgrads._core.tensors.selection import filled_like, keep_where
 _ops = tf.raw_ops
 
 
+def mark(gradients: Iterable[Any]) -> None:
+    """Say that the zeros of these select, even in a product that differentiates them."""
+    for g in gradients:
+        g._tfgrads_is_mask = True
+
+
+def is_mask(factor: tf.Tensor) -> bool:
+    return hasattr(factor, "_tfgrads_is_mask")
+
+
 def one_sided_product(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """x · g, and 0 wherever g is 0. At the next order, those zeros select."""
     if g.dtype.is_complex:  # Stock's rule for MulNoNan does not conjugate.
+        mark([g])
         return _ops.Mul(x=g, y=keep_where(is_finite(x) | is_nonzero(g), x))
     if g.dtype == tf.bfloat16:  # A GPU has no kernel for it.
         return narrow(_ops.MulNoNan(x=widen(x), y=widen(g)), g.dtype)

@@ -2,13 +2,13 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record
+from tfgrads._core.rules import estimates
 from tfgrads._core.rules.flow import (
     CURVATURE,
     DROPS,
@@ -20,7 +20,6 @@ from tfgrads._core.rules.flow import (
     UNKNOWN,
     VANISHES,
     Flow,
-    accidents,
     carried,
     carrying,
     facts_of,
@@ -28,13 +27,10 @@ from tfgrads._core.rules.flow import (
     for_the_function,
     is_marked,
     is_number,
-    is_tame,
     nan_where,
     whole,
 )
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
-from tfgrads._core.tensors.predicates import is_finite, is_nonzero
-from tfgrads._core.tensors.sparse import densify
 
 Rule = Callable[..., Any]
 
@@ -83,19 +79,19 @@ class Passage:
         self._sources = list(filter(None, self.flows))
         self.facts = self.first_facts = facts_of(self._sources)
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
+        self._has_mask = False
         self.kinks: list[Callable[[], tf.Tensor]] = []
         self.ends: dict[int, int] = {}
         self._probed: dict[int, list[Any]] = {}
 
-    def assume(self, fixed: Collection[int], has_products: bool) -> None:
+    def assume(self, has_products: bool, has_mask: bool = False) -> None:
         """Take from the record what the rule's own products will not tell."""
-        record = self.record
+        record, self._has_mask = self.record, has_mask
         if record.mixes and len(self.flows) > 1:  # Its other outputs are for the backward pass.
             self.facts = self.first_facts = facts_of(self._sources[:1]) | self.facts & ~DROPS
-        uses_all = record.uses_all or (record.elementwise and not record.selects)
-        if not uses_all or (record.mixes and any(i in fixed for i in record.factors)):
+        if has_mask or not (record.uses_all or (record.elementwise and not record.selects)):
             self.drop()
-        is_linear = record.linear != NONE or record.selects or (record.mixes and record.factors)
+        is_linear = record.linear != NONE or record.selects or has_mask
         if not (is_linear or (record.elementwise and has_products)):
             self._assumed |= VANISHES if record.bounds else UNKNOWN & ~DROPS
 
@@ -130,7 +126,9 @@ class Passage:
                 continue
             if self.is_repeatable or not carried(g):  # Or a pass within the rule made it.
                 flow = self._flow(g, index, (self.ends.get(index, self.facts) | added) & kept)
-                carrying(g, self._with_mixed_kinks(g, flow) if is_after_root else flow)
+                if is_after_root:
+                    flow = estimates.with_mixed_kinks(g, flow, *self._given()[0])
+                carrying(g, flow)
         if tf.executing_eagerly():
             self.upstream = ()  # The flows would keep every gradient of the pass alive.
 
@@ -139,57 +137,29 @@ class Passage:
         for flow, given in zip(self.flows, self.upstream, strict=False):
             if flow and (g is given or (self.record.elementwise and len(self.flows) == 1)):
                 return flow
-        return carried(g) or self.rough_flow(g, self.facts & ~KINKED, same_places=False)
+        return carried(g) or estimates.by_zeros(g, self.facts, self._given())
 
-    def rough_flow(self, g: Any, facts: int, same_places: bool) -> Flow:
-        """Without the rule: one accident upstream may have reached any zero of g.
-
-        With `same_places`, a rule that keeps the shape is taken to act element by element.
-        """
-        pairs = [(u, flow) for u, flow in zip(self.upstream, self.flows, strict=False) if flow]
-        pairs = [(u, flow) for u, flow in pairs if is_number(u)]
-        twins = [f for u, f in pairs if same_places and _match(u, g)]
-        lost = [(u, flow) for u, flow in pairs if flow.facts & VANISHES and flow not in twins]
-        if not is_number(g):
-            return Flow(g, facts, lambda _, kept=g: kept)
-        with _internals.stop_recording():  # A flow that held its own tensor would be a cycle.
-            kept = (
-                g
-                if not tf.executing_eagerly()
-                else tf.nest.map_structure(tf.identity, g, expand_composites=True)
-            )
-
-        def compute(_: int) -> tf.Tensor:
-            marks = [is_marked(flow, DROPS) for flow in twins]
-            marks += [tf.reduce_any(accidents(*pair)) for pair in lost]
-            support = functools.reduce(tf.logical_or, marks, is_nonzero(densify(kept)))
-            return nan_where(support, kept.dtype)
-
-        return Flow(g, facts, compute, [*twins, *(flow for _, flow in lost)])
+    def _given(self) -> estimates.Given:
+        pairs = zip(self.upstream, self.flows, strict=False)
+        return [(u, flow) for u, flow in pairs if flow and is_number(u)]
 
     def _flow(self, g: Any, index: int, facts: int) -> Flow:
         if not facts & (DROPS | KINKED):
             return whole(g, facts)
-        if not self.is_repeatable or (self.record.costly and not tf.executing_eagerly()):
-            return self.rough_flow(g, facts & ~KINKED, same_places=not self.is_repeatable)
+        if not self.is_repeatable:  # One that keeps the shape is taken to act element by element.
+            twins = [flow for u, flow in self._given() if _match(u, g)]
+            return estimates.by_zeros(g, facts, self._given(), twins)
         if self._keeps_places(g):
             return Flow(g, facts, self._from_upstream, self._sources)
-        return Flow(g, facts, functools.partial(self._again, index), self._sources)
-
-    def _with_mixed_kinks(self, g: Any, flow: Flow) -> Flow:
-        """Through a product of matrices, as for a weighted norm, if no other infinity goes in."""
-        given, source = self.upstream[0], self._sources[0]
-        if not (is_number(g) and is_number(given)):
-            return flow
-
-        def compute(fact: int) -> Any:
-            if fact != KINKED:
-                return flow.probe(fact)
-            is_pure = tf.reduce_all(is_tame(given, source))
-            is_pure &= tf.reduce_any(is_marked(source, KINKED))
-            return nan_where(is_pure & ~is_finite(densify(g)), g.dtype)
-
-        return Flow(g, flow.facts | KINKED, compute, [flow, source])
+        again, is_eager = functools.partial(self._again, index), tf.executing_eagerly()
+        if self._has_mask:  # A mask of 0 would not stop the probe's NaN.
+            return estimates.by_zeros(g, facts, self._given(), within=again if is_eager else None)
+        if self.record.costly and not is_eager:
+            if self.selects:
+                return estimates.by_zeros(g, facts, self._given())
+            if flow := estimates.by_rows(g, facts, *self._given()[0]):
+                return flow
+        return Flow(g, facts, again, self._sources)
 
     def _keeps_places(self, g: Any) -> bool:
         if self.selects or not self.record.elementwise or len(self.upstream) != 1:

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record, record_of
 from tfgrads._core.ops.steps import functions_in, post_order, runs_functions, with_bodies
-from tfgrads._core.rules import crossing
+from tfgrads._core.rules import crossing, masks
 from tfgrads._core.rules.declare import RULES
 from tfgrads._core.rules.flow import (
     DROPS,
@@ -76,8 +77,16 @@ class Pass:
         others, is_other_plain = self._reach(other)
         return own.isdisjoint(others) and not is_other_plain
 
+    @functools.cached_property
+    def _frozen(self) -> set[int]:
+        """A body's arguments that are variables which no one trains."""
+        captures = self._body.captures if self._body else ()
+        trained = {id(x.handle) for x in getattr(self._body, "trainable_variables", ())}
+        is_frozen = lambda x: not tf.is_symbolic_tensor(x) and id(x) not in trained
+        return {id(inner) for outer, inner in captures if is_frozen(outer)}
+
     def _reach(self, x: tf.Tensor) -> tuple[frozenset[int], bool]:
-        """The sources that x depends on, and whether it is linear in them, and no variable."""
+        """The sources that x depends on, and whether it is linear in them, and no weight."""
         operands = lambda y: () if id(y) in self._reached else self._operands(y)
         for y in post_order([x], operands):
             if id(y) in self._reached:
@@ -86,8 +95,11 @@ class Pass:
             own = frozenset().union({id(y)} & (self._sources or set()), *(s for s, _ in found))
             moving = [is_plain for sources, is_plain in found if sources]
             record = record_of(y.op.type)
-            is_linear = record.linear != NONE or (record.factors and len(moving) == 1)
-            is_plain = y.dtype != tf.resource and (not moving or (all(moving) and bool(is_linear)))
+            is_linear = (
+                record.linear != NONE or record.gives or (record.factors and len(moving) < 2)
+            )
+            is_weight = y.dtype == tf.resource and id(y) not in self._frozen
+            is_plain = not is_weight and (not moving or (all(moving) and bool(is_linear)))
             self._reached[id(y)] = own, is_plain
         return self._reached[id(x)]
 
@@ -132,17 +144,18 @@ def summed(add: Callable[[Sequence[Any]], Any], shares: Sequence[Any]) -> Any:
     return carrying(total, joined(total, shares)) if any(map(carried, shares)) else total
 
 
-def apply(
-    rule: Rule, upstream: Sequence[Any], op_type: str, fixed: Collection[int], name: str
-) -> Any:
-    """Run an op's rule, or with no `op_type` someone's custom gradient."""
+def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) -> Any:
+    """Run an op's rule, or with no type someone's custom gradient."""
+    op_type = op.type
     here, record = _state.innermost, record_of(op_type)
     if here is None or op_type == "PartitionedCall" or op_type == "StatefulPartitionedCall":
         return rule(*upstream)  # A call is seen when its backward function runs.
     is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
     if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    is_slope = not (tf.executing_eagerly() or here.transposes) and _internals.is_from_a_rule(name)
+    is_slope = not (tf.executing_eagerly() or here.transposes) and _internals.is_from_a_rule(
+        op.name
+    )
     passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
         passage.drop()
@@ -156,7 +169,10 @@ def apply(
         passage.drop()
         _leave(passage, results := passage.call(upstream))
     else:
-        passage.assume(fixed, has_products=op_type in RULES)
+        has_products = op_type in RULES
+        if not has_products and passage.facts & DROPS:  # For its products, at the next order.
+            masks.mark(g for g in upstream if is_number(g) and flow_of(g).facts & DROPS)
+        passage.assume(has_products, record.mixes and _has_mask(op, record.factors))
         results = passage.run()
     return results
 
@@ -168,7 +184,7 @@ def described(rule: Rule, record: Record | None) -> Rule:
         if _state.innermost is None:
             return rule(*upstream)
         passage = Passage(rule, upstream, record or record_of(""), record is not None)
-        passage.assume((), has_products=True)
+        passage.assume(has_products=True)
         return passage.run()
 
     return run
@@ -179,7 +195,12 @@ def is_mask(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> bool:
     here = _state.innermost
     if here is None or here.transposes:
         return False
-    return not is_wanted or here.is_fixed(factor, other)
+    return not is_wanted or masks.is_mask(factor) or here.is_fixed(factor, other)
+
+
+def _has_mask(op: _internals.Differentiated, factors: Sequence[int]) -> bool:
+    pairs = itertools.permutations(factors, 2) if len(op.inputs) > max(factors, default=0) else ()
+    return any(is_mask(op.inputs[i], op.inputs[j], i not in op.fixed) for i, j in pairs)
 
 
 def is_transposing() -> bool:

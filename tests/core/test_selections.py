@@ -1,0 +1,100 @@
+"""Every kind of selection, through every kind of op, before a root that no kernel forgives."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfgrads
+from tests.support import modes
+
+X, MASK = tf.constant([0.0, 1.0, 2.0]), np.float32([0, 1, 1])
+WEIGHTS, FROZEN = tf.Variable(tf.eye(3)), tf.Variable(MASK, trainable=False)
+sine = tf.custom_gradient(lambda y: (tf.sin(y), lambda g: g * tf.cos(y)))
+as_matrices = lambda y: y[:, None, None]
+convolved = lambda y, kernel: tf.nn.conv1d(y[None, :, None], as_matrices(kernel), 1, "VALID")
+
+SELECTIONS = {
+    "top_k": lambda y: tf.math.top_k(y, 2)[0],
+    "reduce_max": tf.reduce_max,
+    "segments": lambda y: tf.math.unsorted_segment_sum(y, [-1, 0, 0], 1),
+    "divide_no_nan": lambda y: tf.math.divide_no_nan(y, MASK),
+    "overwritten": lambda y: tf.tensor_scatter_nd_update(y, [[0]], [1.0]),
+    "frozen variable": lambda y: FROZEN * y,
+    "stopped": lambda y: y * tf.stop_gradient(y),
+    "tensor array": lambda y: tf.TensorArray(y.dtype, 3).unstack(y).read(1),
+}
+KERNELS = {
+    "matmul": lambda y: y[None] @ MASK[:, None],
+    "einsum": lambda y: tf.einsum("i,i", y, tf.constant(MASK)),
+    "convolution": lambda y: convolved(y, MASK),
+}
+# Each keeps the three elements apart, is 0 at 0, and has a slope there.
+BETWEEN = {
+    "custom gradient": sine,
+    "silu": tf.nn.silu,
+    "complex": lambda y: tf.math.imag(tf.exp(tf.complex(y, y))),
+    "softmax": lambda y: tf.nn.softmax(tf.stack([y, 2 * y], 1))[:, 0] - 0.5,
+    "dense": lambda y: (tf.stack([y] * 3, 1) @ WEIGHTS)[:, 0],
+    "einsum": lambda y: tf.einsum("bi,ij->bj", tf.stack([y] * 3, 1), WEIGHTS)[:, 0],
+    "determinant": lambda y: tf.linalg.det(as_matrices(y) + 1) - 1,
+    "cholesky": lambda y: tf.linalg.cholesky(as_matrices(y) + 1)[:, 0, 0] - 1,
+    "scan": lambda y: tf.scan(lambda _, b: b, y),
+}
+FIRST = ["reverse", "reverse graph", "graph reverse", "reverse dynamic"]
+
+
+def is_dropped(f, steps):
+    found = np.asarray(modes.mix(lambda x: tf.sin(f(x**0.25)), steps)(X))
+    return found[0] == 0 and np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "reverse reverse"])
+@pytest.mark.parametrize("name", SELECTIONS)
+def test_what_is_dropped_is_not_differentiated(name, steps):
+    assert is_dropped(SELECTIONS[name], steps)
+
+
+@pytest.mark.parametrize("steps", FIRST)
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_fixed_matrix_selects(name, steps):
+    assert is_dropped(KERNELS[name], steps)
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "reverse reverse"])
+@pytest.mark.parametrize("name", BETWEEN)
+def test_a_selection_reaches_through(name, steps):
+    assert is_dropped(lambda y: BETWEEN[name](y)[1:], steps)
+
+
+@pytest.mark.parametrize("steps", FIRST)
+@pytest.mark.parametrize("name", BETWEEN)
+def test_so_does_an_accident(name, steps):
+    f = lambda x: tf.where(x > -1, tf.square(BETWEEN[name](x**0.25)), 0)
+    assert np.isnan(modes.mix(f, steps)(X)[0])
+
+
+@pytest.mark.parametrize("steps", FIRST)
+@pytest.mark.parametrize("name", ["dense", "einsum"])
+def test_an_accident_in_one_row_does_not_undo_the_selection_of_another(name, steps):
+    assert is_dropped(lambda y: tf.square(BETWEEN[name](y) - 1)[1:], steps)
+
+
+@pytest.mark.parametrize("steps", FIRST)
+def test_a_product_of_matrices_that_both_move_makes_accidents(steps):
+    squared = lambda y: (as_matrices(y) @ as_matrices(y))[:, 0, 0]
+    assert np.isnan(modes.mix(lambda x: tf.where(x > -1, squared(x**0.25), 0), steps)(X)[0])
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_a_function_of_an_infinite_gradient_is_loud(runner):
+    slope = modes.reverse(lambda x: tf.math.log(tf.where(x > -1, x, 1)))
+    f = lambda x: tf.where(x > -1, tf.atan(slope(x)), 0)
+    assert np.isnan(runner(modes.reverse(f))(X)[0])
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_a_hessian_is_spoiled_only_in_the_entry_of_the_pole(runner):
+    f = lambda x: tf.reduce_sum(tf.exp(2 * tf.math.log(x)))
+    found = runner(lambda x: tfgrads.hessian(f, x))(X).numpy()
+    assert np.isnan(found[0, 0])
+    np.testing.assert_allclose(found[1:], [[0, 2, 0], [0, 0, 2]], 1e-5)
