@@ -36,6 +36,12 @@ def is_backward_function(graph: tf.Graph) -> bool:
     return getattr(graph, "name", "").startswith("__backward_")
 
 
+def gradients_for_users(graph: tf.Graph) -> list[tf.Tensor]:
+    """The results of a backward function, unless it is one that TensorFlow nests in its own."""
+    is_inner = graph.name.startswith(("__backward___backward_", "__backward__jvp"))
+    return [] if is_inner else graph.outputs[: len(tf.nest.flatten(graph.structured_outputs))]
+
+
 def without_names(op: tf.Operation) -> bytes:
     """An op's type, device and attributes, less the unique name of a rule that is TensorFlow's."""
     node = type(op.node_def)(op=op.type, device=op.device, attr=op.node_def.attr)

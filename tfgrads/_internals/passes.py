@@ -93,7 +93,7 @@ def patch_sums(around: Around) -> None:
 
 
 def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
-    """`on_tape(run)`, `in_graph(run, sources, upstream, graph)`, `in_call(run, upstream, graph)`.
+    """`on_tape(run)`, `in_graph(run, xs, ys, upstream, graph)`, `in_call(run, upstream, graph)`.
 
     The last sees every call of a concrete function, and both pass the upstream gradients to `run`.
     """
@@ -104,7 +104,8 @@ def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
     def symbolic(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradients(ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **options: Any) -> Any:
             rest = lambda upstream: run(ys, xs, upstream, *args, **options)
-            return in_graph(rest, tf.nest.flatten(xs), grad_ys, options.get("src_graph"))
+            ends = tf.nest.flatten(xs), tf.nest.flatten(ys)
+            return in_graph(rest, *ends, grad_ys, options.get("src_graph"))
 
         return gradients
 

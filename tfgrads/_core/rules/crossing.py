@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.rules.flow import (
+    CURVATURE,
     DROPS,
     KINKED,
     POLE,
@@ -18,13 +19,14 @@ from tfgrads._core.rules.flow import (
     Flow,
     accidents,
     aside,
+    carried,
     carrying,
     flow_of,
     is_marked,
     nan_where,
 )
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
-from tfgrads._core.tensors.predicates import is_nonzero
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 
 
 def written(g: Any, wanted: int) -> Any:
@@ -77,3 +79,17 @@ def with_kinks(g: tf.Tensor, flow: Flow) -> Flow:
         kinks = nan_where(tf.math.is_inf(g), g.dtype)
     compute = lambda fact: kinks if fact == KINKED else flow.probe(fact)
     return Flow(g, flow.facts | KINKED, compute, [flow])
+
+
+def of_derivative(g: Any, y: tf.Tensor, is_result: bool) -> Any:
+    """The gradient of a tensor that a backward function computes, whose poles are loud there.
+
+    Only the caller could hide one, by giving an infinite result a zero.
+    """
+    if not (_is_real(g) and (flow := carried(g))):
+        return g
+    if is_result:
+        with aside():
+            spoiler = nan_where(accidents(g, flow) & ~is_finite(y), g.dtype)
+        g = g + spoiler
+    return carrying(g, Flow(g, flow.facts & ~KINKED | CURVATURE, flow.probe, [flow]))

@@ -95,9 +95,8 @@ class Pass:
             own = frozenset().union({id(y)} & (self._sources or set()), *(s for s, _ in found))
             moving = [is_plain for sources, is_plain in found if sources]
             record = record_of(y.op.type)
-            is_linear = (
-                record.linear != NONE or record.gives or (record.factors and len(moving) < 2)
-            )
+            is_scaling = record.factors and len(moving) == 1
+            is_linear = record.linear != NONE or record.gives or is_scaling
             is_weight = y.dtype == tf.resource and id(y) not in self._frozen
             is_plain = not is_weight and (not moving or (all(moving) and bool(is_linear)))
             self._reached[id(y)] = own, is_plain
@@ -214,7 +213,7 @@ def _on_tape(run: Callable[[], Any]) -> Any:
     return _finished(gradients)
 
 
-def _in_graph(run: Callable[[Any], Any], sources: list[Any], upstream: Any, body: Any) -> Any:
+def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
     graph, caller = tf.compat.v1.get_default_graph(), current()
     if body is None or body is graph or upstream is None:
         with backward_pass(sources):
@@ -230,6 +229,10 @@ def _in_graph(run: Callable[[Any], Any], sources: list[Any], upstream: Any, body
     with backward_pass(sources, body) as here:
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
         _enter(here, upstream, (facts | UNKNOWN & ~POLE) & (~0 if is_written else ~VANISHES))
+        if _internals.is_backward_function(body):
+            results = set(map(id, _internals.gradients_for_users(body)))
+            pairs = zip(upstream, targets, strict=True)
+            upstream = [crossing.of_derivative(g, y, id(y) in results) for g, y in pairs]
         gradients = run(upstream)
         found = facts_of(flow_of(g) for g in gradients if g is not None)
         if is_written and _internals.is_loop_gradient(graph):
