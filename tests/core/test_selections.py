@@ -101,3 +101,28 @@ def test_a_hessian_is_spoiled_only_in_the_entry_of_the_pole(runner):
     found = runner(lambda x: tfgrads.hessian(f, x))(X).numpy()
     assert np.isnan(found[0, 0])
     np.testing.assert_allclose(found[1:], [[0, 2, 0], [0, 0, 2]], 1e-5)
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_mask_that_a_function_takes_or_closes_over_selects_until_it_moves(size, runner):
+    x, mask = tf.range(float(size)), tf.cast(tf.range(size) > 0, tf.float32)
+    product, closure = modes.graph(lambda y, m: y * m), modes.graph(lambda y: y * mask)
+    slope = lambda f: runner(modes.reverse(f))(x)[0]
+    assert slope(lambda x: product(x**0.25, mask)) == slope(lambda x: closure(x**0.25)) == 0
+    assert np.isnan(slope(lambda x: product(x**0.25, x**0.75)))
+
+
+MASKED = {
+    "branch": lambda y, m: tf.cond(y[1] > 0, lambda: y * m, lambda: y),
+    "map": lambda y, m: tf.map_fn(lambda a: a[0] * a[1], (y, m), fn_output_signature=y.dtype),
+    "loop": lambda y, m: tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y * m), (0, y))[1],
+}
+
+
+@pytest.mark.parametrize("steps", ["reverse graph", "graph reverse", "symbolic graph"])
+@pytest.mark.parametrize("name", MASKED)
+def test_a_mask_selects_inside_control_flow_unless_it_moves(name, steps):
+    f = MASKED[name]
+    assert modes.mix(lambda x, m: f(x**0.25, m), steps)(X, tf.constant(MASK))[0] == 0
+    assert np.isnan(modes.mix(lambda x: f(x**0.25, x**0.75), steps)(X)[0])

@@ -69,3 +69,10 @@ def test_compiled(mode, order):
 )
 def test_second_derivatives_in_forward_mode_and_through_control_flow(mode, betweens):
     assert not faults(10, mode, 2, betweens)
+
+
+@pytest.mark.parametrize("between", ["inner in a call", "outer in a call"])
+@pytest.mark.parametrize("mode", ["forward", "forward graph", "jvp", "taylor"])
+def test_a_tangent_that_vanished_stays_an_accident_across_a_call(mode, between):
+    cases = [Case(inner, "log", 1, mode, between) for inner in ("square", "1 - sigmoid")]
+    assert not list(filter(None, map(Case.fault, cases)))

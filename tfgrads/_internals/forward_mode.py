@@ -105,6 +105,11 @@ def _taped_first(record_call: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def tangents_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """From all open accumulators, those of tangents included."""
+    return list(_packed_tangents(tensors).tangents)
+
+
 def _packed_tangents(tensors: Sequence[tf.Tensor]) -> Any:
     return forwardprop_util.TangentInfo(*pywrap_tfe.TFE_Py_PackJVPs(tensors))
 

@@ -36,10 +36,9 @@ def is_backward_function(graph: tf.Graph) -> bool:
     return getattr(graph, "name", "").startswith("__backward_")
 
 
-def gradients_for_users(graph: tf.Graph) -> list[tf.Tensor]:
-    """The results of a backward function, unless it is one that TensorFlow nests in its own."""
-    is_inner = graph.name.startswith(("__backward___backward_", "__backward__jvp"))
-    return [] if is_inner else graph.outputs[: len(tf.nest.flatten(graph.structured_outputs))]
+def is_nested_forward_mode(graph: tf.Graph) -> bool:
+    """Whether this is a backward function, of any order, of one op's tangent."""
+    return is_backward_function(graph) and "_jvp_" in graph.name
 
 
 def without_names(op: tf.Operation) -> bytes:

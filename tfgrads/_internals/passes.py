@@ -93,9 +93,9 @@ def patch_sums(around: Around) -> None:
 
 
 def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
-    """`on_tape(run)`, `in_graph(run, xs, ys, upstream, graph)`, `in_call(run, upstream, graph)`.
+    """`on_tape(run)`, `in_graph(run, xs, upstream, graph)`, `in_call(run, args, captures, f)`.
 
-    The last sees every call of a concrete function, and both pass the upstream gradients to `run`.
+    The last sees every call of a concrete function. They pass `upstream` and `args` to `run`.
     """
 
     def taped(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,15 +104,14 @@ def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
     def symbolic(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradients(ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **options: Any) -> Any:
             rest = lambda upstream: run(ys, xs, upstream, *args, **options)
-            ends = tf.nest.flatten(xs), tf.nest.flatten(ys)
-            return in_graph(rest, *ends, grad_ys, options.get("src_graph"))
+            return in_graph(rest, tf.nest.flatten(xs), grad_ys, options.get("src_graph"))
 
         return gradients
 
     def called(run: Callable[..., Any]) -> Callable[..., Any]:
         def _call_flat(self: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
             rest = lambda *upstream: run(self, list(upstream), captured_inputs)
-            return in_call(rest, tensor_inputs, self.graph)
+            return in_call(rest, tensor_inputs, captured_inputs, self)
 
         return _call_flat
 
@@ -136,6 +135,13 @@ def patch_tangents(around: Around) -> None:
 
     register = pywrap_tfe.TFE_Py_RegisterJVPFunction
     Patch(_Registered(forwardprop._jvp_dispatch, register), "function", wrap)
+
+
+def forget_backward_functions(function: Any) -> None:
+    """Have a concrete function trace them again when they are next needed."""
+    function._first_order_tape_functions.clear()
+    function._higher_order_tape_functions.clear()
+    function._delayed_rewrite_functions._cached_function_pairs.clear()
 
 
 def is_loop_gradient(graph: tf.Graph) -> bool:

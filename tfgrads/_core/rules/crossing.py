@@ -5,13 +5,13 @@ as NaN. Each is written only if the other side may read it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._core.rules.flow import (
-    CURVATURE,
     DROPS,
     KINKED,
     POLE,
@@ -24,9 +24,10 @@ from tfgrads._core.rules.flow import (
     flow_of,
     is_marked,
     nan_where,
+    whole,
 )
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
-from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.predicates import is_nonzero
 
 
 def written(g: Any, wanted: int) -> Any:
@@ -81,15 +82,20 @@ def with_kinks(g: tf.Tensor, flow: Flow) -> Flow:
     return Flow(g, flow.facts | KINKED, compute, [flow])
 
 
-def of_derivative(g: Any, y: tf.Tensor, is_result: bool) -> Any:
-    """The gradient of a tensor that a backward function computes, whose poles are loud there.
+def with_tangents(call: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Call a function under accumulators. Any zero tangent that it gives may be an accident."""
 
-    Only the caller could hide one, by giving an infinite result a zero.
-    """
-    if not (_is_real(g) and (flow := carried(g))):
-        return g
-    if is_result:
-        with aside():
-            spoiler = nan_where(accidents(g, flow) & ~is_finite(y), g.dtype)
-        g = g + spoiler
-    return carrying(g, Flow(g, flow.facts & ~KINKED | CURVATURE, flow.probe, [flow]))
+    def entering(x: Any) -> Any:
+        if not (_is_real(x) and any(map(may_be_zero, _internals.tangents_of([x])))):
+            return x
+        with _internals.stop_recording():
+            copy = tf.identity(x)
+        forward = lambda t: [written(t, DROPS)]
+        _internals.record_operation(_internals.Author.COPY, [copy], [x], lambda g: [g], forward)
+        return copy
+
+    results = call(*map(entering, args))
+    outputs = filter(_is_real, tf.nest.flatten(results, expand_composites=True))
+    for t in _internals.tangents_of(list(outputs)):
+        carrying(t, carried(t) or whole(t, VANISHES))
+    return results

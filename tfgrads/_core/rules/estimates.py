@@ -38,7 +38,7 @@ def by_zeros(
     Those of `twins` reach element by element. No accident reaches beyond the probe `within`.
     """
     if not is_number(g):
-        return Flow(g, facts & ~KINKED, lambda _, kept=g: kept)
+        return Flow(g, facts & ~KINKED, lambda _: g)
     lost = [(u, flow) for u, flow in given if flow.facts & VANISHES and flow not in twins]
     kept = g
     if tf.executing_eagerly():  # A flow that held its own tensor would be a cycle.

@@ -120,7 +120,7 @@ def carried(g: Any) -> Flow | None:
     """The flow that g was given, or that a graph shows."""
     flow = getattr(g, _ATTRIBUTE, None)
     if flow is None and not hasattr(g, _ATTRIBUTE) and tf.is_symbolic_tensor(g):
-        shares = g.op.inputs if g.op.type in ("AddN", "Identity") else ()
+        shares = list(g.op.inputs) if g.op.type in ("AddN", "Identity") else []
         if any(map(carried, shares)):
             flow = flow_of(shares[0]) if len(shares) == 1 else joined(g, shares)
         carrying(g, flow)

@@ -5,17 +5,19 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.records import NONE, Record, record_of
-from tfgrads._core.ops.steps import functions_in, post_order, runs_functions, with_bodies
+from tfgrads._core.ops.records import Record, record_of
+from tfgrads._core.ops.steps import functions_in, runs_functions, with_bodies
 from tfgrads._core.rules import crossing, masks
 from tfgrads._core.rules.declare import RULES
+from tfgrads._core.rules.dependence import Dependence, idle_inputs, note_call
 from tfgrads._core.rules.flow import (
+    CURVATURE,
     DROPS,
     KINKED,
     POLE,
@@ -39,6 +41,7 @@ class Pass:
     Attributes:
         graph: where it builds. Forward mode calls backward functions in others, with no pass.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
+        fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
         reads: the facts that its upstream gradients must bring across.
     """
 
@@ -46,9 +49,9 @@ class Pass:
         self.outer, self._body = _state.innermost, body
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
-        self._sources = None if sources is None else {id(_handle(x)) for x in sources}
-        self._reached: dict[int, tuple[frozenset[int], bool]] = {}
+        self.dependence = None if sources is None else Dependence(sources, body)
         self.reads = 0
+        self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
 
     def note(self, fact: int) -> None:
@@ -62,50 +65,6 @@ class Pass:
         bodies = (f.graph.get_operations() for op in flow_ops for f in functions_in(op))
         is_own = any(has_pole(op) for ops in bodies for op in with_bodies(ops))
         return is_own or bool(self._body and self.outer and self.outer.has_inner_pole)
-
-    def is_fixed(self, factor: tf.Tensor, other: tf.Tensor) -> bool:
-        """For a graph, in which no tape says what is differentiated.
-
-        A function's body cannot know it either. An argument that only multiplies something else
-        may drop that where it is 0: its own gradient stays loud if the two meet at a pole.
-        """
-        if self._sources is None or not tf.is_symbolic_tensor(factor):
-            return False
-        own, is_plain = self._reach(factor)
-        if not (own and self._body and is_plain):
-            return not own
-        others, is_other_plain = self._reach(other)
-        return own.isdisjoint(others) and not is_other_plain
-
-    @functools.cached_property
-    def _frozen(self) -> set[int]:
-        """A body's arguments that are variables which no one trains."""
-        captures = self._body.captures if self._body else ()
-        trained = {id(x.handle) for x in getattr(self._body, "trainable_variables", ())}
-        is_frozen = lambda x: not tf.is_symbolic_tensor(x) and id(x) not in trained
-        return {id(inner) for outer, inner in captures if is_frozen(outer)}
-
-    def _reach(self, x: tf.Tensor) -> tuple[frozenset[int], bool]:
-        """The sources that x depends on, and whether it is linear in them, and no weight."""
-        operands = lambda y: () if id(y) in self._reached else self._operands(y)
-        for y in post_order([x], operands):
-            if id(y) in self._reached:
-                continue
-            found = [self._reached[id(z)] for z in self._operands(y)]
-            own = frozenset().union({id(y)} & (self._sources or set()), *(s for s, _ in found))
-            moving = [is_plain for sources, is_plain in found if sources]
-            record = record_of(y.op.type)
-            is_scaling = record.factors and len(moving) == 1
-            is_linear = record.linear != NONE or record.gives or is_scaling
-            is_weight = y.dtype == tf.resource and id(y) not in self._frozen
-            is_plain = not is_weight and (not moving or (all(moving) and bool(is_linear)))
-            self._reached[id(y)] = own, is_plain
-        return self._reached[id(x)]
-
-    def _operands(self, y: tf.Tensor) -> Sequence[tf.Tensor]:
-        is_cut = y.dtype.is_integer or y.dtype.is_bool or _internals.has_no_gradient(y.op)
-        is_cut = is_cut and not (y.dtype.is_floating and runs_functions(y.op.type))
-        return () if is_cut or y.op.type == "NextIteration" else y.op.inputs
 
 
 class _State(threading.local):
@@ -158,6 +117,7 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
         passage.drop()
+        here.fixed = _fixed_inputs(here, op)
         results = passage.call(upstream)
         passage.rule = lambda *probes: _internals.copied(listed(results), upstream, probes)
         _leave(passage, results)
@@ -193,8 +153,15 @@ def is_mask(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> bool:
     """Whether the zeros of a product's factor select, because it is not differentiated."""
     here = _state.innermost
     if here is None or here.transposes:
-        return False
-    return not is_wanted or masks.is_mask(factor) or here.is_fixed(factor, other)
+        return masks.is_mask(factor)
+    is_fixed = here.dependence is not None and here.dependence.is_fixed(factor, other)
+    return is_fixed or not is_wanted or masks.is_mask(factor)
+
+
+def _fixed_inputs(here: Pass, op: _internals.Differentiated) -> Collection[int]:
+    if here.transposes or here.dependence is None:
+        return () if here.transposes else op.fixed
+    return [i for i, x in enumerate(op.inputs) if here.dependence.is_still(x)]
 
 
 def _has_mask(op: _internals.Differentiated, factors: Sequence[int]) -> bool:
@@ -213,7 +180,7 @@ def _on_tape(run: Callable[[], Any]) -> Any:
     return _finished(gradients)
 
 
-def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
+def _in_graph(run: Rule, sources: list[Any], upstream: Any, body: Any) -> Any:
     graph, caller = tf.compat.v1.get_default_graph(), current()
     if body is None or body is graph or upstream is None:
         with backward_pass(sources):
@@ -226,13 +193,16 @@ def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, 
         is_kinked = caller.first_facts & (KINKED | POLE) == KINKED
         facts = (caller.first_facts | facts) & (~0 if is_kinked else ~KINKED)
     is_written = is_function or (_state.innermost and _state.innermost.has_inner_pole)
-    with backward_pass(sources, body) as here:
+    fixed = () if is_function or not _state.innermost else _state.innermost.fixed
+    idle = set(map(id, idle_inputs(body, fixed, _internals.is_loop_gradient(graph))))
+    with backward_pass([x for x in sources if id(x) not in idle], body) as here:
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
         _enter(here, upstream, (facts | UNKNOWN & ~POLE) & (~0 if is_written else ~VANISHES))
-        if _internals.is_backward_function(body):
-            results = set(map(id, _internals.gradients_for_users(body)))
-            pairs = zip(upstream, targets, strict=True)
-            upstream = [crossing.of_derivative(g, y, id(y) in results) for g, y in pairs]
+        if _internals.is_nested_forward_mode(body):  # Each op's first tangent has met its pole.
+            for g, flow in zip(upstream, map(carried, upstream), strict=True):
+                carrying(g, flow and Flow(g, flow.facts & ~KINKED | CURVATURE, flow.probe, [flow]))
+        elif _internals.is_backward_function(body):  # Forward mode may use this to transpose it.
+            here.transposes = True
         gradients = run(upstream)
         found = facts_of(flow_of(g) for g in gradients if g is not None)
         if is_written and _internals.is_loop_gradient(graph):
@@ -255,8 +225,12 @@ class _Summary(NamedTuple):
     is_repeatable: bool
 
 
-def _in_call(run: Rule, upstream: Sequence[Any], graph: tf.Graph) -> Any:
-    here = _state.innermost
+def _in_call(run: Rule, upstream: Sequence[Any], captures: Sequence[Any], function: Any) -> Any:
+    here, graph = _state.innermost, function.graph
+    is_users = here is None and current() is None and not _internals.is_backward_function(graph)
+    note_call(function, [*upstream, *captures], is_users)
+    if is_users and _internals.could_possibly_record():
+        return crossing.with_tangents(run, upstream)
     inner = here and _of_functions.get(graph)
     if not (here and inner and here.graph is tf.compat.v1.get_default_graph()):
         return run(*upstream)
@@ -326,10 +300,6 @@ def _is_repeatable(op_type: str) -> bool:
 
 def _is_captured(g: Any, graph: tf.Graph) -> bool:
     return isinstance(g, tf.Tensor) and getattr(g, "graph", None) is not graph
-
-
-def _handle(x: Any) -> Any:
-    return getattr(x, "handle", x)
 
 
 _internals.patch_rules(apply)

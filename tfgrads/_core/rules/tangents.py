@@ -83,7 +83,7 @@ def _saturated(tangent: tf.Tensor, flow: Flow, x: tf.Tensor) -> tf.Tensor:
 def _loud(tangent: Any, y: tf.Tensor, inputs: Tensors, passage: Passage) -> Any:
     """NaN at every order where an accident met a pole. Only an underflow is loud at a root."""
     record = passage.record
-    is_underflow = record.root and passage.facts & SATURATED
+    is_underflow = record.root and bool(passage.facts & SATURATED)
     if tf.executing_eagerly():
         is_steep = is_number(y) and (may_be_infinite(y) or (is_underflow and may_be_zero(y)))
     else:
@@ -96,9 +96,8 @@ def _loud(tangent: Any, y: tf.Tensor, inputs: Tensors, passage: Passage) -> Any:
             continue
         with aside():
             is_lost = accidents(t, flow)
-            is_lost = (
-                is_lost if record.elementwise else tf.reduce_any(is_lost) & ~is_nonzero(tangent)
-            )
+            if not record.elementwise:
+                is_lost = tf.reduce_any(is_lost) & ~is_nonzero(tangent)
             is_pole = ~(is_finite(y) & is_nonzero(y)) if is_underflow else ~is_finite(y)
             spoiler = nan_where(is_lost & is_pole, y.dtype)
         tangent += one_sided_product(x if record.elementwise else tf.reduce_sum(x), spoiler)

@@ -1,5 +1,6 @@
 """Derivatives along a direction by backward passes through each other, where no series passes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from tfgrads._calls.structures import dense, fresh, is_differentiable
 from tfgrads._calls.trace import Trace
+from tfgrads._core.rules.passes import transposed
 
 
 def nested(trace: Trace, tangents: Sequence[Any], order: int) -> list[list[Any]]:
@@ -28,7 +30,8 @@ def nested(trace: Trace, tangents: Sequence[Any], order: int) -> list[list[Any]]
             terms = [tf.reduce_sum(g * v) for g, v in pairs if not (g is None or v is None)]
             found.append([u if u is None else _added(terms, u) for u in dummies])
         else:
-            found.append(trace.pull_between(slope, dummies, tangents))
+            push = functools.partial(trace.pull_between, slope, dummies, tangents)
+            found.append(transposed(push))
         gradient = trace.pull_between(slope, trace.inputs, tangents) if k < order else []
     return found
 
