@@ -36,6 +36,13 @@ def is_backward_function(graph: tf.Graph) -> bool:
     return getattr(graph, "name", "").startswith("__backward_")
 
 
+def results_for_users(graph: tf.Graph) -> list[tf.Tensor]:
+    """A function's outputs, less those for its backward pass and all that TensorFlow nests."""
+    is_inner = graph.name.startswith(("__backward___backward_", "__backward__jvp"))
+    results = tf.nest.flatten(graph.structured_outputs, expand_composites=True)
+    return [] if is_inner else graph.outputs[: sum(y is not None for y in results)]
+
+
 def is_nested_forward_mode(graph: tf.Graph) -> bool:
     """Whether this is a backward function, of any order, of one op's tangent."""
     return is_backward_function(graph) and "_jvp_" in graph.name

@@ -93,9 +93,10 @@ def patch_sums(around: Around) -> None:
 
 
 def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
-    """`on_tape(run)`, `in_graph(run, xs, upstream, graph)`, `in_call(run, args, captures, f)`.
+    """`on_tape(run)`, and two that pass `upstream` or `args` on to `run`.
 
-    The last sees every call of a concrete function. They pass `upstream` and `args` to `run`.
+    They are `in_graph(run, xs, ys, upstream, graph)`, and `in_call(run, args, captures, function)`
+    for every call of a concrete function.
     """
 
     def taped(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,7 +105,8 @@ def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
     def symbolic(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradients(ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **options: Any) -> Any:
             rest = lambda upstream: run(ys, xs, upstream, *args, **options)
-            return in_graph(rest, tf.nest.flatten(xs), grad_ys, options.get("src_graph"))
+            ends = tf.nest.flatten(xs), tf.nest.flatten(ys)
+            return in_graph(rest, *ends, grad_ys, options.get("src_graph"))
 
         return gradients
 

@@ -26,11 +26,9 @@ from tfgrads._core.rules.flow import (
     SATURATED,
     VANISHES,
     Flow,
-    accidents,
     aside,
     flow_of,
     is_marked,
-    nan_where,
 )
 from tfgrads._core.rules.masks import mask_product, one_sided_product
 from tfgrads._core.rules.passage import current
@@ -38,11 +36,14 @@ from tfgrads._core.rules.provenance import known, may_be_kink
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.placement import is_compiling
-from tfgrads._core.tensors.predicates import is_finite, is_nonzero
+from tfgrads._core.tensors.precision import cast
+from tfgrads._core.tensors.predicates import is_finite, is_nonzero, logical_or
 from tfgrads._core.tensors.selection import keep_where, replace_where
+from tfgrads._core.tensors.sparse import densify
 
 _ops = tf.raw_ops
 Product = Callable[[], tf.Tensor]
+_OF_A_VALUE = "_tfgrads_has_no_pole"  # Marks a product whose slope is infinite only if an input is.
 
 
 class _Absorb(enum.Enum):
@@ -166,15 +167,16 @@ def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Ten
         here.drop()
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
-        g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(mask)))
+        g = _spoiled(g, mask)
     return mask_product(mask, g, is_wild=bool(is_wild))
 
 
-def times_unmasked(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+def times_unmasked(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.Tensor:
     """For the other factor of a `MulNoNan`, where NaN stands at kinks. Any zero absorbs that."""
     facts = _passing(g, VANISHES | _pole_in(x), always=True)
-    if _may_be_lost(facts, x, Origin.UNDEFINED):
-        g = _spoiled(g, lambda: tf.math.is_inf(tf.abs(x)))
+    is_slope = facts & LOGGED or not hasattr(product, _OF_A_VALUE)
+    if is_slope and _may_be_lost(facts, x, Origin.UNDEFINED):
+        g = _spoiled(g, x)
     return one_sided_product(x, g)
 
 
@@ -327,7 +329,7 @@ def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) 
     if not facts & DROPS:
         return _ops.Mul(x=g, y=slope)
     if _may_be_lost(facts, slope, Origin.SMOOTH, is_root=bool(tail & ROOTED)):
-        g = _spoiled(g, lambda: ~is_finite(slope))
+        g = _spoiled(g, slope, at_nan=True)
     return one_sided_product(slope, g)
 
 
@@ -339,7 +341,11 @@ def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     facts = _passing(g, VANISHES | _pole_in(slope), tail)
     is_saturated = facts & (SATURATED | LOGGED) == SATURATED
     is_masked = facts & DROPS or (is_saturated and not known_now(slope).is_finite)
-    return one_sided_product(slope, g) if is_masked else _ops.Mul(x=g, y=slope)
+    if not is_masked:
+        return _ops.Mul(x=g, y=slope)
+    product = one_sided_product(slope, g)
+    setattr(product, _OF_A_VALUE, True)
+    return product
 
 
 def _at_kinks(
@@ -356,11 +362,12 @@ def _at_kinks(
     return tf.where(is_excused, one_sided_product(g + undefined, slope), result)
 
 
-def _spoiled(g: tf.Tensor, is_pole: Product) -> tf.Tensor:
-    """g, with NaN for each accident at a pole."""
+def _spoiled(g: tf.Tensor, slope: tf.Tensor, at_nan: bool = False) -> tf.Tensor:
+    """g, with NaN for each accident at an infinite slope."""
     with aside():
-        spoiler = nan_where(accidents(g, _flow(g)) & is_pole(), g.dtype)
-    return _ops.AddV2(x=g, y=spoiler)
+        is_tame = is_finite(slope) if at_nan else ~tf.math.is_inf(tf.abs(slope))
+        spoiler = replace_where(logical_or(is_tame, is_nonzero(g)), densify(_flow(g).probe(DROPS)))
+    return _ops.AddV2(x=g, y=cast(spoiler, g.dtype))
 
 
 def _note_kinks(is_steep: Product, g: tf.Tensor) -> None:

@@ -11,9 +11,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops.bounds import Origin
 from tfgrads._core.rules.flow import (
     DROPS,
     KINKED,
+    LOGGED,
     POLE,
     VANISHES,
     Flow,
@@ -26,6 +28,7 @@ from tfgrads._core.rules.flow import (
     nan_where,
     whole,
 )
+from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.predicates import is_nonzero
 
@@ -42,9 +45,10 @@ def written(g: Any, wanted: int) -> Any:
                 is_spoiled &= ~is_marked(flow, KINKED)
             spoiler = nan_where(is_spoiled, g.dtype)
         g = g + spoiler
-    if wanted & DROPS and may_be_zero(g):
+    if wanted & (DROPS | LOGGED) and may_be_zero(g):
+        may_be_lost = flow.facts & VANISHES and (wanted & DROPS or flow.facts & LOGGED)
         with aside():  # An optimizer would fold a sum with constant zeros.
-            is_lost = accidents(g, flow) if flow.facts & VANISHES else tf.math.is_nan(g)
+            is_lost = accidents(g, flow) if may_be_lost else tf.math.is_nan(g)
             infinity = tf.constant(math.inf, g.dtype)
             zero = tf.math.reciprocal(tf.where(is_lost, -infinity, infinity))
         g = -(-(g + zero) - zero)  # A sum of zeros is −0 only if both are.
@@ -64,6 +68,20 @@ def read(g: Any, facts: int, on_use: Callable[[int], None] = lambda _: None) -> 
         return nan_where(is_nonzero(g) | is_lost, g.dtype)
 
     return Flow(g, facts, compute)
+
+
+def of_result(g: Any, y: tf.Tensor, on_use: Callable[[int], None]) -> Any:
+    """The gradient of a function's result y, whose caller may take its logarithm or its root."""
+    if not _is_real(g):
+        return g
+    fact, facts = known(y), flow_of(g).facts
+    flow = read(g, facts | KINKED * (fact.low == 0), on_use)
+    if fact.origin > Origin.UNDEFINED:
+        with aside():
+            is_lost = accidents(g, read(g, facts, lambda _: on_use(LOGGED)))
+            spoiler = nan_where(is_lost & tf.math.is_inf(y), g.dtype)
+        g = g + spoiler
+    return carrying(g, flow)
 
 
 def _is_real(g: Any) -> bool:

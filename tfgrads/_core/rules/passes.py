@@ -20,8 +20,8 @@ from tfgrads._core.rules.flow import (
     CURVATURE,
     DROPS,
     KINKED,
+    LOGGED,
     POLE,
-    UNKNOWN,
     VANISHES,
     Flow,
     carried,
@@ -41,6 +41,7 @@ class Pass:
     Attributes:
         graph: where it builds. Forward mode calls backward functions in others, with no pass.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
+        may_transpose: it is of a backward function, which forward mode may use in that way.
         fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
         reads: the facts that its upstream gradients must bring across.
     """
@@ -50,6 +51,7 @@ class Pass:
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self.dependence = None if sources is None else Dependence(sources, body)
+        self.may_transpose = False
         self.reads = 0
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
@@ -111,9 +113,8 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
     if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    is_slope = not (tf.executing_eagerly() or here.transposes) and _internals.is_from_a_rule(
-        op.name
-    )
+    is_slope = not (tf.executing_eagerly() or here.transposes or here.may_transpose)
+    is_slope = is_slope and _internals.is_from_a_rule(op.name)
     passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
         passage.drop()
@@ -180,29 +181,26 @@ def _on_tape(run: Callable[[], Any]) -> Any:
     return _finished(gradients)
 
 
-def _in_graph(run: Rule, sources: list[Any], upstream: Any, body: Any) -> Any:
-    graph, caller = tf.compat.v1.get_default_graph(), current()
+def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
+    graph, caller, outer = tf.compat.v1.get_default_graph(), current(), _state.innermost
     if body is None or body is graph or upstream is None:
         with backward_pass(sources):
             gradients = run(upstream)
         return _finished(gradients)
     # A function's backward pass is kept for any caller. That of control flow has just the one.
     is_function = _internals.is_backward_function(graph)
-    facts = DROPS | VANISHES | KINKED
-    if caller and not is_function:
-        is_kinked = caller.first_facts & (KINKED | POLE) == KINKED
-        facts = (caller.first_facts | facts) & (~0 if is_kinked else ~KINKED)
-    is_written = is_function or (_state.innermost and _state.innermost.has_inner_pole)
-    fixed = () if is_function or not _state.innermost else _state.innermost.fixed
+    is_written = is_function or (outer and outer.has_inner_pole)
+    fixed = outer.fixed if outer and not is_function else ()
     idle = set(map(id, idle_inputs(body, fixed, _internals.is_loop_gradient(graph))))
     with backward_pass([x for x in sources if id(x) not in idle], body) as here:
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
-        _enter(here, upstream, (facts | UNKNOWN & ~POLE) & (~0 if is_written else ~VANISHES))
-        if _internals.is_nested_forward_mode(body):  # Each op's first tangent has met its pole.
-            for g, flow in zip(upstream, map(carried, upstream), strict=True):
-                carrying(g, flow and Flow(g, flow.facts & ~KINKED | CURVATURE, flow.probe, [flow]))
-        elif _internals.is_backward_function(body):  # Forward mode may use this to transpose it.
-            here.transposes = True
+        if is_function:
+            upstream = _into_function(here, upstream, targets, body)
+        else:
+            here.transposes |= bool(outer and outer.transposes)
+            facts = (caller.first_facts if caller else 0) | DROPS | VANISHES | LOGGED
+            facts &= ~KINKED if facts & POLE else ~0
+            _enter(here, upstream, facts if is_written else facts & ~(VANISHES | LOGGED))
         gradients = run(upstream)
         found = facts_of(flow_of(g) for g in gradients if g is not None)
         if is_written and _internals.is_loop_gradient(graph):
@@ -215,6 +213,17 @@ def _in_graph(run: Rule, sources: list[Any], upstream: Any, body: Any) -> Any:
         caller.facts |= found
         caller.is_repeatable &= is_repeatable
     return gradients
+
+
+def _into_function(here: Pass, upstream: list[Any], targets: list[Any], body: Any) -> list[Any]:
+    """Assume the worst of a caller only where the function's results could make it matter."""
+    is_nested = _internals.is_nested_forward_mode(body)  # The op's first tangent has met its pole.
+    if _internals.is_backward_function(body):  # Its factors are slopes, unless they select already.
+        here.dependence, here.may_transpose = None, not is_nested
+    _enter(here, upstream, DROPS | VANISHES | CURVATURE * is_nested)
+    results = set(map(id, _internals.results_for_users(body)))
+    pairs = zip(upstream, targets, strict=True)
+    return [crossing.of_result(g, y, here.note) if id(y) in results else g for g, y in pairs]
 
 
 class _Summary(NamedTuple):

@@ -64,11 +64,11 @@ def multiply(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
 
 
 @elementwise("MulNoNan", widened=False, factors=(0, 1), bounds=bounds.product)
-def multiply_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
+def multiply_no_nan(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor | None) -> Partials:
     """Conjugates complex values; a zero y is a selection."""
     # These mask under every setting: at the next order, g meets the NaN data that the op itself had
     # dropped.
-    return (lambda g: times_mask(y, g, always=True)), (lambda g: absorbing.times_unmasked(x, g))
+    return lambda g: times_mask(y, g, always=True), lambda g: absorbing.times_unmasked(x, g, out)
 
 
 @elementwise("Div", "RealDiv", factors=(0,), bounds=bounds.quotient, saturates=True)
