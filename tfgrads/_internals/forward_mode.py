@@ -45,9 +45,13 @@ def forward_mode_operands(op_type: str) -> list[tf.Tensor]:
 
 def _forward_mode_graph() -> Any:
     for graph in enclosing_graphs(ops.get_default_graph()):
-        if getattr(graph, "name", "") in ("_jvp_exact_shapes", "_jvp_relaxed_shapes"):
+        if is_tangent_function(graph):
             return graph
     return None
+
+
+def is_tangent_function(graph: tf.Graph) -> bool:
+    return getattr(graph, "name", "") in ("_jvp_exact_shapes", "_jvp_relaxed_shapes")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Pass:
     Attributes:
         graph: where it builds. Forward mode calls backward functions in others, with no pass.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
-        may_transpose: it is of a backward function, which forward mode may use in that way.
+        is_strict: it may be a part of forward mode, so a pole that hides here shows nowhere else.
         fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
         reads: the facts that its upstream gradients must bring across.
     """
@@ -51,7 +51,7 @@ class Pass:
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self.dependence = None if sources is None else Dependence(sources, body)
-        self.may_transpose = False
+        self.is_strict = False
         self.reads = 0
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
@@ -113,7 +113,7 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
     if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    is_slope = not (tf.executing_eagerly() or here.transposes or here.may_transpose)
+    is_slope = not (tf.executing_eagerly() or here.transposes or here.is_strict)
     is_slope = is_slope and _internals.is_from_a_rule(op.name)
     passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
@@ -219,7 +219,8 @@ def _into_function(here: Pass, upstream: list[Any], targets: list[Any], body: An
     """Assume the worst of a caller only where the function's results could make it matter."""
     is_nested = _internals.is_nested_forward_mode(body)  # The op's first tangent has met its pole.
     if _internals.is_backward_function(body):  # Its factors are slopes, unless they select already.
-        here.dependence, here.may_transpose = None, not is_nested
+        here.dependence, here.is_strict = None, not is_nested
+    here.is_strict |= _internals.is_tangent_function(body)
     _enter(here, upstream, DROPS | VANISHES | CURVATURE * is_nested)
     results = set(map(id, _internals.results_for_users(body)))
     pairs = zip(upstream, targets, strict=True)
