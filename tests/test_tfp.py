@@ -49,7 +49,7 @@ found = {
     "warns at second order": warns(slope(slope(gamma_square))),
     "warns in a graph": warns(traced(slope(slope(gamma_square)))),
     "truncated sample": slope(lambda m: moment(tfd.TruncatedNormal(m, one, -one, one), 1))(one / 2),
-    "half normal": slope(lambda s: tfd.TruncatedNormal(0 * one, s, 0, one / 0).log_prob(2))(one),
+    "half normal": slope(lambda s: tfd.TruncatedNormal(0 * one, s, 0, 1e999).log_prob(2))(one),
 }
 print(json.dumps({name: float(value) for name, value in found.items()}))
 """

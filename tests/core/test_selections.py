@@ -126,3 +126,21 @@ def test_a_mask_selects_inside_control_flow_unless_it_moves(name, steps):
     f = MASKED[name]
     assert modes.mix(lambda x, m: f(x**0.25, m), steps)(X, tf.constant(MASK))[0] == 0
     assert np.isnan(modes.mix(lambda x: f(x**0.25, x**0.75), steps)(X)[0])
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
+def test_an_infinite_bound_is_loud_only_under_a_logarithm_that_is_kept(steps):
+    def f(w):
+        z = (np.float32([np.inf, np.inf, 1]) - w) / w
+        return tf.where([True, False, True], tf.sigmoid(z), tf.math.log(z))
+
+    found = modes.mix(f, steps)(tf.ones([3]))
+    np.testing.assert_array_equal(found, [0, np.nan, -0.25])
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
+def test_a_logarithm_of_an_infinite_bound_is_harmless_under_a_bounded_function(steps):
+    logarithm = lambda w: tf.math.log(tf.where(w > 0, (np.inf - w) / w, 1))
+    assert modes.mix(lambda w: tf.where(w > 0, tf.exp(-logarithm(w)), 0), steps)(X[1:2]) == 0
+    overflow = lambda x: tf.where(x > 0, 1 / tf.math.log(tf.exp(100 * x)), 0)
+    assert np.isnan(modes.mix(overflow, steps)(X[1:2]))

@@ -167,7 +167,7 @@ def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Ten
         here.drop()
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
-        g = _spoiled(g, mask)
+        g = _spoiled(g, mask, LOGGED)
     return mask_product(mask, g, is_wild=bool(is_wild))
 
 
@@ -313,6 +313,10 @@ def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -
     else:
         facts = here.facts & ~VANISHES | here.first_facts & VANISHES
         outdated = (SATURATED | LOGGED if tail else 0) | (EXPONENTIAL | ROOTED if added else 0)
+        is_bounded = facts & SATURATED and facts & DROPS and here.record.elementwise
+        if tail & LOGGED and is_bounded:  # A zero that a bounded function gave stays right.
+            here.marks[LOGGED].append(lambda: is_nonzero(g))
+            outdated &= ~SATURATED
         here.facts = here.facts & ~outdated | added | tail
     return facts if always or is_absorbing() else 0
 
@@ -335,10 +339,9 @@ def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) 
 
 def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     """An infinite value gives a wrong zero only under a function that grows without bound."""
-    facts = _passing(g, 0)
-    if facts & LOGGED and facts & DROPS and _may_be_lost(facts, slope, Origin.UNDEFINED):
-        return _at_poles(slope, g, tail)
     facts = _passing(g, VANISHES | _pole_in(slope), tail)
+    if facts & LOGGED and facts & DROPS and _may_be_lost(facts, slope, Origin.UNDEFINED):
+        return one_sided_product(slope, _spoiled(g, slope, DROPS if tail else LOGGED))
     is_saturated = facts & (SATURATED | LOGGED) == SATURATED
     is_masked = facts & DROPS or (is_saturated and not known_now(slope).is_finite)
     if not is_masked:
@@ -362,11 +365,12 @@ def _at_kinks(
     return tf.where(is_excused, one_sided_product(g + undefined, slope), result)
 
 
-def _spoiled(g: tf.Tensor, slope: tf.Tensor, at_nan: bool = False) -> tf.Tensor:
-    """g, with NaN for each accident at an infinite slope."""
+def _spoiled(g: tf.Tensor, slope: tf.Tensor, fact: int = DROPS, at_nan: bool = False) -> tf.Tensor:
+    """g, with NaN for each zero that the probe of `fact` marks, at an infinite slope."""
+    fact = fact if _flow(g).facts & fact else DROPS
     with aside():
         is_tame = is_finite(slope) if at_nan else ~tf.math.is_inf(tf.abs(slope))
-        spoiler = replace_where(logical_or(is_tame, is_nonzero(g)), densify(_flow(g).probe(DROPS)))
+        spoiler = replace_where(logical_or(is_tame, is_nonzero(g)), densify(_flow(g).probe(fact)))
     return _ops.AddV2(x=g, y=cast(spoiler, g.dtype))
 
 
@@ -382,7 +386,7 @@ def _note_kinks(is_steep: Product, g: tf.Tensor) -> None:
             is_kink &= is_marked(flow, DROPS) if facts & VANISHES else is_nonzero(g)
         return is_kink
 
-    here.kinks.append(kinks)
+    here.marks[KINKED].append(kinks)
     here.facts |= KINKED
 
 

@@ -45,10 +45,11 @@ UNKNOWN = DROPS | VANISHES | POLE | LOGGED
 
 
 class Flow:
-    """The facts of one gradient, and its two probes, which are computed when first asked for.
+    """The facts of one gradient, and its probes, which are computed when first asked for.
 
     The probe for DROPS is NaN where nothing dropped the gradient, and that for KINKED where a root
-    made it infinite. Both are 0 elsewhere. `compute(fact)` may read the probes of `sources`.
+    made it infinite. Both are 0 elsewhere. Where a bounded function and an unbounded one share a
+    gradient, that for LOGGED marks the latter's part. `compute(fact)` may read those of `sources`.
     """
 
     __slots__ = "_compute", "_like", "_probes", "_sources", "depth", "facts"
@@ -73,13 +74,21 @@ class Flow:
         return self._like[1] if isinstance(self._like, tuple) else self._like.dtype
 
     def probe(self, fact: int) -> Any:
-        missing = lambda flows: [flow for flow in flows if fact not in flow._probes]
+        if self._is_all_logged(fact):
+            return self.probe(DROPS)
+        missing = lambda flows: [flow for flow in flows if flow._lacks(fact)]
         children = lambda flow: missing(flow._sources) if flow.facts & fact else ()
         for flow in post_order(missing([self]), children):
             with aside(flow._like):
                 found = flow._compute(fact) if flow._compute and flow.facts & fact else None
                 flow._probes[fact] = flow._filled(fact) if found is None else found
         return self._probes[fact]
+
+    def _is_all_logged(self, fact: int) -> bool:
+        return fact == LOGGED and bool(self.facts & LOGGED and ~self.facts & (SATURATED | DROPS))
+
+    def _lacks(self, fact: int) -> bool:
+        return fact not in self._probes and not self._is_all_logged(fact)
 
     def has_probe(self, fact: int) -> bool:
         return fact in self._probes
@@ -181,7 +190,7 @@ def joined(total: Any, shares: Sequence[Any]) -> Flow:
             probe = nan_where(marks, distinct[0].dtype)
         else:
             probe = tf.add_n(list(map(densify, distinct)))
-        if fact == DROPS:
+        if fact != KINKED:
             return probe
         return or_zero(functools.reduce(tf.logical_and, (is_tame(*k) for k in kept)), probe)
 

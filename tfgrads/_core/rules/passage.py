@@ -56,7 +56,7 @@ class Passage:
         is_curvature: the op `is_slope`, a part of a graph's earlier backward pass. A gradient that
             met a pole is not finite and neither are its derivatives, so there is no accident to
             look for, unless a later function gave that gradient a zero.
-        kinks: for each root in it, a function that says where the output has kinks.
+        marks: for KINKED and LOGGED, functions that say where the rule adds to that probe.
         ends: by an input's index, the facts as they were when its gradient was made.
     """
 
@@ -80,7 +80,7 @@ class Passage:
         self.facts = self.first_facts = facts_of(self._sources)
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
         self._has_mask = False
-        self.kinks: list[Callable[[], tf.Tensor]] = []
+        self.marks: dict[int, list[Callable[[], tf.Tensor]]] = {KINKED: [], LOGGED: []}
         self.ends: dict[int, int] = {}
         self._probed: dict[int, list[Any]] = {}
 
@@ -125,7 +125,10 @@ class Passage:
             if not isinstance(g, GRADIENTS) or id(g) in map(id, self.upstream):
                 continue
             if self.is_repeatable or not carried(g):  # Or a pass within the rule made it.
-                flow = self._flow(g, index, (self.ends.get(index, self.facts) | added) & kept)
+                facts = (self.ends.get(index, self.facts) | added) & kept
+                if facts & LOGGED and (added & LOGGED or not keeps_kinks):
+                    facts &= ~SATURATED  # Its own probe could not tell the two apart.
+                flow = self._flow(g, index, facts)
                 if is_after_root:
                     flow = estimates.with_mixed_kinks(g, flow, *self._given()[0])
                 carrying(g, flow)
@@ -171,9 +174,9 @@ class Passage:
         return self._upstream_probes(fact)[0]
 
     def _upstream_probes(self, fact: int) -> list[Any]:
-        if fact == KINKED and self.kinks:
-            marks = [kink() for kink in self.kinks]
-            marks += [is_marked(self._sources[0], KINKED)] if self.first_facts & KINKED else []
+        if self.marks.get(fact):
+            marks = [mark() for mark in self.marks[fact]]
+            marks += [is_marked(self._sources[0], fact)] if self.first_facts & fact else []
             return [nan_where(functools.reduce(tf.logical_or, marks), self._sources[0].dtype)]
         return [flow and flow.probe(fact) for flow in self.flows]
 

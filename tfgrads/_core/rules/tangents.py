@@ -117,7 +117,7 @@ def _note(passage: Passage, y: tf.Tensor, tangent: Any) -> None:
     if record.overflows and (may_be_infinite(y) if tf.executing_eagerly() else has_pole(y.op)):
         with aside():
             overflows = tf.math.is_inf(tf.abs(y)) & is_finite(tangent)
-        passage.kinks.append(lambda: overflows)
+        passage.marks[KINKED].append(lambda: overflows)
         passage.facts |= KINKED
 
 

@@ -20,7 +20,7 @@ def may_be_infinite(x: tf.Tensor) -> bool:
     if values is not None and values.dtype in _VECTORIZED:
         # `sum` is slower, and `max` and `dot` use AVX-512, after which some CPUs lose a quarter.
         return not math.isfinite(np.einsum("i->", values.ravel()))
-    with _internals.stop_recording(), _internals.unchecked():
+    with tf.init_scope(), _internals.stop_recording(), _internals.unchecked():
         return not cmath.isfinite(tf.reduce_sum(widen(x)).numpy())
 
 

@@ -148,4 +148,4 @@ def _may_be_at_root(step: Step) -> bool:
     exponent = known(step.inputs[-1])
     if step.type == "Pow" and exponent.low == exponent.high and exponent.low % 1 == 0:
         return False
-    return may_be_zero(step.outputs[0]) if tf.executing_eagerly() else has_pole(step.op)
+    return may_be_zero(step.outputs[0]) if step.op is None else has_pole(step.op)
