@@ -144,3 +144,9 @@ def test_a_logarithm_of_an_infinite_bound_is_harmless_under_a_bounded_function(s
     assert modes.mix(lambda w: tf.where(w > 0, tf.exp(-logarithm(w)), 0), steps)(X[1:2]) == 0
     overflow = lambda x: tf.where(x > 0, 1 / tf.math.log(tf.exp(100 * x)), 0)
     assert np.isnan(modes.mix(overflow, steps)(X[1:2]))
+
+
+@pytest.mark.parametrize("f", [tf.math.cumprod, tf.math.reduce_euclidean_norm, tf.nn.relu])
+def test_a_second_derivative_of_what_is_dropped_whole_is_zero(f):
+    dropped = lambda x: tf.where([False] * 3, f(1 / x) ** 2, 0)
+    np.testing.assert_array_equal(modes.mix(dropped, "reverse reverse")(X), 0)

@@ -19,7 +19,7 @@ def is_unused(upstream: Any) -> bool:
     if not isinstance(upstream, tf.Tensor):
         return upstream is None
     if tf.is_symbolic_tensor(upstream):
-        return getattr(upstream, "_is_zeros_tensor", False) and not is_taped(upstream)
+        return is_made_as_zeros(upstream) and not is_taped(upstream)
     if is_followed([upstream]):
         return False
     # Small zeros are cached, which spares a wait for the device.
@@ -28,6 +28,11 @@ def is_unused(upstream: Any) -> bool:
         return True
     values = host_array(upstream)
     return not (tf.math.count_nonzero(upstream) if values is None else values.any())
+
+
+def is_made_as_zeros(x: Any) -> bool:
+    """Whether `tf.zeros` or `tf.zeros_like` gave this."""
+    return getattr(x, "_is_zeros_tensor", False)
 
 
 def is_taped(tensor: tf.Tensor) -> bool:

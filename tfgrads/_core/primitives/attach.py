@@ -90,6 +90,7 @@ def link(
     Tapes and accumulators call the maps. A graph's own differentiation calls `backward` too,
     unless `in_graph(copies, upstream)` is given.
     """
+    run = passes.describing(record)
     with _internals.stop_recording():
         if not (inputs and values):
             return [tf.stop_gradient(y) for y in values]
@@ -97,11 +98,11 @@ def link(
             outputs = [tf.identity(y) for y in values]
         else:
             rule = in_graph or (lambda _, g: backward(*g))
-            described = lambda y, g: passes.described(lambda *g: rule(y, g), record)(*g)
+            described = lambda y, g: run(lambda *g: rule(y, g), g)
             outputs = _with_graph_gradient(values, inputs, described)
     if forward and record:
         forward = functools.partial(_pushed, forward, record, inputs, values)
-    _internals.record_operation(name, outputs, inputs, passes.described(backward, record), forward)
+    _internals.record_operation(name, outputs, inputs, lambda *g: run(backward, g), forward)
     return outputs
 
 

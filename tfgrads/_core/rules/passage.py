@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record
 from tfgrads._core.rules import estimates
 from tfgrads._core.rules.flow import (
@@ -123,6 +124,8 @@ class Passage:
         is_after_root = record.mixes and self.first_facts & KINKED and self.first_facts & ROOTED
         for index, g in enumerate(listed(results)):
             if not isinstance(g, GRADIENTS) or id(g) in map(id, self.upstream):
+                continue
+            if _internals.is_made_as_zeros(g):  # With no flow, all its zeros are dropped.
                 continue
             if self.is_repeatable or not carried(g):  # Or a pass within the rule made it.
                 facts = (self.ends.get(index, self.facts) | added) & kept

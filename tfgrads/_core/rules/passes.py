@@ -137,11 +137,13 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     return results
 
 
-def described(rule: Rule, record: Record | None) -> Rule:
-    """One of our own rules that is no op's. With no record it is never run twice."""
+def describing(record: Record | None) -> Callable[[Rule, Sequence[Any]], Any]:
+    """How to run the rule of a primitive that is being made. With no record it never runs twice."""
+    maker = current()
+    is_of_dropped = record is None and maker is not None and bool(maker.facts & DROPS)
 
-    def run(*upstream: Any) -> Any:
-        if _state.innermost is None:
+    def run(rule: Rule, upstream: Sequence[Any]) -> Any:
+        if _state.innermost is None or is_of_dropped:  # Its zeros are then that gradient's.
             return rule(*upstream)
         passage = Passage(rule, upstream, record or record_of(""), record is not None)
         passage.assume(has_products=True)
