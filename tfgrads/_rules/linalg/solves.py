@@ -11,7 +11,7 @@ from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
 from tfgrads._core.rules.masks import or_zero
 from tfgrads._numerics.matrices import algebra
-from tfgrads._numerics.matrices.algebra import dot, inner, outer, size
+from tfgrads._numerics.matrices.algebra import dot, inner, like, outer, size
 from tfgrads._numerics.matrices.implicit import LinearSystem
 from tfgrads._numerics.matrices.members import is_sound, is_used, sparing
 
@@ -80,7 +80,13 @@ def tridiagonal_solve(
     product = _in_bands(tf.constant([1, 0, -1]))
     # The solve carries its own rule, for stock's would get the next order wrong.
     system = LinearSystem(solve, solve_adjoint, lambda _, x, y: [-product(y[0], x[0])]).adjoint
-    in_b = lambda g: system.solution([a], lambda: [a], [g])[0]
+
+    def in_b(g: tf.Tensor) -> tf.Tensor:
+        # That rule spares no member by itself.
+        spared = lambda: tf.where(is_used(g) | is_sound(out), a, like([[0], [1], [0]], a))
+        matrix = unless_dropped(lambda: a, spared)
+        return system.solution([matrix], lambda: [matrix], [g])[0]
+
     return _partials(out, in_b, product, adjoint=False)
 
 
