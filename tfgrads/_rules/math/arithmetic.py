@@ -36,6 +36,9 @@ from tfgrads._core.tensors.selection import replace_where
 _ops = tf.raw_ops  # Eagerly, Python's operators take twice as long.
 Wanted = Callable[[int], bool]
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+# The kernels of roots' and reciprocals' gradients conjugate their first input.
+_FUSED: dict[str, Any] = {"fused": 1, "holomorphic": False}
+_conj = tf.math.conj
 _GUARDED: dict[str, Any] = {"guards": True, "kinks": Kinks.AT_ZERO}
 
 
@@ -187,24 +190,25 @@ def rsqrt(out: tf.Tensor) -> Partial:
     return lambda g: times_as_kernel(_ops.RsqrtGrad, out, g, factors, LOGGED)
 
 
-@elementwise("SqrtGrad", fused=1, bounds=lambda y, g: bounds.quotient(g, bounds.added(y, y)))
+@elementwise("SqrtGrad", bounds=lambda y, g: bounds.quotient(g, bounds.added(y, y)), **_FUSED)
 def sqrt_gradient(y: tf.Tensor, out: tf.Tensor) -> Partials:
     """Selections absorb."""
-    return minus(lambda g: over(times_mask(out, g), y)), lambda g: times_steep(_root_slope(y), g)
+    in_y = lambda g: over(times_mask(out, _conj(g)), _conj(y))
+    return minus(in_y), lambda g: times_steep(_root_slope(y), g)
 
 
-@elementwise("RsqrtGrad", fused=1, bounds=no_pole)
+@elementwise("RsqrtGrad", bounds=no_pole, **_FUSED)
 def rsqrt_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
     square = _ops.Square(x=y)
-    in_y = lambda g: times_steep(square * -1.5, times_mask(upstream, g))
+    in_y = lambda g: times_steep(_conj(square) * -1.5, times_mask(upstream, _conj(g)))
     return in_y, lambda g: times_steep(square, times_steep(y * -0.5, g))
 
 
-@elementwise("ReciprocalGrad", "InvGrad", fused=1, bounds=no_pole)
+@elementwise("ReciprocalGrad", "InvGrad", bounds=no_pole, **_FUSED)
 def reciprocal_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
-    in_y = lambda g: times_steep(y * -2, times_mask(upstream, g))
+    in_y = lambda g: times_steep(_conj(y) * -2, times_mask(upstream, _conj(g)))
     return in_y, lambda g: times_steep(-y, times_steep(y, g))
 
 
