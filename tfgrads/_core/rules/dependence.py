@@ -37,8 +37,11 @@ def idle_inputs(body: Any, fixed: Collection[int], is_loop: bool) -> list[tf.Ten
     """Of a function, or of control flow whose op does not differentiate the inputs `fixed`."""
     if not is_loop:  # A conditional's first input chooses the branch.
         return [body.inputs[i] for i in _never_followed.get(body, [i - 1 for i in fixed if i])]
-    unwrapped = lambda y: unwrapped(y.op.inputs[0]) if y.op.type == "Identity" else y
-    return [body.inputs[i] for i in fixed if unwrapped(body.outputs[i]) is body.inputs[i]]
+    return [body.inputs[i] for i in fixed if _original(body.outputs[i]) is body.inputs[i]]
+
+
+def _original(y: tf.Tensor) -> tf.Tensor:
+    return _original(y.op.inputs[0]) if y.op.type == "Identity" else y
 
 
 class Dependence:
