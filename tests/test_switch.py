@@ -10,6 +10,7 @@ import tensorflow as tf
 import tfgrads
 from tests.support import modes
 from tests.support.process import python
+from tests.support.registry import registry
 from tfgrads import _internals
 
 EVERY_PATCH = """
@@ -44,12 +45,6 @@ def rules_on():
     yield
     tfgrads.disable()
     assert registry() == before
-
-
-def registry():
-    """The identity of every entry, but for those that come and go with traced custom gradients."""
-    entries = _internals.gradient_entries().copy()
-    return {name: id(entry) for name, entry in entries.items() if "CustomGradient" not in name}
 
 
 def slope(f, x=0.0, mode="reverse"):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tfgrads
 from tests.explain.lines import line_of
+from tests.support.registry import registry
 from tfgrads import _internals, audit
 
 log = tf.math.log
@@ -117,7 +118,7 @@ def curved(x):
     ],
 )
 def test_names_where_stock_differs(f, x, kind, op, text, either_switch):
-    entries = dict(_internals.gradient_entries())
+    rules = registry(_internals.registered_function)
     report = audit(f, tf.constant(x))
     [finding] = report.findings
     assert (finding.kind, finding.op) == (kind, op)
@@ -125,8 +126,7 @@ def test_names_where_stock_differs(f, x, kind, op, text, either_switch):
     assert text in str(report)
     assert ("import tfgrads.register" in finding.remedy) != either_switch
     assert tfgrads.is_enabled() == either_switch
-    rules = lambda entries: {op: _internals.registered_function(e) for op, e in entries.items()}
-    assert rules(_internals.gradient_entries()) == rules(entries)
+    assert registry(_internals.registered_function) == rules
 
 
 @pytest.fixture

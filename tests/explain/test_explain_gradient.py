@@ -5,6 +5,7 @@ import tensorflow as tf
 
 import tfgrads
 from tests.explain.lines import line_of
+from tests.support.registry import registry
 from tfgrads import _internals, explain_gradient
 
 
@@ -168,8 +169,7 @@ def test_leaves_no_state_behind():
     def state():
         recorder = _internals.record.pywrap_tfe.TFE_Py_TapeSetRecordOperation
         callbacks = list(_internals.op_callbacks.context.context().op_callbacks)
-        entries = dict(_internals.gradient_entries())
-        return tf.config.functions_run_eagerly(), recorder, callbacks, entries
+        return tf.config.functions_run_eagerly(), recorder, callbacks, registry()
 
     before, traced = state(), tf.function(norm)
     explain_gradient(traced, [0.0])

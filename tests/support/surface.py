@@ -15,7 +15,7 @@ _kernels = importlib.import_module("tensorflow.python.framework.kernels")
 def without_stock_gradient():
     """Their definitions by name. Each has no entry, or is marked as not differentiable."""
     with tfgrads.enabled(False):
-        entries = _internals.gradient_entries().items()
+        entries = _internals.gradient_entries().copy().items()
         with_gradient = {name for name, entry in entries if _internals.registered_function(entry)}
     definitions = filter(None, map(_internals.op_definition, set(dir(tf.raw_ops)) - with_gradient))
     return {op.name: op for op in definitions if _has_float(op, op.input_arg, op.output_arg)}
