@@ -24,6 +24,7 @@ from tfgrads._core.rules.flow import (
     POLE,
     ROOTED,
     SATURATED,
+    SPARED,
     VANISHES,
     Flow,
     aside,
@@ -148,9 +149,11 @@ def times_as_kernel(
     is_root = bool(tail & ROOTED)
     if is_root and _may_be_kink(out):
         _note_kinks(lambda: tf.equal(out, 0), g)
+    facts = _passing(g, 0)
     is_fused = have_one_static_shape(out, g) and not g.dtype.is_complex
-    is_fused = is_fused and is_absorbing() and not _passing(g, 0) & DROPS
-    if not is_fused and (_setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling())):
+    is_fused = is_fused and is_absorbing() and not facts & DROPS
+    is_loud = _setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling())
+    if (is_loud and not is_fused) or (facts & SPARED and not is_root):
         return functools.reduce(lambda g, x: _at_poles(x, g, tail, is_root), factors(), g)
     _passing(g, VANISHES | (0 if is_root else _pole_in(out)), tail)
     if is_fused:
@@ -312,7 +315,7 @@ def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -
         return DROPS
     else:
         facts = here.facts & ~VANISHES | here.first_facts & VANISHES
-        outdated = (SATURATED | LOGGED if tail else 0) | (EXPONENTIAL | ROOTED if added else 0)
+        outdated = (SATURATED | LOGGED | SPARED if tail else 0) | (EXPONENTIAL | ROOTED if added else 0)
         is_bounded = facts & SATURATED and facts & DROPS and here.record.elementwise
         if tail & LOGGED and is_bounded:  # A zero that a bounded function gave stays right.
             here.marks[LOGGED].append(lambda: is_nonzero(g))
@@ -346,6 +349,8 @@ def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     is_masked = facts & DROPS or (is_saturated and not known_now(slope).is_finite)
     if not is_masked:
         return _ops.Mul(x=g, y=slope)
+    if facts & SATURATED and not tail and _may_be_infinite(slope, Origin.UNDEFINED):
+        _passing(g, SPARED)  # It may be a pole's, and no overflow: 1 / rsqrt(x)² is x.
     product = one_sided_product(slope, g)
     setattr(product, _OF_A_VALUE, True)
     return product

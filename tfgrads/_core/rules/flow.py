@@ -38,9 +38,12 @@ class Fact(enum.IntEnum):
     EXPONENTIAL = 64  # The last slope was an exponential's.
     ROOTED = 128  # The last slope was a root's.
     CURVATURE = 256  # In a graph, it comes from an op that a rule made: see `Passage`.
+    SPARED = 512  # Under a bounded function, the last slope may have been an infinite value.
 
 
-DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL, ROOTED, CURVATURE = map(int, Fact)
+DROPS, VANISHES, KINKED, POLE, SATURATED, LOGGED, EXPONENTIAL, ROOTED, CURVATURE, SPARED = map(
+    int, Fact
+)
 UNKNOWN = DROPS | VANISHES | POLE | LOGGED
 
 
