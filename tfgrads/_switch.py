@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.primitives import compiled
-from tfgrads._core.rules import absorbing, registry
+from tfgrads._core.rules import registry
 from tfgrads._core.rules.declare import Rule
 from tfgrads._core.rules.dropped import GuardedOp
+from tfgrads._core.rules.setting import set_absorbing
 from tfgrads._rules import RULES
 
 __all__ = ["disable", "enable", "enabled", "is_enabled", "override", "registered_ops"]
@@ -163,7 +164,7 @@ def _apply() -> None:
     registry.cover(rules, {name: f for block in _overrides.values() for name, f in block.items()})
     _internals.switch_patches(options.on)
     compiled.set_compiling(options.jit_compile)
-    absorbing.set_absorbing(options.absorb_zeros or not options.on)
+    set_absorbing(options.absorb_zeros or not options.on)
 
 
 def _current_options() -> _Options:

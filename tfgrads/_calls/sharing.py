@@ -12,7 +12,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.rules import absorbing, registry
+from tfgrads._core.rules import registry
+from tfgrads._core.rules.setting import setting
 
 _MOST_EQUATIONS, _MOST_TRACES_OF_EACH = 4, 64
 _MOST_ENTRIES_COMPARED = 1024
@@ -56,7 +57,7 @@ def in_graph(function: Callable[..., Any], equation: Hashable, job: Hashable) ->
             return function(*arguments)
         if not traces:
             specs = tuple((x.shape, x.dtype) for x in tf.nest.flatten(arguments))
-            kept = _shelf(equation, registry.generation(), absorbing.setting())(job, specs)
+            kept = _shelf(equation, registry.generation(), setting())(job, specs)
             if not kept:
                 wrapped = tf.function(lambda *x: function(*x), autograph=False)
                 kept.append(wrapped.get_concrete_function(*arguments))

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.steps import Step
-from tfgrads._core.rules import absorbing
+from tfgrads._core.rules.setting import absorbing_in_this_thread
 from tfgrads._explain import remedies
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.examination import Examination
@@ -111,7 +111,7 @@ def absorbed(backward: Backward) -> Iterator[Finding]:
         if not is_ours or all(g is None for g in gradients):
             continue
         upstream = backward.upstream[step]
-        with absorbing.absorbing_in_this_thread(False):
+        with absorbing_in_this_thread(False):
             plain, remedy = backward.pull(step, upstream), remedies.ABSORBED
             if _internals.kernel_absorbs(step.type) and not is_enabled():
                 plain = [upstream[0] * backward.pull(step, [tf.ones_like(upstream[0])])[0]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfgrads._core.ops.steps import Step
-from tfgrads._core.rules.absorbing import is_absorbing
+from tfgrads._core.rules.setting import is_absorbing
 from tfgrads._switch import is_enabled, registered_ops
 
 ABSORBED = "none is needed for a dropped branch, a kink, or an overflow under a bounded function."

@@ -5,17 +5,15 @@ The gradient's flow says whether it needs a mask at all. If it may, an eager rul
 slope, and a graph asks `provenance`.
 """
 
-import contextlib
-import enum
 import functools
 import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.bounds import SINGULAR, Known, Origin
+from tfgrads._core.rules import masks
 from tfgrads._core.rules.flow import (
     DROPS,
     EXPONENTIAL,
@@ -27,13 +25,17 @@ from tfgrads._core.rules.flow import (
     SPARED,
     VANISHES,
     Flow,
+    accidents,
     aside,
+    carried,
+    carrying,
     flow_of,
     is_marked,
 )
 from tfgrads._core.rules.masks import mask_product, one_sided_product
 from tfgrads._core.rules.passage import current
 from tfgrads._core.rules.provenance import known, may_be_kink
+from tfgrads._core.rules.setting import Absorb, is_absorbing, setting
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.placement import is_compiling
@@ -45,45 +47,6 @@ from tfgrads._core.tensors.sparse import densify
 _ops = tf.raw_ops
 Product = Callable[[], tf.Tensor]
 _OF_A_VALUE = "_tfgrads_has_no_pole"  # Marks a product whose slope is infinite only if an input is.
-
-
-class _Absorb(enum.Enum):
-    ALWAYS = enum.auto()
-    AS_STOCK = enum.auto()
-    NEVER = enum.auto()
-
-
-class _Setting(threading.local):
-    absorb = _Absorb.ALWAYS  # The class attribute is the process's; a thread may shadow it.
-
-
-_setting = _Setting()
-
-
-def set_absorbing(absorbs: bool) -> None:
-    """If not, zeros absorb only where they do in stock's kernels."""
-    _Setting.absorb = _Absorb.ALWAYS if absorbs else _Absorb.AS_STOCK
-
-
-def setting() -> enum.Enum:
-    """Where zeros absorb in this thread, which a kept trace depends on."""
-    return _setting.absorb
-
-
-def is_absorbing() -> bool:
-    return _setting.absorb is _Absorb.ALWAYS
-
-
-@contextlib.contextmanager
-def absorbing_in_this_thread(absorbs: bool) -> Iterator[None]:
-    """If not, zeros absorb nowhere, which shows where they would have."""
-    before = dict(vars(_setting))
-    _setting.absorb = _Absorb.ALWAYS if absorbs else _Absorb.NEVER
-    try:
-        yield
-    finally:
-        vars(_setting).clear()
-        vars(_setting).update(before)
 
 
 def times(slope: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
@@ -152,7 +115,7 @@ def times_as_kernel(
     facts = _passing(g, 0)
     is_fused = have_one_static_shape(out, g) and not g.dtype.is_complex
     is_fused = is_fused and is_absorbing() and not facts & DROPS
-    is_loud = _setting.absorb is _Absorb.NEVER or (is_absorbing() and is_compiling())
+    is_loud = setting() is Absorb.NEVER or (is_absorbing() and is_compiling())
     if (is_loud and not is_fused) or (facts & SPARED and not is_root):
         return functools.reduce(lambda g, x: _at_poles(x, g, tail, is_root), factors(), g)
     _passing(g, VANISHES | (0 if is_root else _pole_in(out)), tail)
@@ -161,21 +124,48 @@ def times_as_kernel(
     return functools.reduce(lambda g, x: one_sided_product(x, g), factors(), g)
 
 
-def times_mask(mask: tf.Tensor, g: tf.Tensor, *, always: bool = False) -> tf.Tensor:
-    """For a factor whose zeros select. With `always`, they do so under every setting."""
+def times_mask(
+    mask: tf.Tensor, g: tf.Tensor, *, always: bool = False, moves: bool = False
+) -> tf.Tensor:
+    """For a factor whose zeros select. With `always`, they do so under every setting.
+
+    If it `moves`, this pass meets any pole before it, so at the next order all zeros of g select.
+    """
     if known_now(mask).is_ordinary or not (always or is_absorbing()):
         return _ops.Mul(x=g, y=mask)
-    here, facts = current(), _passing(g, _pole_in(mask), always=always)
+    here, facts, given = current(), _passing(g, _pole_in(mask), always=always), g
     if here:
         here.drop()
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
         g = _spoiled(g, mask, LOGGED)
+    if facts & DROPS and moves:
+        masks.mark([g])
+    elif facts & DROPS and here and here.record.elementwise and not (here.is_probe or carried(g)):
+        carrying(g, _flow(given))  # The next order may differentiate the mask.
     return mask_product(mask, g, is_wild=bool(is_wild))
 
 
+times_guard = functools.partial(times_mask, moves=True)
+
+
 def times_unmasked(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.Tensor:
-    """For the other factor of a `MulNoNan`, where NaN stands at kinks. Any zero absorbs that."""
+    """For the other factor of a `MulNoNan`. If that is a gradient, what was dropped stays so."""
+    flow = carried(x)
+    facts = flow.facts if flow else 0
+    if masks.is_mask(x) or facts & (DROPS | VANISHES) == DROPS:
+        return times_guard(x, g, always=True)
+    is_local = tf.executing_eagerly() or getattr(x, "graph", 0) is tf.compat.v1.get_default_graph()
+    if not (flow and facts & DROPS and is_local):
+        return _times_undefined(x, g, product)
+    with aside():
+        is_lost = accidents(x, flow)
+    lost = _times_undefined(x, dropping(~is_lost, g), product)
+    return lost + times_mask(replace_where(is_lost, x), g, always=True)
+
+
+def _times_undefined(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.Tensor:
+    """NaN stands in x at kinks. Any zero absorbs that."""
     facts = _passing(g, VANISHES | _pole_in(x), always=True)
     is_slope = facts & LOGGED or not hasattr(product, _OF_A_VALUE)
     if is_slope and _may_be_lost(facts, x, Origin.UNDEFINED):
@@ -222,7 +212,9 @@ def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     if here := current():
         here.drop()
     if facts & DROPS and _may_be_infinite(y):
-        return times_mask(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), g)
+        return times_guard(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), g)
+    if facts & DROPS:
+        masks.mark([g])
     return _ops.DivNoNan(x=g, y=y)
 
 
@@ -315,7 +307,9 @@ def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -
         return DROPS
     else:
         facts = here.facts & ~VANISHES | here.first_facts & VANISHES
-        outdated = (SATURATED | LOGGED | SPARED if tail else 0) | (EXPONENTIAL | ROOTED if added else 0)
+        outdated = (SATURATED | LOGGED | SPARED if tail else 0) | (
+            EXPONENTIAL | ROOTED if added else 0
+        )
         is_bounded = facts & SATURATED and facts & DROPS and here.record.elementwise
         if tail & LOGGED and is_bounded:  # A zero that a bounded function gave stays right.
             here.marks[LOGGED].append(lambda: is_nonzero(g))

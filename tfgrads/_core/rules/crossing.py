@@ -91,13 +91,12 @@ def _is_real(g: Any) -> bool:
 def with_kinks(g: tf.Tensor, flow: Flow) -> Flow:
     """The flow of a result that has crossed back, and whose infinities are all kinks."""
     if not _is_real(g):  # The op that empties a tensor list looks for them.
-        return Flow(g, flow.facts | KINKED, flow.probe, [flow])
+        return flow.with_kinks(g, lambda: flow.probe(KINKED))
     if not may_be_infinite(g):
         return flow
     with aside():
         kinks = nan_where(tf.math.is_inf(g), g.dtype)
-    compute = lambda fact: kinks if fact == KINKED else flow.probe(fact)
-    return Flow(g, flow.facts | KINKED, compute, [flow])
+    return flow.with_kinks(g, lambda: kinks)
 
 
 def with_tangents(call: Callable[..., Any], args: Sequence[Any]) -> Any:

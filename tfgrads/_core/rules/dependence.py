@@ -58,8 +58,8 @@ class Dependence:
     def is_fixed(self, factor: tf.Tensor, other: tf.Tensor) -> bool:
         """Whether the factor depends on no source, or may be taken not to.
 
-        A body's input that only multiplies something else may
-        drop that where it is 0: its own gradient stays loud if the two meet at a pole.
+        A body's input that only multiplies something else may drop that where it is 0: its own
+        gradient stays loud if the two meet at a pole.
         """
         if not tf.is_symbolic_tensor(factor):
             return False

@@ -69,13 +69,11 @@ def by_rows(g: Any, facts: int, u: Any, source: Flow) -> Flow | None:
 def with_mixed_kinks(g: Any, flow: Flow, u: Any, source: Flow) -> Flow:
     """Through a product of matrices, as for a weighted norm, if no other infinity goes in."""
 
-    def compute(fact: int) -> Any:
-        if fact != KINKED:
-            return flow.probe(fact)
+    def kinks() -> tf.Tensor:
         is_pure = tf.reduce_all(is_tame(u, source)) & tf.reduce_any(is_marked(source, KINKED))
         return nan_where(is_pure & ~is_finite(densify(g)), g.dtype)
 
-    return Flow(g, flow.facts | KINKED, compute, [flow, source]) if is_number(g) else flow
+    return flow.with_kinks(g, kinks, source) if is_number(g) else flow
 
 
 def _spread(marks: tf.Tensor, u: Any, g: Any) -> tf.Tensor:

@@ -101,6 +101,11 @@ class Flow:
         self.probe(DROPS), self.probe(KINKED)
         self._compute, self._sources, self.depth = None, (), 0
 
+    def with_kinks(self, g: Any, kinks: Callable[[], Any], *sources: "Flow") -> "Flow":
+        """The same flow of g, with `kinks()` as its probe for KINKED."""
+        compute = lambda fact: kinks() if fact == KINKED else self.probe(fact)
+        return Flow(g, self.facts | KINKED, compute, [self, *sources])
+
     def _filled(self, fact: int) -> Any:
         value = math.nan if fact == DROPS else 0
         if isinstance(self._like, tuple):

@@ -55,7 +55,7 @@ def mask_product(mask: tf.Tensor, g: tf.Tensor, is_wild: bool) -> tf.Tensor:
         finite, one = is_finite(mask), filled_like(mask, 1)
         g = one_sided_product(g, _ops.Select(condition=finite, x=mask, y=one))
         return one_sided_product(_ops.Select(condition=finite, x=one, y=mask), g)
-    return one_sided_product(g, or_zero(logical_or(is_finite(mask), is_nonzero(g)), mask))
+    return _two_sided(g, mask)
 
 
 def masked_product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
@@ -74,4 +74,4 @@ def masked_product(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
 
 
 def _two_sided(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return one_sided_product(x, keep_where(logical_or(is_finite(y), is_nonzero(x)), y))
+    return one_sided_product(x, or_zero(logical_or(is_finite(y), is_nonzero(x)), y))

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record, record_of
-from tfgrads._core.rules.absorbing import is_absorbing
 from tfgrads._core.rules.flow import (
     KINKED,
     SATURATED,
@@ -30,6 +29,7 @@ from tfgrads._core.rules.flow import (
 from tfgrads._core.rules.masks import one_sided_product
 from tfgrads._core.rules.passage import Passage
 from tfgrads._core.rules.provenance import has_pole, known
+from tfgrads._core.rules.setting import is_absorbing
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.selection import replace_where

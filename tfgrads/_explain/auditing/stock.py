@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops.steps import Step
-from tfgrads._core.rules import absorbing
+from tfgrads._core.rules.setting import absorbing_in_this_thread
 from tfgrads._explain.auditing import effects
 from tfgrads._explain.auditing.effects import Effect, number
 from tfgrads._explain.auditing.towers import Tower, climb_step
@@ -193,7 +193,7 @@ def _alone(group: Sequence[_Difference], eps: float) -> dict[int, Effect]:
             if is_float(ours):
                 theirs = tf.zeros_like(ours) if theirs is None else theirs
                 seeds.append((x, tf.where(theirs == ours, tf.zeros_like(ours), theirs - ours)))
-    with absorbing.absorbing_in_this_thread(group[0].kind != "stock nan"):
+    with absorbing_in_this_thread(group[0].kind != "stock nan"):
         changed = effects.with_changes(backward, seeds)
     return {e.source: e for e in effects.differences(changed, effects.gradients(backward), eps)}
 

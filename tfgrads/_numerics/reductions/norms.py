@@ -7,7 +7,7 @@ Numerical Algorithms", chapter 27). The error is that of the sum of squares, at 
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._core.rules.absorbing import over, times, times_mask
+from tfgrads._core.rules.absorbing import over, times, times_guard
 from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import replace_where
@@ -33,7 +33,7 @@ def norm_gradient(x: tf.Tensor, norm: tf.Tensor, g: tf.Tensor, axes: Axes) -> tf
         across = u - times(axes.spread(tf.cast(along, x.dtype)), direction)
         is_origin = tf.equal(scale, 0)
         bend = replace_where(is_origin, over(over(g, length), replace_where(is_origin, scale, 1)))
-        return times_mask(axes.spread(tf.cast(bend, x.dtype)), across), along
+        return times_guard(axes.spread(tf.cast(bend, x.dtype)), across), along
 
     return attach(value, [x, g], pullback)[0]
 

@@ -10,7 +10,7 @@ from tfgrads._core.rules.absorbing import (
     gated,
     saturating,
     times,
-    times_mask,
+    times_guard,
     times_saturating,
     times_value,
 )
@@ -88,7 +88,7 @@ def sigmoid(out: tf.Tensor) -> Partial:
 @elementwise("SigmoidGrad", fused=1, bounds=no_pole)
 def sigmoid_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
-    return (lambda g: times_value(1 - 2 * y, times_mask(upstream, g))), sigmoid(y)
+    return (lambda g: times_value(1 - 2 * y, times_guard(upstream, g))), sigmoid(y)
 
 
 @elementwise("Tanh", bounds=within(-1, 1), saturates=True)
@@ -102,7 +102,7 @@ def tanh(out: tf.Tensor) -> Partial:
 @elementwise("TanhGrad", fused=1, bounds=no_pole)
 def tanh_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
-    return (lambda g: times_value(y * -2, times_mask(upstream, g))), tanh(y)
+    return (lambda g: times_value(y * -2, times_guard(upstream, g))), tanh(y)
 
 
 @elementwise("Softplus", bounds=within(0), saturates=True)
@@ -122,7 +122,7 @@ def softplus_gradient(upstream: tf.Tensor, x: tf.Tensor) -> Partials:
         ones = filled_like(x, 1) if is_general else tf.stop_gradient(upstream)
         rising = _ops.SoftplusGrad(gradients=ones if is_general else upstream, features=x)
         slope = _ops.Mul(x=rising, y=_ops.SoftplusGrad(gradients=ones, features=-x))
-        return times_saturating(slope, times_mask(upstream, g) if is_general else g)
+        return times_saturating(slope, times_guard(upstream, g) if is_general else g)
 
     return softplus(x), in_x
 

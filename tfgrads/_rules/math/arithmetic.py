@@ -20,6 +20,7 @@ from tfgrads._core.rules.absorbing import (
     over,
     times,
     times_as_kernel,
+    times_guard,
     times_mask,
     times_root,
     times_steep,
@@ -67,11 +68,14 @@ def multiply(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
 
 
 @elementwise("MulNoNan", widened=False, factors=(0, 1), bounds=bounds.product)
-def multiply_no_nan(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor | None) -> Partials:
+def multiply_no_nan(
+    x: tf.Tensor, y: tf.Tensor, out: tf.Tensor | None, *, wanted: Wanted
+) -> Partials:
     """Conjugates complex values; a zero y is a selection."""
     # These mask under every setting: at the next order, g meets the NaN data that the op itself had
     # dropped.
-    return lambda g: times_mask(y, g, always=True), lambda g: absorbing.times_unmasked(x, g, out)
+    in_x = lambda g: times_mask(y, g, always=True, moves=wanted(1))
+    return in_x, lambda g: absorbing.times_unmasked(x, g, out)
 
 
 @elementwise("Div", "RealDiv", factors=(0,), bounds=bounds.quotient, saturates=True)
@@ -88,12 +92,13 @@ def divide(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
 
 
 @elementwise("DivNoNan", bounds=lambda x, y: bounds.quotient(x, y) or no_pole(), **_GUARDED)
-def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> Partials:
+def divide_no_nan(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     """A zero y is a selection; no overflow in forward mode for a tiny divisor."""
     if y.dtype.is_complex:  # The kernel squares a complex y.
         return _divide_except(tf.equal(y, 0), x, y)
     in_x = shared(lambda g: absorbing.over_unless_zero(g, y))
-    return in_x, minus(lambda g: times(_ops.DivNoNan(x=x, y=y), in_x(g)))
+    product = times_guard if is_mask(x, y, wanted(0)) else times
+    return in_x, minus(lambda g: product(_ops.DivNoNan(x=x, y=y), in_x(g)))
 
 
 @elementwise("Xdivy", **_GUARDED)
@@ -107,7 +112,7 @@ def xlogy(x: tf.Tensor, y: tf.Tensor, *, op_type: str) -> Partials:
     """Right at x = 0 at every order; conjugates; a zero x is a selection."""
     is_shifted = op_type == "Xlog1py"
     in_x = lambda g: times_root((tf.math.log1p if is_shifted else tf.math.log)(y), g, _root_at(x))
-    return in_x, lambda g: absorbing.logged(times_mask(_ratio(x, 1 + y if is_shifted else y), g))
+    return in_x, lambda g: absorbing.logged(times_guard(_ratio(x, 1 + y if is_shifted else y), g))
 
 
 @elementwise("FloorMod", kinks=Kinks.UNKNOWN)
@@ -193,7 +198,7 @@ def rsqrt(out: tf.Tensor) -> Partial:
 @elementwise("SqrtGrad", bounds=lambda y, g: bounds.quotient(g, bounds.added(y, y)), **_FUSED)
 def sqrt_gradient(y: tf.Tensor, out: tf.Tensor) -> Partials:
     """Selections absorb."""
-    in_y = lambda g: over(times_mask(out, _conj(g)), _conj(y))
+    in_y = lambda g: over(times_guard(out, _conj(g)), _conj(y))
     return minus(in_y), lambda g: times_steep(_root_slope(y), g)
 
 
@@ -201,14 +206,14 @@ def sqrt_gradient(y: tf.Tensor, out: tf.Tensor) -> Partials:
 def rsqrt_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
     square = _ops.Square(x=y)
-    in_y = lambda g: times_steep(_conj(square) * -1.5, times_mask(upstream, _conj(g)))
+    in_y = lambda g: times_steep(_conj(square) * -1.5, times_guard(upstream, _conj(g)))
     return in_y, lambda g: times_steep(square, times_steep(y * -0.5, g))
 
 
 @elementwise("ReciprocalGrad", "InvGrad", bounds=no_pole, **_FUSED)
 def reciprocal_gradient(y: tf.Tensor, upstream: tf.Tensor) -> Partials:
     """Selections absorb."""
-    in_y = lambda g: times_steep(_conj(y) * -2, times_mask(upstream, _conj(g)))
+    in_y = lambda g: times_steep(_conj(y) * -2, times_guard(upstream, _conj(g)))
     return in_y, lambda g: times_steep(-y, times_steep(y, g))
 
 
@@ -228,7 +233,7 @@ def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
     y = replace_where(flat, y, 1)
     in_x = shared(lambda g: over(absorbing.dropping(flat, g), y))
-    return in_x, minus(lambda g: times_mask(replace_where(flat, x) / y, in_x(g)))
+    return in_x, minus(lambda g: times_guard(replace_where(flat, x) / y, in_x(g)))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:

@@ -11,7 +11,7 @@ from tfgrads._calls.callbacks import calls_user_code
 from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import as_point, dense, fresh, is_differentiable, matching, packed
 from tfgrads._calls.trace import Trace
-from tfgrads._core.rules.absorbing import is_absorbing
+from tfgrads._core.rules.setting import is_absorbing
 from tfgrads._internals import runs_python
 from tfgrads._switch import is_enabled
 from tfgrads._transforms.axes import BatchAxes, as_real_point

@@ -12,11 +12,12 @@ from tfgrads._core.ops.bounds import FINITE, Known, Origin
 from tfgrads._core.ops.records import NONE
 from tfgrads._core.ops.steps import Step, runs_functions
 from tfgrads._core.rules import registry
-from tfgrads._core.rules.absorbing import is_absorbing, known_now, over
+from tfgrads._core.rules.absorbing import known_now, over
 from tfgrads._core.rules.flow import aside, carrying, whole
 from tfgrads._core.rules.masks import masked_product, one_sided_product
 from tfgrads._core.rules.passage import Passage
 from tfgrads._core.rules.provenance import assume, known
+from tfgrads._core.rules.setting import is_absorbing
 from tfgrads._core.tensors.broadcasting import static_plan
 from tfgrads._core.tensors.inspection import may_be_infinite
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
