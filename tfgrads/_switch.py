@@ -12,8 +12,8 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.primitives import compiled
 from tfgrads._core.rules import registry
-from tfgrads._core.rules.declare import Rule
 from tfgrads._core.rules.dropped import GuardedOp
+from tfgrads._core.rules.passage import Rule
 from tfgrads._core.rules.setting import set_absorbing
 from tfgrads._rules import RULES
 

@@ -150,3 +150,49 @@ def test_a_logarithm_of_an_infinite_bound_is_harmless_under_a_bounded_function(s
 def test_a_second_derivative_of_what_is_dropped_whole_is_zero(f):
     dropped = lambda x: tf.where([False] * 3, f(1 / x) ** 2, 0)
     np.testing.assert_array_equal(modes.mix(dropped, "reverse reverse")(X), 0)
+
+
+BINARY = {
+    "multiply": tf.multiply,
+    "divide": tf.divide,
+    "pow": tf.pow,
+    "atan2": tf.atan2,
+    "xlogy": tf.math.xlogy,
+    "xdivy": tf.math.xdivy,
+    "multiply_no_nan": tf.math.multiply_no_nan,
+    "divide_no_nan": tf.math.divide_no_nan,
+}
+
+
+@pytest.mark.parametrize("steps", ["reverse reverse", "reverse reverse graph", "reverse " * 3])
+@pytest.mark.parametrize("name", BINARY)
+def test_both_operands_stay_dropped_at_higher_orders(name, steps):
+    assert is_dropped(lambda y: tf.math.log(BINARY[name](y**4, tf.exp(y)) + 3)[1:], steps)
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph", "graph reverse"])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("name", BINARY)
+def test_an_operand_that_only_the_next_order_differentiates_stays_dropped(name, order, steps):
+    kept = lambda y: lambda x: tf.sin(BINARY[name](*[x, y][::order]))[1:]
+    assert is_dropped(lambda y: modes.reverse(kept(y))(X + 2), steps)
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_an_accident_stays_one_when_its_mask_is_differentiated_next(runner):
+    slope = lambda w: modes.reverse(lambda x: tf.where(x > 0, tf.square(x * w**0.5), 0))(X + 2)
+    assert np.isnan(runner(modes.reverse(slope))(X)[0])
+
+
+@pytest.mark.parametrize("steps", FIRST[:2])
+@pytest.mark.parametrize("square", [tf.square, lambda y: y**2, lambda y: y * y])
+def test_the_square_of_a_pole_is_no_overflow(square, steps):
+    assert np.isnan(modes.mix(lambda x: 1 / (1 + square(tf.math.rsqrt(x))), steps)(X)[0])
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "reverse xla"])
+@pytest.mark.parametrize("dtype", [tf.float16, tf.float64])
+@pytest.mark.parametrize("square", [tf.square, lambda y: y**2, lambda y: y * y])
+def test_a_square_undoes_a_root(square, dtype, steps):
+    found = modes.mix(lambda x: tf.sin(3 * square(tf.sqrt(x))), steps)(tf.cast(X, dtype))
+    np.testing.assert_allclose(found, 3 * np.cos(3 * X), 20 * np.finfo(dtype.name).eps)

@@ -20,6 +20,7 @@ class Op:
     value: Callable
     slopes: Callable
     margin: Callable = lambda *x: 1.0
+    selects: bool = False
 
 
 def unary(run, value, slope, margin=lambda x: 1.0):
@@ -36,8 +37,8 @@ ELEMENTWISE = {
     "subtract": Op(tf.subtract, np.subtract, lambda x, y: (1, -1)),
     "multiply": Op(tf.multiply, np.multiply, lambda x, y: (y, x)),
     "divide": Op(tf.divide, np.divide, lambda x, y: (1 / y, -x / y / y), divisor),
-    "maximum": Op(tf.maximum, np.maximum, lambda x, y: (x >= y, y >= x), gap),
-    "minimum": Op(tf.minimum, np.minimum, lambda x, y: (x <= y, y <= x), gap),
+    "maximum": Op(tf.maximum, np.maximum, lambda x, y: (x >= y, y >= x), gap, True),
+    "minimum": Op(tf.minimum, np.minimum, lambda x, y: (x <= y, y <= x), gap, True),
     "xlogy": Op(
         tf.math.xlogy, special.xlogy, lambda x, y: (np.log(y), zero_at_zero(x, x / y)), divisor
     ),
@@ -56,7 +57,7 @@ ELEMENTWISE = {
     "log": unary(tf.math.log, np.log, np.reciprocal, itself),
     "log1p": unary(tf.math.log1p, np.log1p, lambda x: 1 / (1 + x), lambda x: 1 + x),
     "abs": unary(tf.abs, np.abs, np.sign, itself),
-    "relu": unary(tf.nn.relu, lambda x: np.maximum(x, 0), lambda x: x > 0, itself),
+    "relu": Op(tf.nn.relu, lambda x: np.maximum(x, 0), lambda x: [x > 0], itself, True),
     "square": unary(tf.square, np.square, lambda x: 2 * x),
     "cube": unary(lambda x: x**3, lambda x: x**3, lambda x: 3 * x * x),
     "exp": unary(tf.exp, np.exp, np.exp),
@@ -70,6 +71,7 @@ ELEMENTWISE = {
     "softplus": unary(tf.nn.softplus, lambda x: np.logaddexp(x, 0), special.expit),
     "lgamma": unary(tf.math.lgamma, special.gammaln, special.digamma, lambda x: np.maximum(x, 0)),
 }
+MASK = dataclasses.replace(ELEMENTWISE["multiply"], selects=True)
 # Each of these folds an elementwise op along an axis; a scan keeps the partial results.
 FOLDS = {
     "sum": (functools.partial(tf.reduce_sum, keepdims=True), "add"),
@@ -87,7 +89,7 @@ class Account:
     value: np.ndarray
     unreliable: np.ndarray  # It came from a value that is not finite, or that rounding decides.
     live: np.ndarray  # A path with no zero slope leads to it.
-    steep: np.ndarray  # One such path has a slope that is not finite.
+    steep: np.ndarray  # One such path has a slope that is not finite, and no selection.
     rough: np.ndarray  # It came from a value at or near a kink.
 
     def fields(self):
@@ -105,7 +107,8 @@ def apply(op, *operands):
     live = steep = False
     for x, slope in zip(operands, op.slopes(*values), strict=True):
         counts, is_steep = x.live & (slope != 0), ~(np.abs(slope) < HUGE)
-        live, steep = live | counts, steep | (counts & (x.steep | is_steep))
+        live, steep = live | counts, steep | (counts & is_steep)
+        steep = steep | (x.steep & (counts | (not op.selects)))
         unreliable, rough = unreliable | x.unreliable, rough | x.rough | is_steep
     return Account(value, unreliable, live, steep, rough)
 
@@ -162,7 +165,7 @@ class Program:
         elif kind < 0.25:
             name, operands, mask = "mask", [last], self._with_zeros((5,))
             run = functools.partial(tf.multiply, y=mask)
-            account = apply(ELEMENTWISE["multiply"], x, Account(mask, *np.zeros(4, bool)))
+            account = apply(MASK, x, Account(mask, *np.zeros(4, bool)))
         elif kind < 0.4:
             name, operands = random.choice(list(FOLDS)), [last]
             (function, op), axis = FOLDS[name], int(random.integers(x.fields()[0].ndim))

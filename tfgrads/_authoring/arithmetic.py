@@ -9,7 +9,8 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.callbacks import require_callable
 from tfgrads._core.rules import registry
-from tfgrads._core.rules.declare import Partial, Rule, is_wanted, shared
+from tfgrads._core.rules.declare import Partial, is_wanted, shared
+from tfgrads._core.rules.passage import Rule
 from tfgrads._core.tensors.broadcasting import static_plan
 from tfgrads._internals import static_shape
 

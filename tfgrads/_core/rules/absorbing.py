@@ -107,7 +107,7 @@ def times_as_kernel(
     """For the slopes that any zero absorbs in stock's `kernel`, though not under XLA.
 
     That is often right, as for x √x, and programs count on it. Only a higher derivative could
-    tell when it is not. The slope is the product of the `factors`.
+    tell when it is not, as that of a square does. The slope is the product of the `factors`.
     """
     is_root = bool(tail & ROOTED)
     if is_root and _may_be_kink(out):
@@ -116,12 +116,16 @@ def times_as_kernel(
     is_fused = have_one_static_shape(out, g) and not g.dtype.is_complex
     is_fused = is_fused and is_absorbing() and not facts & DROPS
     is_loud = setting() is Absorb.NEVER or (is_absorbing() and is_compiling())
-    if (is_loud and not is_fused) or (facts & SPARED and not is_root):
+    squares = _flow(g).squares if is_root and is_absorbing() and _may_vanish(out) else ()
+    if (is_loud and not (is_fused or squares)) or (facts & SPARED and not is_root):
         return functools.reduce(lambda g, x: _at_poles(x, g, tail, is_root), factors(), g)
     _passing(g, VANISHES | (0 if is_root else _pole_in(out)), tail)
-    if is_fused:
-        return kernel(y=out, dy=g)
-    return functools.reduce(lambda g, x: one_sided_product(x, g), factors(), g)
+    if is_fused and not (squares and is_loud):
+        result = kernel(y=out, dy=g)
+    else:
+        result = functools.reduce(lambda g, x: one_sided_product(x, g), factors(), g)
+    undone = [keep_where(tf.equal(out, 0), cast(u, g.dtype) * share) for u, share in squares]
+    return sum(undone, result)
 
 
 def times_mask(
@@ -182,6 +186,13 @@ def bounded(g: tf.Tensor) -> tf.Tensor:
 def logged(g: tf.Tensor) -> tf.Tensor:
     """The gradient of an input in which the op grows without bound, and ever more slowly."""
     _passing(g, VANISHES, LOGGED)
+    return g
+
+
+def squaring(g: tf.Tensor, inputs: int = 1) -> tf.Tensor:
+    """The gradient of a square, whose base is the op's first `inputs`."""
+    if (here := current()) and not here.is_probe:
+        here.squares = {index: [(g, 1 / inputs)] for index in range(inputs)}
     return g
 
 

@@ -15,12 +15,12 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.records import Kinks, describe
 from tfgrads._core.rules import passage
+from tfgrads._core.rules.passage import Rule
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.precision import HALF, narrow, widen
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._internals import is_wanted
 
-Rule = Callable[..., Any]
 # A partial maps the upstream gradients, one per output, to one input's share of them.
 Partial = Callable[..., Any]
 Partials = Sequence[Partial | None]

@@ -23,6 +23,7 @@ from tfgrads._core.tensors.selection import filled_like
 from tfgrads._core.tensors.sparse import densify
 
 GRADIENTS = (tf.Tensor, tf.IndexedSlices)
+Square = tuple[tf.Tensor, float]  # g and w, for the share 2 w g x of the gradient of x.
 _ATTRIBUTE, _MARKS = "_tfgrads_flow", "_tfgrads_marks"
 
 
@@ -53,9 +54,11 @@ class Flow:
     The probe for DROPS is NaN where nothing dropped the gradient, and that for KINKED where a root
     made it infinite. Both are 0 elsewhere. Where a bounded function and an unbounded one share a
     gradient, that for LOGGED marks the latter's part. `compute(fact)` may read those of `sources`.
+
+    If only squares of its tensor gave the gradient, `squares` lists them, for a root to undo.
     """
 
-    __slots__ = "_compute", "_like", "_probes", "_sources", "depth", "facts"
+    __slots__ = "_compute", "_like", "_probes", "_sources", "depth", "facts", "squares"
 
     def __init__(
         self, g: Any, facts: int, compute: Callable[[int], Any], sources: Sequence["Flow"] = ()
@@ -68,6 +71,7 @@ class Flow:
         self._sources: Sequence[Flow] = ()
         self._probes: dict[int, Any] = {}
         self.depth = 1
+        self.squares: Sequence[Square] = ()
         if facts & (DROPS | KINKED):
             self._compute, self._sources = compute, sources
             self.depth += max([source.depth for source in sources], default=0)
@@ -202,7 +206,10 @@ def joined(total: Any, shares: Sequence[Any]) -> Flow:
             return probe
         return or_zero(functools.reduce(tf.logical_and, (is_tame(*k) for k in kept)), probe)
 
-    return Flow(total, facts, compute, flows)
+    joint = Flow(total, facts, compute, flows)
+    if all(flow.squares for flow in flows):
+        joint.squares = [square for flow in flows for square in flow.squares]
+    return joint
 
 
 def facts_of(flows: Iterable[Flow | None]) -> int:

@@ -21,6 +21,7 @@ from tfgrads._core.rules.flow import (
     UNKNOWN,
     VANISHES,
     Flow,
+    Square,
     carried,
     carrying,
     facts_of,
@@ -82,6 +83,7 @@ class Passage:
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
         self._has_mask = False
         self.marks: dict[int, list[Callable[[], tf.Tensor]]] = {KINKED: [], LOGGED: []}
+        self.squares: dict[int, list[Square]] = {}
         self.ends: dict[int, int] = {}
         self._probed: dict[int, list[Any]] = {}
 
@@ -122,6 +124,8 @@ class Passage:
         keeps_kinks = record.elementwise or record.selects or record.linear != NONE
         added, kept = self._assumed | CURVATURE * self.is_curvature, ~0 if keeps_kinks else ~KINKED
         is_after_root = record.mixes and self.first_facts & KINKED and self.first_facts & ROOTED
+        for source in self._sources:  # An op may hand its gradient on as it is.
+            source.squares = ()
         for index, g in enumerate(listed(results)):
             if not isinstance(g, GRADIENTS) or id(g) in map(id, self.upstream):
                 continue
@@ -134,6 +138,7 @@ class Passage:
                 flow = self._flow(g, index, facts)
                 if is_after_root:
                     flow = estimates.with_mixed_kinks(g, flow, *self._given()[0])
+                flow.squares = self.squares.get(index, ())
                 carrying(g, flow)
         if tf.executing_eagerly():
             self.upstream = ()  # The flows would keep every gradient of the pass alive.

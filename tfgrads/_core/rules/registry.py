@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.rules.declare import RULES, Rule
+from tfgrads._core.rules.declare import RULES
+from tfgrads._core.rules.passage import Rule
 from tfgrads._internals import RegistryEntry, registration_patch, stock_entry_names
 
 LOCK = threading.RLock()

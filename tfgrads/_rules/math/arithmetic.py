@@ -18,6 +18,7 @@ from tfgrads._core.rules import absorbing
 from tfgrads._core.rules.absorbing import (
     known_now,
     over,
+    squaring,
     times,
     times_as_kernel,
     times_guard,
@@ -63,7 +64,7 @@ def subtract(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
 @elementwise("Mul", widened=False, factors=(0, 1), bounds=bounds.product, counts=ALL)
 def multiply(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     """Selections absorb, and a factor that is not differentiated is one."""
-    in_x = lambda g: _product_by(y, x, wanted(1))(y, g)
+    in_x = lambda g: _product_by(y, x, wanted(1))(y, squaring(g, 2) if x is y else g)
     return in_x, lambda g: _product_by(x, y, wanted(0))(x, g)
 
 
@@ -138,7 +139,8 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
             base = replace_where(_is_undefined_quotient(y, x), x, 1)
         slope, least = masked_product(y, tf.pow(base, y - 1)), known_now(y).low
         if least >= 1:
-            return times_value(slope, g)
+            is_square = y.shape.rank == 0 and least == known_now(y).high == 2
+            return times_value(slope, squaring(g) if is_square else g)
         return times_root(slope, g, root=out) if least > 0 else times_root(slope, g, out)
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
@@ -154,7 +156,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 @elementwise("Square", widened=False, bounds=bounds.square)
 def square(x: tf.Tensor) -> Partial:
     """Selections absorb."""
-    return lambda g: _ops.Mul(x=times_value(x, g), y=2)
+    return lambda g: _ops.Mul(x=times_value(x, squaring(g)), y=2)
 
 
 @elementwise(
