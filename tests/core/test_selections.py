@@ -195,4 +195,26 @@ def test_the_square_of_a_pole_is_no_overflow(square, steps):
 @pytest.mark.parametrize("square", [tf.square, lambda y: y**2, lambda y: y * y])
 def test_a_square_undoes_a_root(square, dtype, steps):
     found = modes.mix(lambda x: tf.sin(3 * square(tf.sqrt(x))), steps)(tf.cast(X, dtype))
-    np.testing.assert_allclose(found, 3 * np.cos(3 * X), 20 * np.finfo(dtype.name).eps)
+    np.testing.assert_allclose(found, 3 * np.cos(3 * np.float64(X)), 20 * np.finfo(dtype.name).eps)
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_a_pole_that_only_the_last_order_meets_is_loud(order, runner):
+    """The derivative in x is a multiple of w."""
+    f = lambda w: lambda x: tf.where(x > -1, (x + w**0.5) ** (order + 2), 0)
+    in_x = lambda w: modes.mix(f(w), "reverse " * order)(X)
+    assert np.isnan(runner(modes.reverse(in_x))(X)[0])
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_so_is_one_off_the_diagonal_of_a_hessian(runner):
+    slope = modes.reverse(lambda x: (x[0] + x[1] ** 0.5) ** 3)
+    assert np.isnan(runner(modes.reverse(lambda x: slope(x)[0]))(tf.zeros([2]))[1])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_variable_is_no_mask_for_tf_gradients(is_nested):
+    v = tf.Variable(0.0)
+    slope = lambda: tf.gradients(v**0.25 * v**0.75, v)[0]
+    assert np.isnan(modes.graph(lambda: tf.cond(v < 1, slope, slope) if is_nested else slope())())

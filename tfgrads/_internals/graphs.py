@@ -24,7 +24,12 @@ def is_from_a_rule(name: str) -> bool:
     return _BACKWARD_SCOPE.search(name + "/") is not None and "IdentityN" not in name
 
 
-_BACKWARD_SCOPE = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
+def order_of(op: tf.Operation) -> int:
+    """How many backward passes, one over the other, it took to make the op."""
+    return len(_BACKWARD_SCOPE.findall(op.name))
+
+
+_BACKWARD_SCOPE = re.compile(r"(?<![^/])gradient(?:_tape|s)(?:_\d+)?/")
 
 
 def is_in_backward_function(x: tf.Tensor) -> bool:

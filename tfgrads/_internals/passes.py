@@ -93,14 +93,17 @@ def patch_sums(around: Around) -> None:
 
 
 def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
-    """`on_tape(run)`, and two that pass `upstream` or `args` on to `run`.
+    """`on_tape(run, xs, ys)`, and two that pass `upstream` or `args` on to `run`.
 
     They are `in_graph(run, xs, ys, upstream, graph)`, and `in_call(run, args, captures, function)`
     for every call of a concrete function.
     """
 
     def taped(run: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **options: on_tape(lambda: run(*args, **options))
+        def gradients(tape: Any, ys: Any, xs: Any, *args: Any, **options: Any) -> Any:
+            return on_tape(lambda: run(tape, ys, xs, *args, **options), xs, ys)
+
+        return gradients
 
     def symbolic(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradients(ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **options: Any) -> Any:

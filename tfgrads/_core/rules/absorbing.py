@@ -15,6 +15,7 @@ from tfgrads import _internals
 from tfgrads._core.ops.bounds import SINGULAR, Known, Origin
 from tfgrads._core.rules import masks
 from tfgrads._core.rules.flow import (
+    CURVATURE,
     DROPS,
     EXPONENTIAL,
     KINKED,
@@ -143,10 +144,11 @@ def times_mask(
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
         g = _spoiled(g, mask, LOGGED)
-    if facts & DROPS and moves:
-        masks.mark([g])
-    elif facts & DROPS and here and here.record.elementwise and not (here.is_probe or carried(g)):
-        carrying(g, _flow(given))  # The next order may differentiate the mask.
+    if facts & DROPS and here and not (here.is_curvature or here.is_probe):
+        if moves:
+            masks.mark([g])
+        elif here.record.elementwise and not carried(g):  # The next order may move the mask.
+            carrying(g, _flow(given))
     return mask_product(mask, g, is_wild=bool(is_wild))
 
 
@@ -156,11 +158,10 @@ times_guard = functools.partial(times_mask, moves=True)
 def times_unmasked(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.Tensor:
     """For the other factor of a `MulNoNan`. If that is a gradient, what was dropped stays so."""
     flow = carried(x)
-    facts = flow.facts if flow else 0
+    facts = flow.facts if flow and not flow.facts & CURVATURE else 0
     if masks.is_mask(x) or facts & (DROPS | VANISHES) == DROPS:
         return times_guard(x, g, always=True)
-    is_local = tf.executing_eagerly() or getattr(x, "graph", 0) is tf.compat.v1.get_default_graph()
-    if not (flow and facts & DROPS and is_local):
+    if not (flow and facts & DROPS) or _internals.is_in_backward_function(x):
         return _times_undefined(x, g, product)
     with aside():
         is_lost = accidents(x, flow)

@@ -16,6 +16,7 @@ from tfgrads import _internals
 from tfgrads._core.ops.records import Kinks, describe
 from tfgrads._core.rules import passage
 from tfgrads._core.rules.passage import Rule
+from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.precision import HALF, narrow, widen
 from tfgrads._core.tensors.sparse import densify
@@ -183,10 +184,15 @@ def _caller(function: Formula) -> Callable[[tf.Operation, list[Any], bool], Part
     count = None if takes_all else len(parameters) - len(named)
 
     def call(op: tf.Operation, inputs: list[Any], widens: bool) -> Partial | Partials:
-        operands = _each(widen, inputs[:count]) if widens else inputs[:count]
+        operands = _each(_widened, inputs[:count]) if widens else inputs[:count]
         return function(*operands, **{name: _read(op, name, widens) for name in named})
 
     return call
+
+
+def _widened(x: tf.Tensor) -> tf.Tensor:
+    """What is known of x would not reach a copy in the graph of a function's backward pass."""
+    return assume(widen(x), known(x)) if tf.is_symbolic_tensor(x) else widen(x)
 
 
 def _read(op: tf.Operation, name: str, widens: bool) -> Any:

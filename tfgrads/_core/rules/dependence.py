@@ -1,4 +1,4 @@
-"""Which factors of a graph are not differentiated, and so are masks, where no tape says so."""
+"""What a pass differentiates in a graph: which factors are masks, and which poles it meets."""
 
 import functools
 import weakref
@@ -11,9 +11,37 @@ from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, record_of
 from tfgrads._core.ops.steps import post_order, runs_functions
 from tfgrads._core.rules.flow import is_number
+from tfgrads._core.rules.provenance import has_pole
 
 # For each function, the places of the inputs that no call has differentiated.
 _never_followed: "weakref.WeakKeyDictionary[tf.Graph, list[int]]" = weakref.WeakKeyDictionary()
+# For each graph, the identities of the sources of its passes so far.
+_differentiated: "weakref.WeakKeyDictionary[tf.Graph, set[int]]" = weakref.WeakKeyDictionary()
+
+
+def note_pass(sources: set[int], graph: tf.Graph) -> None:
+    _differentiated.setdefault(graph, set()).update(sources)
+
+
+def has_met_its_poles(sources: set[int], targets: Sequence[Any], graph: tf.Graph) -> bool:
+    """Whether the targets hold a second derivative, and no pole before them is new to this pass."""
+    ends = [y.op for y in targets if tf.is_symbolic_tensor(y)]
+    ops = list(post_order(ends, lambda op: (x.op for x in op.inputs)))
+    if max(map(_internals.order_of, ops), default=0) < 2:
+        return False
+    now, before = Dependence(sources), Dependence(_differentiated.get(graph, set()))
+    poles = (op for op in ops if not _internals.is_from_backward_pass(op) and has_pole(op))
+    return all(now.is_still(x) or not before.is_still(x) for op in poles for x in op.inputs)
+
+
+def identities(sources: Sequence[Any], graph: tf.Graph) -> set[int]:
+    """Of the tensors that stand for the sources in a graph, which may have captured them."""
+    sources = [getattr(x, "handle", x) for x in sources]
+    found = set(map(id, sources))
+    if all(getattr(x, "graph", None) is graph for x in sources):
+        return found
+    is_source = lambda outer: id(outer) in found or tf.is_symbolic_tensor(outer)
+    return found | {id(x) for outer, x in getattr(graph, "captures", ()) if is_source(outer)}
 
 
 def note_call(function: Any, inputs: Sequence[Any], is_users: bool) -> None:
@@ -47,9 +75,8 @@ def _original(y: tf.Tensor) -> tf.Tensor:
 class Dependence:
     """On the sources of one pass, which may be the inputs of a function's `body`."""
 
-    def __init__(self, sources: Sequence[Any], body: Any) -> None:
-        self._sources = {id(getattr(x, "handle", x)) for x in sources}
-        self._body = body
+    def __init__(self, sources: set[int], body: Any = None) -> None:
+        self._sources, self._body = sources, body
         self._reached: dict[int, tuple[frozenset[int], bool]] = {}
 
     def is_still(self, x: tf.Tensor) -> bool:

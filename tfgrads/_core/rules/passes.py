@@ -15,7 +15,14 @@ from tfgrads._core.ops.records import Record, record_of
 from tfgrads._core.ops.steps import functions_in, runs_functions, with_bodies
 from tfgrads._core.rules import crossing, masks
 from tfgrads._core.rules.declare import RULES
-from tfgrads._core.rules.dependence import Dependence, idle_inputs, note_call
+from tfgrads._core.rules.dependence import (
+    Dependence,
+    has_met_its_poles,
+    identities,
+    idle_inputs,
+    note_call,
+    note_pass,
+)
 from tfgrads._core.rules.flow import (
     CURVATURE,
     DROPS,
@@ -41,23 +48,35 @@ class Pass:
     Attributes:
         graph: where it builds. Forward mode calls backward functions in others, with no pass.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
-        is_strict: it may be a part of forward mode, so a pole that hides here shows nowhere else.
+        dependence: on the sources, where no tape says what is differentiated.
         fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
         reads: the facts that its upstream gradients must bring across.
     """
 
-    def __init__(self, sources: Sequence[Any] | None = None, body: Any = None) -> None:
+    def __init__(self, sources: Sequence[Any], targets: Sequence[Any], body: Any) -> None:
         self.outer, self._body = _state.innermost, body
+        self._sources, self._targets = sources, targets
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
-        self.dependence = None if sources is None else Dependence(sources, body)
-        self.is_strict = False
+        self.dependence: Dependence | None = None
         self.reads = 0
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
 
     def note(self, fact: int) -> None:
         self.reads |= fact
+
+    @functools.cached_property
+    def sources(self) -> set[int]:
+        return identities(self._sources, self._body or self.graph)
+
+    @functools.cached_property
+    def is_strict(self) -> bool:
+        """Whether it looks for accidents among the ops of earlier passes too.
+
+        Each order would double the cost of that. From the third on, the lower ones are loud.
+        """
+        return not has_met_its_poles(self.sources, self._targets, self._body or self.graph)
 
     @functools.cached_property
     def has_inner_pole(self) -> bool:
@@ -79,12 +98,16 @@ _of_functions: "weakref.WeakKeyDictionary[tf.Graph, _Summary]" = weakref.WeakKey
 
 
 @contextlib.contextmanager
-def backward_pass(sources: Sequence[Any] | None = None, body: Any = None) -> Iterator[Pass]:
+def backward_pass(
+    sources: Sequence[Any] = (), targets: Sequence[Any] = (), body: Any = None
+) -> Iterator[Pass]:
     """A block in which gradients keep their flows from one inner pass to the next."""
-    here = Pass(sources, body)
+    here = Pass(sources, targets, body)
     _state.innermost, _state.transposes = here, False
     try:
         yield here
+        if not (tf.executing_eagerly() or body or here.transposes):
+            note_pass(here.sources, here.graph)
     finally:
         _state.innermost, _state.transposes = here.outer, False
         here.outer = None
@@ -113,8 +136,8 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     is_control_flow, has_lists = _is_control_flow(op_type), op_type.startswith("TensorList")
     if (is_control_flow or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    is_slope = not (tf.executing_eagerly() or here.transposes or here.is_strict)
-    is_slope = is_slope and _internals.is_from_a_rule(op.name)
+    is_slope = not (tf.executing_eagerly() or here.transposes)
+    is_slope = is_slope and _internals.is_from_a_rule(op.name) and not here.is_strict
     passage = Passage(rule, upstream, record, is_control_flow or _is_repeatable(op_type), is_slope)
     if is_control_flow:
         passage.drop()
@@ -177,8 +200,8 @@ def is_transposing() -> bool:
     return _state.innermost is None or _state.innermost.transposes
 
 
-def _on_tape(run: Callable[[], Any]) -> Any:
-    with backward_pass():
+def _on_tape(run: Callable[[], Any], sources: Sequence[Any], targets: Sequence[Any]) -> Any:
+    with backward_pass(sources, targets):
         gradients = run()
     return _finished(gradients)
 
@@ -186,7 +209,8 @@ def _on_tape(run: Callable[[], Any]) -> Any:
 def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
     graph, caller, outer = tf.compat.v1.get_default_graph(), current(), _state.innermost
     if body is None or body is graph or upstream is None:
-        with backward_pass(sources):
+        with backward_pass(sources, targets) as here:
+            here.dependence = Dependence(here.sources)
             gradients = run(upstream)
         return _finished(gradients)
     # A function's backward pass is kept for any caller. That of control flow has just the one.
@@ -194,7 +218,8 @@ def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, 
     is_written = is_function or (outer and outer.has_inner_pole)
     fixed = outer.fixed if outer and not is_function else ()
     idle = set(map(id, idle_inputs(body, fixed, _internals.is_loop_gradient(graph))))
-    with backward_pass([x for x in sources if id(x) not in idle], body) as here:
+    with backward_pass([x for x in sources if id(x) not in idle], targets, body) as here:
+        here.dependence = Dependence(here.sources, body)
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
         if is_function:
             upstream = _into_function(here, upstream, targets, body)
@@ -222,7 +247,8 @@ def _into_function(here: Pass, upstream: list[Any], targets: list[Any], body: An
     is_nested = _internals.is_nested_forward_mode(body)  # The op's first tangent has met its pole.
     if _internals.is_backward_function(body):  # Its factors are slopes, unless they select already.
         here.dependence, here.is_strict = None, not is_nested
-    here.is_strict |= _internals.is_tangent_function(body)
+    if _internals.is_tangent_function(body):  # A pole that hides here would show nowhere else.
+        here.is_strict = True
     _enter(here, upstream, DROPS | VANISHES | CURVATURE * is_nested)
     results = set(map(id, _internals.results_for_users(body)))
     pairs = zip(upstream, targets, strict=True)
