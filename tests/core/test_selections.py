@@ -209,8 +209,11 @@ def test_a_pole_that_only_the_last_order_meets_is_loud(order, runner):
 
 @pytest.mark.parametrize("runner", [modes.eager, modes.graph])
 def test_so_is_one_off_the_diagonal_of_a_hessian(runner):
-    slope = modes.reverse(lambda x: (x[0] + x[1] ** 0.5) ** 3)
+    f = lambda x: (x[0] + x[1] ** 0.5) ** 3
+    slope = modes.reverse(f)
     assert np.isnan(runner(modes.reverse(lambda x: slope(x)[0]))(tf.zeros([2]))[1])
+    found = runner(lambda x: tfgrads.hessian(f, x))(tf.zeros([2])).numpy()
+    assert found[0, 0] == 0 and np.isnan(found[0, 1])
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

@@ -11,7 +11,10 @@ from tfgrads._calls.callbacks import calls_user_code
 from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import dense, is_differentiable, matching, packed
 from tfgrads._calls.trace import Trace
-from tfgrads._core.tensors.dimensions import are_known, reshape, shaped_like
+from tfgrads._core.rules.flow import aside, nan_where
+from tfgrads._core.rules.passes import mirrored
+from tfgrads._core.tensors.dimensions import are_known, dimensions, reshape, shaped_like
+from tfgrads._core.tensors.predicates import is_finite
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems.vectors import dot
 from tfgrads._transforms.axes import BatchAxes, as_real_point, only
@@ -62,8 +65,10 @@ def hessian(
     x, chunk_size = as_real_point(x), checked_chunk_size(chunk_size)
     axes = BatchAxes(x, batch_dims)
     trace = traced_gradient(f, x, batch=axes.batch, persistent=True)
-    blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
-    return packed(x, _nested_like(x, checked_blocks(blocks, trace, trace.inputs, axes)))
+    with mirrored():
+        blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
+    blocks = checked_blocks(blocks, trace, trace.inputs, axes)
+    return packed(x, _nested_like(x, _as_loud_as_mirrored(blocks, trace.inputs, axes)))
 
 
 @calls_user_code
@@ -112,6 +117,20 @@ def jacobians(trace: Trace, *, unrolled: bool = False) -> list[tf.Tensor]:
 
 def checked_chunk_size(chunk_size: Any) -> int | None:
     return None if chunk_size is None else checked_integer(chunk_size, "chunk_size", least=1)
+
+
+def _as_loud_as_mirrored(blocks: Any, inputs: list[Any], axes: BatchAxes) -> Blocks:
+    """NaN for each finite entry of a Hessian whose mirror image is not finite."""
+
+    def block(a: int, b: int) -> tf.Tensor:
+        own, (x, y) = blocks[a][b], (inputs[a], inputs[b])
+        with aside():
+            is_tame = reshape(is_finite(blocks[b][a]), [axes.count(x), axes.size(y), axes.size(x)])
+            is_tame = reshape(tf.transpose(is_tame, [0, 2, 1]), dimensions(own))
+            spoiler = nan_where(is_finite(own) & ~is_tame, own.dtype)
+        return shaped_like(own + spoiler, own)
+
+    return [[block(a, b) for b in range(len(inputs))] for a in range(len(inputs))]
 
 
 def _nested_like(x: Any, blocks: Blocks) -> list[Any]:

@@ -59,6 +59,8 @@ class Pass:
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self.dependence: Dependence | None = None
+        if _state.is_mirrored and not (self.outer or body):
+            self.is_strict = False
         self.reads = 0
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
@@ -91,6 +93,7 @@ class Pass:
 class _State(threading.local):
     innermost: Pass | None = None
     transposes = False
+    is_mirrored = False
 
 
 _state = _State()
@@ -120,6 +123,19 @@ def transposed(run: Callable[[], Any]) -> Any:
         return run()
     finally:
         _state.transposes = False
+
+
+@contextlib.contextmanager
+def mirrored() -> Iterator[None]:
+    """For the rows of a Hessian whose caller makes each entry as loud as its mirror image.
+
+    The row of a gradient that met a pole is loud, so no pass need look for accidents in its column.
+    """
+    _state.is_mirrored = True
+    try:
+        yield
+    finally:
+        _state.is_mirrored = False
 
 
 def summed(add: Callable[[Sequence[Any]], Any], shares: Sequence[Any]) -> Any:
