@@ -1,7 +1,8 @@
 """Running an elementwise kernel as one XLA computation, without a compilation for every shape."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ _MOST_CALLS = 32
 _GROWTH = 16
 
 Kernel = Callable[..., Any]
-# For each piece, the kernel's arguments or its results.
-_Pieces = Sequence[Sequence[tf.Tensor]]
-_Call = Callable[[_Pieces], _Pieces]
+# The kernel's results for its arguments, which it takes in so many pieces of equal length.
+_Call = Callable[[Sequence[tf.Tensor], int], Sequence[tf.Tensor]]
 
 _uses_xla = True
 
@@ -43,46 +43,54 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
             length 1. What depends on that number alone is then computed once.
     """
 
-    def concrete(function: Kernel, uses_xla: bool, dtypes: Sequence[tf.DType]) -> Any:
+    def concrete(function: Kernel, uses_xla: bool, specs: Iterable[tf.TensorSpec]) -> Any:
         traced = tf.function(lambda *x: function(*x), jit_compile=uses_xla, autograph=False)
-        return traced.get_concrete_function(*(tf.TensorSpec([None], d) for d in dtypes))
+        return traced.get_concrete_function(*specs)
 
     def in_graph(function: Any) -> _Call:
         """A batch of these calls is one call for all its elements."""
 
-        def call(vectors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        def call(*vectors: tf.Tensor) -> list[tf.Tensor]:
             results = tf.nest.flatten(function(*vectors))
             _internals.vectorize_as(results[0], lambda batches, _: tf.nest.flatten(run(*batches)))
             return results
 
-        return lambda pieces: list(map(call, pieces))
+        def in_pieces(vectors: Sequence[tf.Tensor], count: int) -> list[tf.Tensor]:
+            if count == 1:
+                return call(*vectors)
+            pieces = ([x] * count if x.shape[0] == 1 else tf.split(x, count) for x in vectors)
+            return [tf.concat(parts, 0) for parts in zip(*map(call, *pieces), strict=True)]
+
+        return in_pieces
 
     def eagerly(function: Any, dtypes: Sequence[tf.DType]) -> _Call:
-        """A graph runs its calls on several cores. One is traced for each power of two of them."""
+        """A graph runs the pieces on several cores."""
 
         @functools.cache
-        def together(count: int) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
-            calls = lambda *x: [function(*piece) for piece in _dealt(x, count)]
-            merged = concrete(calls, False, [*dtypes] * count) if count > 1 else function
-            return _internals.eager_caller(merged)
+        def together(count: int, *lengths: int | None) -> Callable[..., list[tf.Tensor]]:
+            specs = (tf.TensorSpec([n], dtype) for n, dtype in zip(lengths, dtypes, strict=True))
+            return _internals.eager_caller(
+                concrete(lambda *x: in_graph(function)(x, count), False, specs)
+            )
 
-        def call(pieces: _Pieces) -> _Pieces:
-            count = 1 << len(pieces).bit_length() - 1
-            results = _dealt(together(count)([x for piece in pieces[:count] for x in piece]), count)
-            return [*results, *call(pieces[count:])] if pieces[count:] else results
+        def call(vectors: Sequence[tf.Tensor], count: int) -> list[tf.Tensor]:
+            if count == 1:
+                return whole(list(vectors))
+            return together(count, *(1 if len(x) == 1 else None for x in vectors))(list(vectors))
 
+        whole = _internals.eager_caller(function)
         return call
 
     @functools.cache
     def traced(uses_xla: bool, *dtypes: tf.DType) -> tuple[Any, _Call]:
-        function = concrete(kernel, uses_xla, dtypes)
+        function = concrete(kernel, uses_xla, map(_vector, dtypes))
         return function, eagerly(function, dtypes)
 
     @functools.cache
     def self_padding(*dtypes: tf.DType) -> Any:
         """pfor replaces this whole call, so that a batch is padded once, not every example."""
         call = in_graph(traced(True, *dtypes)[0])
-        return concrete(lambda *x: _on_tensors(call, x, pads=True), False, dtypes)
+        return concrete(lambda *x: _on_tensors(call, x, pads=True), False, map(_vector, dtypes))
 
     @_internals.unchecked()
     def run(*tensors: tf.Tensor) -> Any:
@@ -107,9 +115,8 @@ def compiled(kernel: Kernel, *, xla: bool = True, broadcasts: bool = False) -> K
     return run
 
 
-def _dealt(tensors: Sequence[tf.Tensor], count: int) -> _Pieces:
-    each = len(tensors) // count
-    return [tensors[start : start + each] for start in range(0, len(tensors), each)]
+def _vector(dtype: tf.DType) -> tf.TensorSpec:
+    return tf.TensorSpec([None], dtype)
 
 
 def _piece_length(size: int) -> int:
@@ -136,7 +143,7 @@ def _on_arrays(call: _Call, arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
         vector[: common.size].reshape(common.shape)[...] = x
         return _internals.eager_tensor(vector)
 
-    [results] = call([[padded(x) for x in arrays]])
+    results = call([padded(x) for x in arrays], 1)
     return [
         _internals.eager_tensor(y.numpy()[: common.size].reshape(common.shape)) for y in results
     ]
@@ -152,15 +159,17 @@ def _on_tensors(
         shapes = (tf.shape(x, tf.int64) for x in tensors)
         shape = functools.reduce(tf.broadcast_dynamic_shape, shapes)
         size = tf.reduce_prod(shape)
-    if broadcasts and (tf.is_tensor(size) or size > BUCKETS[1]):
+    if broadcasts and (isinstance(size, tf.Tensor) or size > BUCKETS[1]):
         call, tensors = _with_numbers_given(call, tensors)
     vectors = [_flatten(x, shape) for x in tensors]
     if not pads:
-        [results] = call([vectors])
-    elif tf.is_tensor(size):
-        results = _padded(call, [vectors], size, _next_length(size))[0]
+        results = call(vectors, 1)
+    elif isinstance(size, tf.Tensor):
+        results = _padded(call, vectors, size, _next_length(size), 1)
     else:
-        results = _in_pieces(call, vectors, size)
+        length = _piece_length(size)
+        count = max(1, math.ceil(size / length))
+        results = _padded(call, vectors, size, length * count, count)
     return [_unflatten(y, shape, known) for y in results]
 
 
@@ -172,31 +181,21 @@ def _with_numbers_given(call: _Call, tensors: Sequence[tf.Tensor]) -> tuple[_Cal
         remaining = iter(vectors)
         return [numbers[i] if i in numbers else next(remaining) for i in range(len(tensors))]
 
-    with_numbers = lambda pieces: call(list(map(filled, pieces)))
+    with_numbers = lambda vectors, count: call(filled(vectors), count)
     return with_numbers, [x for i, x in enumerate(tensors) if i not in numbers]
 
 
 def _flatten(x: tf.Tensor, shape: Any) -> tf.Tensor:
-    if tf.is_tensor(shape) or _internals.static_shape(x) != shape:
+    if isinstance(shape, tf.Tensor) or _internals.static_shape(x) != shape:
         x = tf.broadcast_to(x, shape)
     return x if x.shape.rank == 1 else tf.reshape(x, [-1])
 
 
 def _unflatten(y: tf.Tensor, shape: Any, known: tf.TensorShape) -> tf.Tensor:
-    if tf.is_tensor(shape) or _internals.static_shape(y) != shape:
+    if isinstance(shape, tf.Tensor) or _internals.static_shape(y) != shape:
         y = tf.reshape(y, shape)
     y.set_shape(known)
     return y
-
-
-def _in_pieces(call: _Call, vectors: list[tf.Tensor], size: int) -> Sequence[tf.Tensor]:
-    length = _piece_length(size)
-    if size <= length:
-        return _padded(call, [vectors], size, length)[0]
-    sizes = [min(length, size - start) for start in range(0, size, length)]
-    pieces = list(zip(*(tf.split(x, sizes) for x in vectors), strict=True))
-    results = _padded(call, pieces, sizes[-1], length)
-    return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]
 
 
 def _next_length(size: tf.Tensor) -> tf.Tensor:
@@ -205,11 +204,11 @@ def _next_length(size: tf.Tensor) -> tf.Tensor:
     return tf.reduce_min(tf.where(tf.less(lengths, size), lengths[-1], lengths))
 
 
-def _padded(call: _Call, pieces: _Pieces, size: Any, length: Any) -> _Pieces:
-    """`size` is that of the last piece."""
-    if not tf.is_tensor(size) and size == length:
-        return call(pieces)
-    start = tf.zeros([1], tf.int64) if tf.is_tensor(size) else [0]
-    last = [tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in pieces[-1]]
-    *results, cut = call([*pieces[:-1], last])
-    return [*results, [tf.slice(y, start, [size]) for y in cut]]
+def _padded(
+    call: _Call, vectors: Sequence[tf.Tensor], size: Any, length: Any, count: int
+) -> Sequence[tf.Tensor]:
+    if not isinstance(size, tf.Tensor) and size == length:
+        return call(vectors, count)
+    start = tf.zeros([1], tf.int64) if isinstance(size, tf.Tensor) else [0]
+    padded = [tf.concat([x, tf.ones([length - size], x.dtype)], 0) for x in vectors]
+    return [tf.slice(y, start, [size]) for y in call(padded, count)]
