@@ -221,3 +221,19 @@ def test_a_variable_is_no_mask_for_tf_gradients(is_nested):
     v = tf.Variable(0.0)
     slope = lambda: tf.gradients(v**0.25 * v**0.75, v)[0]
     assert np.isnan(modes.graph(lambda: tf.cond(v < 1, slope, slope) if is_nested else slope())())
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "forward"])
+def test_a_power_of_zero_whose_exponent_moves_is_loud(steps):
+    assert not np.isfinite(modes.mix(lambda x: x**x, steps)(X)[0])
+    assert not np.isfinite(modes.mix(lambda x: x ** (1 + x), f"{steps} reverse")(X)[0])
+    assert modes.mix(lambda x: x ** tf.zeros([3]), steps)(X)[0] == 0
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_a_weight_of_zero_is_loud_in_a_tangent_and_a_mask_of_minus_infinity_is_not(runner):
+    logsumexp = lambda *terms: tf.reduce_logsumexp(tf.stack(terms), 0)
+    tangent = lambda f: runner(lambda x: tfgrads.jvp(f, x, tf.ones([3]))[1])(X)[0]
+    assert np.isnan(tangent(lambda w: logsumexp(tf.math.log(w), w)))
+    assert np.isnan(tangent(lambda w: tf.exp(logsumexp(tf.math.log(w), tf.math.log(w)))))
+    assert tangent(lambda x: logsumexp(logsumexp(x - np.inf, x - np.inf), x)) == 1

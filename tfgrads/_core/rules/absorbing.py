@@ -47,6 +47,7 @@ from tfgrads._core.tensors.sparse import densify
 
 _ops = tf.raw_ops
 Product = Callable[[], tf.Tensor]
+_SPARES_POLES = "_tfgrads_spares_poles"  # Marks a mask that stops only what is finite.
 _OF_A_VALUE = "_tfgrads_has_no_pole"  # Marks a product whose slope is infinite only if an input is.
 
 
@@ -141,6 +142,8 @@ def times_mask(
     here, facts, given = current(), _passing(g, _pole_in(mask), always=always), g
     if here:
         here.drop()
+        if hasattr(mask, _SPARES_POLES) and not here.is_probe:
+            mask = keep_where(is_finite(g), mask, 1)
     is_wild = facts & (DROPS | SATURATED) and _may_be_infinite(mask, unless=Origin.CONSTANT)
     if is_wild and facts & LOGGED and _may_be_lost(facts, mask, Origin.UNDEFINED):
         g = _spoiled(g, mask, LOGGED)
@@ -207,13 +210,16 @@ def shifted(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """The gradient of x in exp(x − shift), which is 0 at −∞, as in a masked log-sum-exp.
 
     A tape does not keep the input of `exp`, whose rule could not tell that from an underflow.
+    It is no selection: the −∞ may be a logarithm's, whose tangent must stay loud.
     """
     facts = _passing(g, 0)
     if facts & (EXPONENTIAL | POLE) != EXPONENTIAL | POLE or not _may_be_infinite(x):
         return g
     with aside():
-        is_masked = tf.math.is_inf(tf.math.real(x)) & (tf.math.real(x) < 0)
-    return replace_where(is_masked, g)
+        is_masked = tf.equal(tf.math.real(x), -math.inf) & ~is_finite(g)
+        mask = tf.cast(~is_masked, g.dtype)
+    setattr(mask, _SPARES_POLES, True)
+    return one_sided_product(g, mask)
 
 
 def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

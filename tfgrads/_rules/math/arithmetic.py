@@ -1,6 +1,7 @@
 """Sums, products, quotients, remainders and powers."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
 from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.stacking import stacks
 from tfgrads._core.ops.steps import Step
-from tfgrads._core.rules import absorbing
+from tfgrads._core.rules import absorbing, masks
 from tfgrads._core.rules.absorbing import (
     known_now,
     over,
@@ -33,7 +34,7 @@ from tfgrads._core.rules.masks import masked_product
 from tfgrads._core.rules.passes import is_mask, is_transposing
 from tfgrads._core.rules.provenance import known
 from tfgrads._core.tensors.predicates import is_finite
-from tfgrads._core.tensors.selection import replace_where
+from tfgrads._core.tensors.selection import keep_where, replace_where
 
 _ops = tf.raw_ops  # Eagerly, Python's operators take twice as long.
 Wanted = Callable[[int], bool]
@@ -129,15 +130,27 @@ def truncate_mod(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
 
 
 @elementwise("Pow", bounds=bounds.power, root=True, kinks=Kinks.AT_ZERO)
-def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
+def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor, *, wanted: Wanted) -> Partials:
     """Integer powers are right at 0 at every order; selections absorb."""
+
+    # 0⁰ has no slope if both parts move. Stock says so in the base, which would spoil a tangent, or
+    # a higher derivative in the base alone.
+    is_loud_in_exponent = is_transposing() or masks.is_mask(y)
+
+    def at_jump(slope: tf.Tensor, value: float) -> tf.Tensor:
+        with aside():
+            spoiler = keep_where(tf.equal(x, 0) & tf.equal(y, 0), tf.constant(value, x.dtype))
+        return slope + spoiler
 
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
         # x⁰ is constant even where 1/x is not finite.
         if not (y.shape.rank == 0 and known(y).is_ordinary):
             base = replace_where(_is_undefined_quotient(y, x), x, 1)
-        slope, least = masked_product(y, tf.pow(base, y - 1)), known_now(y).low
+        masks.mark([lowered := y - 1])
+        slope, least = masked_product(y, tf.pow(base, lowered)), known_now(y).low
+        if least <= 0 and not (is_loud_in_exponent or is_mask(y, x, wanted(1))):
+            slope = at_jump(slope, math.nan)
         if least >= 1:
             is_square = y.shape.rank == 0 and least == known_now(y).high == 2
             return times_value(slope, squaring(g) if is_square else g)
@@ -148,7 +161,7 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor) -> Partials:
         logarithm = tf.math.log(replace_where(no_logarithm, x, 1))
         # 0 · out keeps the NaN of a negative base with a fractional exponent.
         slope = tf.where(tf.not_equal(out, out), out, masked_product(logarithm, out))
-        return times(slope, g)
+        return times(at_jump(slope, -math.inf) if is_loud_in_exponent else slope, g)
 
     return in_base, in_exponent
 
