@@ -237,3 +237,5 @@ def test_a_weight_of_zero_is_loud_in_a_tangent_and_a_mask_of_minus_infinity_is_n
     assert np.isnan(tangent(lambda w: logsumexp(tf.math.log(w), w)))
     assert np.isnan(tangent(lambda w: tf.exp(logsumexp(tf.math.log(w), tf.math.log(w)))))
     assert tangent(lambda x: logsumexp(logsumexp(x - np.inf, x - np.inf), x)) == 1
+    curvature = modes.mix(lambda w: tf.tanh(logsumexp(tf.math.log(w))), "reverse reverse")
+    assert np.isnan(runner(curvature)(X)[0])

@@ -219,6 +219,8 @@ def shifted(x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
         is_masked = tf.equal(tf.math.real(x), -math.inf) & ~is_finite(g)
         mask = tf.cast(~is_masked, g.dtype)
     setattr(mask, _SPARES_POLES, True)
+    if (here := current()) and facts & DROPS:
+        here.marks[DROPS].append(lambda: is_masked)
     return one_sided_product(g, mask)
 
 

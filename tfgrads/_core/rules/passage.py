@@ -58,7 +58,7 @@ class Passage:
         is_curvature: the op `is_slope`, a part of a graph's earlier backward pass. A gradient that
             met a pole is not finite and neither are its derivatives, so there is no accident to
             look for, unless a later function gave that gradient a zero.
-        marks: for KINKED and LOGGED, functions that say where the rule adds to that probe.
+        marks: for each probe, functions that say where the rule adds to that probe.
         ends: by an input's index, the facts as they were when its gradient was made.
     """
 
@@ -82,7 +82,7 @@ class Passage:
         self.facts = self.first_facts = facts_of(self._sources)
         self.is_probe, self.is_repeatable, self._assumed = False, is_repeatable, 0
         self._has_mask = False
-        self.marks: dict[int, list[Callable[[], tf.Tensor]]] = {KINKED: [], LOGGED: []}
+        self.marks: dict[int, list[Callable[[], tf.Tensor]]] = {DROPS: [], KINKED: [], LOGGED: []}
         self.squares: dict[int, list[Square]] = {}
         self.ends: dict[int, int] = {}
         self._probed: dict[int, list[Any]] = {}
