@@ -38,6 +38,7 @@ BETWEEN = {
     "einsum": lambda y: tf.einsum("bi,ij->bj", tf.stack([y] * 3, 1), WEIGHTS)[:, 0],
     "determinant": lambda y: tf.linalg.det(as_matrices(y) + 1) - 1,
     "cholesky": lambda y: tf.linalg.cholesky(as_matrices(y) + 1)[:, 0, 0] - 1,
+    "running logsumexp": lambda y: tf.math.cumulative_logsumexp(y[:, None], 1)[:, 0],
     "scan": lambda y: tf.scan(lambda _, b: b, y),
 }
 FIRST = ["reverse", "reverse graph", "graph reverse", "reverse dynamic"]
@@ -239,3 +240,10 @@ def test_a_weight_of_zero_is_loud_in_a_tangent_and_a_mask_of_minus_infinity_is_n
     assert tangent(lambda x: logsumexp(logsumexp(x - np.inf, x - np.inf), x)) == 1
     curvature = modes.mix(lambda w: tf.tanh(logsumexp(tf.math.log(w))), "reverse reverse")
     assert np.isnan(runner(curvature)(X)[0])
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "forward"])
+@pytest.mark.parametrize("name", ["xlogy", "xdivy", "divide_no_nan"])
+def test_a_guard_does_not_select_by_an_infinite_divisor(name, steps):
+    f = lambda x: BINARY[name](tf.constant([2.0, 0, 2]), 1 / x)[::2]
+    assert np.isnan(modes.mix(f, steps)(X)[0])

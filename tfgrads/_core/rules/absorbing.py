@@ -158,6 +158,16 @@ def times_mask(
 times_guard = functools.partial(times_mask, moves=True)
 
 
+def times_ratio(ratio: tf.Tensor, y: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """For a guarded x / y, whose zeros select unless an infinite y made them."""
+    product = times_guard(ratio, g)
+    if not _may_be_infinite(y, unless=Origin.UNDEFINED):
+        return product
+    with aside():
+        is_far = tf.math.is_inf(tf.abs(y))
+    return tf.where(is_far, times_value(ratio, g), product)
+
+
 def times_unmasked(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.Tensor:
     """For the other factor of a `MulNoNan`. If that is a gradient, what was dropped stays so."""
     flow = carried(x)
@@ -232,7 +242,7 @@ def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     if here := current():
         here.drop()
     if facts & DROPS and _may_be_infinite(y):
-        return times_guard(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), g)
+        return times_ratio(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), y, g)
     if facts & DROPS:
         masks.mark([g])
     return _ops.DivNoNan(x=g, y=y)
@@ -357,14 +367,14 @@ def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) 
 def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     """An infinite value gives a wrong zero only under a function that grows without bound."""
     facts = _passing(g, VANISHES | _pole_in(slope), tail)
+    if facts & SATURATED and not tail and _may_be_infinite(slope, Origin.UNDEFINED):
+        _passing(g, SPARED)  # It may be a pole's, and no overflow: 1 / rsqrt(x)² is x.
     if facts & LOGGED and facts & DROPS and _may_be_lost(facts, slope, Origin.UNDEFINED):
         return one_sided_product(slope, _spoiled(g, slope, DROPS if tail else LOGGED))
     is_saturated = facts & (SATURATED | LOGGED) == SATURATED
     is_masked = facts & DROPS or (is_saturated and not known_now(slope).is_finite)
     if not is_masked:
         return _ops.Mul(x=g, y=slope)
-    if facts & SATURATED and not tail and _may_be_infinite(slope, Origin.UNDEFINED):
-        _passing(g, SPARED)  # It may be a pole's, and no overflow: 1 / rsqrt(x)² is x.
     product = one_sided_product(slope, g)
     setattr(product, _OF_A_VALUE, True)
     return product

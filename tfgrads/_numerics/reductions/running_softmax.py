@@ -9,7 +9,7 @@ import math
 
 import tensorflow as tf
 
-from tfgrads._core.rules.absorbing import over, times
+from tfgrads._core.rules.absorbing import over, over_unless_zero, times
 from tfgrads._core.tensors.precision import in_double, largest
 from tfgrads._internals import host_array
 from tfgrads._numerics.reductions.chains import Scan, recurrence, rolled
@@ -27,8 +27,8 @@ def logsumexp_gradient(x: tf.Tensor, out: tf.Tensor, g: tf.Tensor, scan: Scan) -
         return scan.to_inputs(_with_moving_level(*arranged, scan), x)
     weights = _ops.Exp(x=_ops.Sub(x=in_double(x), y=greatest))
     # The first sum of an exclusive scan is empty, and its ratio goes unused.
-    ratios = _ops.DivNoNan(x=in_double(g), y=scan.run(_ops.Cumsum, weights))
-    return tf.cast(_ops.Mul(x=weights, y=scan.run(_ops.Cumsum, ratios, backward=True)), x.dtype)
+    ratios = over_unless_zero(in_double(g), scan.run(_ops.Cumsum, weights))
+    return tf.cast(times(weights, scan.run(_ops.Cumsum, ratios, backward=True)), x.dtype)
 
 
 def _with_moving_level(x: tf.Tensor, out: tf.Tensor, g: tf.Tensor, scan: Scan) -> tf.Tensor:

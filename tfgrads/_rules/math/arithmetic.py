@@ -24,6 +24,7 @@ from tfgrads._core.rules.absorbing import (
     times_as_kernel,
     times_guard,
     times_mask,
+    times_ratio,
     times_root,
     times_steep,
     times_value,
@@ -99,8 +100,14 @@ def divide_no_nan(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     if y.dtype.is_complex:  # The kernel squares a complex y.
         return _divide_except(tf.equal(y, 0), x, y)
     in_x = shared(lambda g: absorbing.over_unless_zero(g, y))
-    product = times_guard if is_mask(x, y, wanted(0)) else times
-    return in_x, minus(lambda g: product(_ops.DivNoNan(x=x, y=y), in_x(g)))
+
+    def in_y(g: tf.Tensor) -> tf.Tensor:
+        ratio = _ops.DivNoNan(x=x, y=y)
+        if known_now(x).is_ordinary or not is_mask(x, y, wanted(0)):
+            return times(ratio, in_x(g))
+        return times_ratio(ratio, y, in_x(g))
+
+    return in_x, minus(in_y)
 
 
 @elementwise("Xdivy", **_GUARDED)
@@ -114,7 +121,7 @@ def xlogy(x: tf.Tensor, y: tf.Tensor, *, op_type: str) -> Partials:
     """Right at x = 0 at every order; conjugates; a zero x is a selection."""
     is_shifted = op_type == "Xlog1py"
     in_x = lambda g: times_root((tf.math.log1p if is_shifted else tf.math.log)(y), g, _root_at(x))
-    return in_x, lambda g: absorbing.logged(times_guard(_ratio(x, 1 + y if is_shifted else y), g))
+    return in_x, lambda g: absorbing.logged(_times_quotient(x, 1 + y if is_shifted else y, g))
 
 
 @elementwise("FloorMod", kinks=Kinks.UNKNOWN)
@@ -248,7 +255,7 @@ def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
     y = replace_where(flat, y, 1)
     in_x = shared(lambda g: over(absorbing.dropping(flat, g), y))
-    return in_x, minus(lambda g: times_guard(replace_where(flat, x) / y, in_x(g)))
+    return in_x, minus(lambda g: times_ratio(replace_where(flat, x) / y, y, in_x(g)))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:
@@ -274,10 +281,11 @@ def _product_by(factor: tf.Tensor, other: tf.Tensor, is_wanted: bool) -> Product
     return times if is_transposing() else times_value
 
 
-def _ratio(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """`tf.math.xdivy`, in ops whose stock gradients are right at x = 0."""
+def _times_quotient(x: tf.Tensor, y: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
+    """g times `tf.math.xdivy`, in ops whose stock gradients are right at x = 0."""
     undefined = _is_undefined_quotient(x, y)
-    return replace_where(undefined, x) / replace_where(undefined, y, 1)
+    y = replace_where(undefined, y, 1)
+    return times_ratio(replace_where(undefined, x) / y, y, g)
 
 
 def _is_undefined_quotient(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
