@@ -247,3 +247,10 @@ def test_a_weight_of_zero_is_loud_in_a_tangent_and_a_mask_of_minus_infinity_is_n
 def test_a_guard_does_not_select_by_an_infinite_divisor(name, steps):
     f = lambda x: BINARY[name](tf.constant([2.0, 0, 2]), 1 / x)[::2]
     assert np.isnan(modes.mix(f, steps)(X)[0])
+    assert np.isnan(tfgrads.directional_derivatives(f, X, tf.ones([3]), 2)[2][0])
+
+
+@pytest.mark.parametrize("steps", [*FIRST, "forward"])
+@pytest.mark.parametrize("name", ["xdivy", "divide_no_nan"])
+def test_a_guarded_quotient_is_bounded_in_its_divisor(name, steps):
+    assert modes.mix(lambda x: BINARY[name](2.0, 1 + tf.exp(100 - x)), steps)(X)[0] == 0

@@ -161,7 +161,7 @@ times_guard = functools.partial(times_mask, moves=True)
 def times_ratio(ratio: tf.Tensor, y: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """For a guarded x / y, whose zeros select unless an infinite y made them."""
     product = times_guard(ratio, g)
-    if not _may_be_infinite(y, unless=Origin.UNDEFINED):
+    if not may_have_pole(y):
         return product
     with aside():
         is_far = tf.math.is_inf(tf.abs(y))
@@ -325,6 +325,11 @@ def known_now(x: tf.Tensor) -> Known:
     return known(x) if is_cheap else SINGULAR
 
 
+def may_have_pole(x: tf.Tensor) -> bool:
+    """Whether x may be infinite, and not just as data is."""
+    return _may_be_infinite(x, unless=Origin.UNDEFINED)
+
+
 def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -> int:
     """The facts that decide a product, after which it has `added` its own.
 
@@ -367,7 +372,7 @@ def _at_poles(slope: tf.Tensor, g: tf.Tensor, tail: int, is_root: bool = False) 
 def _at_overflows(slope: tf.Tensor, g: tf.Tensor, tail: int) -> tf.Tensor:
     """An infinite value gives a wrong zero only under a function that grows without bound."""
     facts = _passing(g, VANISHES | _pole_in(slope), tail)
-    if facts & SATURATED and not tail and _may_be_infinite(slope, Origin.UNDEFINED):
+    if facts & SATURATED and not tail and may_have_pole(slope):
         _passing(g, SPARED)  # It may be a pole's, and no overflow: 1 / rsqrt(x)² is x.
     if facts & LOGGED and facts & DROPS and _may_be_lost(facts, slope, Origin.UNDEFINED):
         return one_sided_product(slope, _spoiled(g, slope, DROPS if tail else LOGGED))

@@ -94,7 +94,13 @@ def divide(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     return in_x, minus(lambda g: absorbing.bounded(in_y(g)))
 
 
-@elementwise("DivNoNan", bounds=lambda x, y: bounds.quotient(x, y) or no_pole(), **_GUARDED)
+@elementwise(
+    "DivNoNan",
+    bounds=lambda x, y: bounds.quotient(x, y) or no_pole(),
+    factors=(0,),
+    saturates=True,
+    **_GUARDED,
+)
 def divide_no_nan(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     """A zero y is a selection; no overflow in forward mode for a tiny divisor."""
     if y.dtype.is_complex:  # The kernel squares a complex y.
@@ -104,13 +110,13 @@ def divide_no_nan(x: tf.Tensor, y: tf.Tensor, *, wanted: Wanted) -> Partials:
     def in_y(g: tf.Tensor) -> tf.Tensor:
         ratio = _ops.DivNoNan(x=x, y=y)
         if known_now(x).is_ordinary or not is_mask(x, y, wanted(0)):
-            return times(ratio, in_x(g))
+            return times_value(ratio, in_x(g))
         return times_ratio(ratio, y, in_x(g))
 
-    return in_x, minus(in_y)
+    return in_x, minus(lambda g: absorbing.bounded(in_y(g)))
 
 
-@elementwise("Xdivy", **_GUARDED)
+@elementwise("Xdivy", saturates=True, **_GUARDED)
 def xdivy(x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The slope in x is 1/y at x = 0 too; conjugates; never squares y."""
     return _divide_except(_is_undefined_quotient(x, y), x, y)
@@ -255,7 +261,8 @@ def _divide_except(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
     """The partials of a function that is 0 where `flat` holds, and x / y elsewhere."""
     y = replace_where(flat, y, 1)
     in_x = shared(lambda g: over(absorbing.dropping(flat, g), y))
-    return in_x, minus(lambda g: times_ratio(replace_where(flat, x) / y, y, in_x(g)))
+    in_y = lambda g: times_ratio(replace_where(flat, x) / y, y, in_x(g))
+    return in_x, minus(lambda g: absorbing.bounded(in_y(g)))
 
 
 def _remainder_partials(x: tf.Tensor, y: tf.Tensor, remainder: tf.Tensor) -> Partials:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfgrads._calls.structures import dense, is_differentiable
 from tfgrads._core.ops.records import Kinks
 from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._core.rules.absorbing import may_have_pole
 from tfgrads._core.rules.flow import aside, nan_where
 from tfgrads._core.rules.provenance import has_pole, known
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
@@ -52,6 +53,9 @@ class Guard:
         if record.root and _may_be_at_root(step):
             marks = self._marked(series, step.inputs[0], _pinched if k > 1 else _underflowed)
             term = _spoiled(term, marks, lambda: ~is_nonzero(y))
+        if record.guards and may_have_pole(x):  # Its slope of 0 there has acted as a mask.
+            is_pole = lambda: tf.math.is_inf(tf.abs(x)) & is_nonzero(step.inputs[0])
+            term = _spoiled(term, self._moving(series, x), is_pole)
         is_bounded = record.saturates and may_be_infinite(x)
         if is_bounded and (marks := self._marked(series, x, _overflowed)) is not None:
             with aside():
