@@ -180,9 +180,11 @@ def resizing(x):
 
 @case((2, 38, 50, 256))
 def regions_of_interest(x):
-    corners = uniform(64, 2, low=0, high=0.5)
-    boxes = np.concatenate([corners, corners + 0.4], 1)
-    return tf.image.crop_and_resize(x, boxes, indices(64, below=2), [7, 7])
+    """They do not overlap, because the kernel's threads would race for the shared pixels."""
+    owners, *cells = np.unravel_index(np.arange(64), (2, 4, 8))
+    corners = (np.stack(cells, 1) + uniform(64, 2, low=0, high=0.1)) / [4, 8]
+    boxes = np.concatenate([corners, corners + np.divide(0.5, [4, 8])], 1)
+    return tf.image.crop_and_resize(x, boxes, owners.astype("int32"), [7, 7])
 
 
 @case((2, 224, 224, 3))
