@@ -247,6 +247,8 @@ def test_a_weight_of_zero_is_loud_in_a_tangent_and_a_mask_of_minus_infinity_is_n
 def test_a_guard_does_not_select_by_an_infinite_divisor(name, steps):
     f = lambda x: BINARY[name](tf.constant([2.0, 0, 2]), 1 / x)[::2]
     assert np.isnan(modes.mix(f, steps)(X)[0])
+    called = modes.graph(lambda y: BINARY[name](2.0, y))
+    assert np.isnan(modes.mix(lambda x: called(1 / x)[::2], steps)(X)[0])
     assert np.isnan(tfgrads.directional_derivatives(f, X, tf.ones([3]), 2)[2][0])
 
 

@@ -35,6 +35,7 @@ from tfgrads._core.rules.flow import (
 )
 from tfgrads._core.rules.masks import mask_product, one_sided_product
 from tfgrads._core.rules.passage import current
+from tfgrads._core.rules.passes import innermost
 from tfgrads._core.rules.provenance import known, may_be_kink
 from tfgrads._core.rules.setting import Absorb, is_absorbing, setting
 from tfgrads._core.tensors.broadcasting import have_one_static_shape
@@ -326,8 +327,10 @@ def known_now(x: tf.Tensor) -> Known:
 
 
 def may_have_pole(x: tf.Tensor) -> bool:
-    """Whether x may be infinite, and not just as data is."""
-    return _may_be_infinite(x, unless=Origin.UNDEFINED)
+    """Whether x may be infinite through a pole, which may lie in a caller."""
+    here = innermost()
+    has_caller = here is None or here.body is not None or here.transposes
+    return _may_be_infinite(x, unless=Origin.UNDEFINED if has_caller else Origin.DATA)
 
 
 def _passing(g: tf.Tensor, added: int, tail: int = 0, *, always: bool = False) -> int:

@@ -34,6 +34,7 @@ class Pass:
 
     Attributes:
         graph: where it builds. Forward mode calls backward functions in others, with no pass.
+        body: the function, branch or loop body that it differentiates, if any.
         transposes: it differentiates a linear map, whose fixed factors are slopes and not masks.
         dependence: on the sources, where no tape says what is differentiated.
         fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
@@ -41,7 +42,7 @@ class Pass:
     """
 
     def __init__(self, sources: Sequence[Any], targets: Sequence[Any], body: Any) -> None:
-        self.outer, self._body = _state.innermost, body
+        self.outer, self.body = _state.innermost, body
         self._sources, self._targets = sources, targets
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
@@ -57,7 +58,7 @@ class Pass:
 
     @functools.cached_property
     def sources(self) -> set[int]:
-        return identities(self._sources, self._body or self.graph)
+        return identities(self._sources, self.body or self.graph)
 
     @functools.cached_property
     def is_strict(self) -> bool:
@@ -65,16 +66,16 @@ class Pass:
 
         Each order would double the cost of that. From the third on, the lower ones are loud.
         """
-        return not has_met_its_poles(self.sources, self._targets, self._body or self.graph)
+        return not has_met_its_poles(self.sources, self._targets, self.body or self.graph)
 
     @functools.cached_property
     def has_inner_pole(self) -> bool:
         """Whether a branch or a loop has a pole, in the graph that is being differentiated."""
-        graph = self._body or self.graph
+        graph = self.body or self.graph
         flow_ops = filter(_may_hold_a_loop, graph.get_operations())
         bodies = (f.graph.get_operations() for op in flow_ops for f in functions_in(op))
         is_own = any(has_pole(op) for ops in bodies for op in with_bodies(ops))
-        return is_own or bool(self._body and self.outer and self.outer.has_inner_pole)
+        return is_own or bool(self.body and self.outer and self.outer.has_inner_pole)
 
 
 class _State(threading.local):
