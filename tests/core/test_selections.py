@@ -256,3 +256,12 @@ def test_a_guard_does_not_select_by_an_infinite_divisor(name, steps):
 @pytest.mark.parametrize("name", ["xdivy", "divide_no_nan"])
 def test_a_guarded_quotient_is_bounded_in_its_divisor(name, steps):
     assert modes.mix(lambda x: BINARY[name](2.0, 1 + tf.exp(100 - x)), steps)(X)[0] == 0
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+@pytest.mark.parametrize("root", [lambda w: w**0.5, lambda w: tf.acos(1 - w)])
+def test_a_pole_is_loud_at_the_third_order_though_only_other_slopes_are_kept(root, runner):
+    """The second derivative in x[0] is 12 times the square of the root."""
+    in_first = lambda f: lambda x: modes.reverse(f)(x)[0]
+    curvature = in_first(in_first(lambda x: (x[0] + root(x[1])) ** 4))
+    assert np.isnan(runner(modes.reverse(curvature))(tf.zeros([2]))[1])

@@ -50,6 +50,7 @@ class Differentiated(NamedTuple):
     name: str = ""
     inputs: Sequence[Any] = ()
     fixed: Collection[int] = ()
+    outputs: Sequence[Any] = ()
 
 
 def patch_rules(around: Around) -> None:
@@ -58,7 +59,7 @@ def patch_rules(around: Around) -> None:
     def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradient(*call: Any) -> Any:
             rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
-            op = Differentiated(call[0], call[7] or "", call[3] or (), call[6] or ())
+            op = Differentiated(call[0], call[7] or "", call[3] or (), call[6] or (), call[4] or ())
             return around(rule, call[5], op)
 
         return gradient
@@ -66,7 +67,11 @@ def patch_rules(around: Around) -> None:
     def in_graphs(find: Callable[..., Any]) -> Callable[..., Any]:
         def wrapped(op: tf.Operation) -> Any:
             rule, is_custom = find(op), "_gradient_op_type" in op.node_def.attr
-            known = Differentiated() if is_custom else Differentiated(op.type, op.name, op.inputs)
+            known = (
+                Differentiated()
+                if is_custom
+                else Differentiated(op.type, op.name, op.inputs, (), op.outputs)
+            )
             run = lambda op, *g: around(functools.partial(rule, op), g, known)
             return rule and run
 

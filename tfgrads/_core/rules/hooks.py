@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops.records import record_of
+from tfgrads._core.ops.records import NONE, record_of
 from tfgrads._core.ops.steps import runs_functions, with_bodies
 from tfgrads._core.rules import crossing, masks
 from tfgrads._core.rules.declare import RULES
@@ -70,11 +70,30 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
         _leave(passage, results := passage.call(upstream))
     else:
         has_products = op_type in RULES
+        if not (tf.executing_eagerly() or here.transposes or _internals.is_from_a_rule(op.name)):
+            _recall(here, passage, op)
         if not has_products and passage.facts & DROPS:  # For its products, at the next order.
             masks.mark(g for g in upstream if is_number(g) and flow_of(g).facts & DROPS)
         passage.assume(has_products, record.mixes and _has_mask(op, record.factors))
         results = passage.run()
     return results
+
+
+def _recall(here: Pass, passage: Passage, op: _internals.Differentiated) -> None:
+    """A pass that is not strict cannot tell its zeros apart, so it is as loud as the first was."""
+    tensors = [x for x in (*op.outputs, *op.inputs) if tf.is_symbolic_tensor(x)]
+    is_dense = len(passage.upstream) == 1 and isinstance(passage.upstream[0], tf.Tensor)
+    if (
+        not (tensors and is_dense and is_number(passage.upstream[0]))
+        or passage.record.linear != NONE
+    ):
+        return
+    first = vars(tensors[0]).setdefault("_tfgrads_first_flows", {})
+    key = op.type, *map(id, tensors)
+    if key in first and not (here.is_mirrored or here.is_strict):
+        passage.keep_also(first[key])
+    elif tensors[0].graph is here.graph:
+        first.setdefault(key, passage.flows[0])
 
 
 def _fixed_inputs(here: Pass, op: _internals.Differentiated) -> Collection[int]:

@@ -98,6 +98,17 @@ class Passage:
         if not (is_linear or (record.elementwise and has_products)):
             self._assumed |= VANISHES if record.bounds else UNKNOWN & ~DROPS
 
+    def keep_also(self, earlier: Flow) -> None:
+        """Take a zero for an accident wherever an earlier pass kept its gradient of this op."""
+        [own], [g] = self._sources, self.upstream
+        if not own.facts & DROPS:
+            return
+        kept = lambda: nan_where(is_marked(own, DROPS) | is_marked(earlier, DROPS), g.dtype)
+        compute = lambda fact: kept() if fact == DROPS else own.probe(fact)
+        self.facts = self.first_facts = own.facts | VANISHES
+        self._sources = [Flow(g, self.facts, compute, [own])]
+        self.flows = [*self._sources]
+
     @property
     def selects(self) -> bool:
         return bool(self._assumed & DROPS)

@@ -47,8 +47,7 @@ class Pass:
         self.graph = tf.compat.v1.get_default_graph()
         self.transposes = _state.transposes or _internals.is_tracing_forward_mode()
         self.dependence: Dependence | None = None
-        if _state.is_mirrored and not (self.outer or body):
-            self.is_strict = False
+        self.is_mirrored = _state.is_mirrored and not (self.outer or body)
         self.reads = 0
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
@@ -64,9 +63,11 @@ class Pass:
     def is_strict(self) -> bool:
         """Whether it looks for accidents among the ops of earlier passes too.
 
-        Each order would double the cost of that. From the third on, the lower ones are loud.
+        Each order would double the cost of that. From the third on, a pole is loud wherever
+        the first pass met it.
         """
-        return not has_met_its_poles(self.sources, self._targets, self.body or self.graph)
+        graph = self.body or self.graph
+        return not (self.is_mirrored or has_met_its_poles(self.sources, self._targets, graph))
 
     @functools.cached_property
     def has_inner_pole(self) -> bool:
