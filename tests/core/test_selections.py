@@ -228,6 +228,8 @@ def test_a_variable_is_no_mask_for_tf_gradients(is_nested):
 def test_a_power_of_zero_whose_exponent_moves_is_loud(steps):
     assert not np.isfinite(modes.mix(lambda x: x**x, steps)(X)[0])
     assert not np.isfinite(modes.mix(lambda x: x ** (1 + x), f"{steps} reverse")(X)[0])
+    assert not np.isfinite(modes.mix(lambda x: (x * x) ** x, steps)(X)[0])
+    assert not np.isfinite(tfgrads.jvp(lambda x: (x * x) ** x, X, tf.ones([3]))[1][0])
     assert modes.mix(lambda x: x ** tf.zeros([3]), steps)(X)[0] == 0
 
 

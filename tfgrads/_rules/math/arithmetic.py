@@ -150,10 +150,9 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor, *, wanted: Wanted) -> Part
     # a higher derivative in the base alone.
     is_loud_in_exponent = is_transposing() or masks.is_mask(y)
 
-    def at_jump(slope: tf.Tensor, value: float) -> tf.Tensor:
+    def jump() -> tf.Tensor:
         with aside():
-            spoiler = keep_where(tf.equal(x, 0) & tf.equal(y, 0), tf.constant(value, x.dtype))
-        return slope + spoiler
+            return keep_where(tf.equal(x, 0) & tf.equal(y, 0), tf.constant(-math.inf, x.dtype))
 
     def in_base(g: tf.Tensor) -> tf.Tensor:
         base = x
@@ -162,19 +161,21 @@ def power(x: tf.Tensor, y: tf.Tensor, out: tf.Tensor, *, wanted: Wanted) -> Part
             base = replace_where(_is_undefined_quotient(y, x), x, 1)
         masks.mark([lowered := y - 1])
         slope, least = masked_product(y, tf.pow(base, lowered)), known_now(y).low
-        if least <= 0 and not (is_loud_in_exponent or is_mask(y, x, wanted(1))):
-            slope = at_jump(slope, math.nan)
         if least >= 1:
             is_square = y.shape.rank == 0 and least == known_now(y).high == 2
             return times_value(slope, squaring(g) if is_square else g)
-        return times_root(slope, g, root=out) if least > 0 else times_root(slope, g, out)
+        if least > 0:
+            return times_root(slope, g, root=out)
+        if is_loud_in_exponent or is_mask(y, x, wanted(1)):
+            return times_root(slope, g, out)
+        return times_root(slope, g, out) + times_steep(jump(), g)  # A pole, and no kink.
 
     def in_exponent(g: tf.Tensor) -> tf.Tensor:
         no_logarithm = tf.equal(x, 0) if x.dtype.is_complex else x <= 0
         logarithm = tf.math.log(replace_where(no_logarithm, x, 1))
         # 0 · out keeps the NaN of a negative base with a fractional exponent.
         slope = tf.where(tf.not_equal(out, out), out, masked_product(logarithm, out))
-        return times(at_jump(slope, -math.inf) if is_loud_in_exponent else slope, g)
+        return times(slope + jump() if is_loud_in_exponent else slope, g)
 
     return in_base, in_exponent
 
