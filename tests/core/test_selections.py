@@ -267,3 +267,9 @@ def test_a_pole_is_loud_at_the_third_order_though_only_other_slopes_are_kept(roo
     in_first = lambda f: lambda x: modes.reverse(f)(x)[0]
     curvature = in_first(in_first(lambda x: (x[0] + root(x[1])) ** 4))
     assert np.isnan(runner(modes.reverse(curvature))(tf.zeros([2]))[1])
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.graph])
+def test_a_tangent_that_vanished_stays_an_accident_through_a_primitive(runner):
+    f = lambda x: tf.math.log(tf.math.cumprod(x * x))
+    assert np.isnan(runner(lambda x: tfgrads.jvp(f, x, tf.ones([3]))[1])(X)[0])

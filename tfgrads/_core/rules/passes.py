@@ -141,7 +141,8 @@ def describing(record: Record | None) -> Callable[[Rule, Sequence[Any]], Any]:
     is_of_dropped = record is None and maker is not None and bool(maker.facts & DROPS)
 
     def run(rule: Rule, upstream: Sequence[Any]) -> Any:
-        if _state.innermost is None or is_of_dropped:  # Its zeros are then that gradient's.
+        here = _state.innermost
+        if here is None or (is_of_dropped and not here.transposes):  # That gradient's zeros select.
             return rule(*upstream)
         passage = Passage(rule, upstream, record or record_of(""), record is not None)
         passage.assume(has_products=True)
