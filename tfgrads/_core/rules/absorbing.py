@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.bounds import SINGULAR, Known, Origin
-from tfgrads._core.rules import masks
 from tfgrads._core.rules.flow import (
     CURVATURE,
     DROPS,
@@ -33,7 +32,7 @@ from tfgrads._core.rules.flow import (
     flow_of,
     is_marked,
 )
-from tfgrads._core.rules.masks import mask_product, one_sided_product
+from tfgrads._core.rules.masks import is_mask, mark, mask_product, one_sided_product
 from tfgrads._core.rules.passage import current
 from tfgrads._core.rules.passes import innermost
 from tfgrads._core.rules.provenance import known, may_be_kink
@@ -150,7 +149,7 @@ def times_mask(
         g = _spoiled(g, mask, LOGGED)
     if facts & DROPS and here and not (here.is_curvature or here.is_probe):
         if moves:
-            masks.mark([g])
+            mark([g])
         elif here.record.elementwise and not carried(g):  # The next order may move the mask.
             carrying(g, _flow(given))
     return mask_product(mask, g, is_wild=bool(is_wild))
@@ -173,7 +172,7 @@ def times_unmasked(x: tf.Tensor, g: tf.Tensor, product: tf.Tensor | None) -> tf.
     """For the other factor of a `MulNoNan`. If that is a gradient, what was dropped stays so."""
     flow = carried(x)
     facts = flow.facts if flow and not flow.facts & CURVATURE else 0
-    if masks.is_mask(x) or facts & (DROPS | VANISHES) == DROPS:
+    if is_mask(x) or facts & (DROPS | VANISHES) == DROPS:
         return times_guard(x, g, always=True)
     if not (flow and facts & DROPS) or _internals.is_in_backward_function(x):
         return _times_undefined(x, g, product)
@@ -245,7 +244,7 @@ def over_unless_zero(g: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     if facts & DROPS and _may_be_infinite(y):
         return times_ratio(_ops.DivNoNan(x=tf.constant(1, y.dtype), y=y), y, g)
     if facts & DROPS:
-        masks.mark([g])
+        mark([g])
     return _ops.DivNoNan(x=g, y=y)
 
 

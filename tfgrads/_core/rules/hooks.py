@@ -53,8 +53,9 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     has_bodies, has_lists = is_control_flow(op_type), op_type.startswith("TensorList")
     if (has_bodies or has_lists) and not tf.executing_eagerly() and here.has_inner_pole:
         upstream = [crossing.written(g, DROPS) for g in upstream]
-    is_slope = not (tf.executing_eagerly() or here.transposes)
-    is_slope = is_slope and _internals.is_from_a_rule(op.name) and not here.is_strict
+    is_traced = not (tf.executing_eagerly() or here.transposes)
+    is_of_a_rule = is_traced and _internals.is_from_a_rule(op.name)
+    is_slope = is_of_a_rule and not here.is_strict
     passage = Passage(rule, upstream, record, has_bodies or _is_repeatable(op_type), is_slope)
     if has_bodies:
         passage.drop()
@@ -70,7 +71,7 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
         _leave(passage, results := passage.call(upstream))
     else:
         has_products = op_type in RULES
-        if not (tf.executing_eagerly() or here.transposes or _internals.is_from_a_rule(op.name)):
+        if is_traced and not is_of_a_rule and record.linear == NONE:
             _recall(here, passage, op)
         if not has_products and passage.facts & DROPS:  # For its products, at the next order.
             masks.mark(g for g in upstream if is_number(g) and flow_of(g).facts & DROPS)
@@ -83,10 +84,7 @@ def _recall(here: Pass, passage: Passage, op: _internals.Differentiated) -> None
     """A pass that is not strict cannot tell its zeros apart, so it is as loud as the first was."""
     tensors = [x for x in (*op.outputs, *op.inputs) if tf.is_symbolic_tensor(x)]
     is_dense = len(passage.upstream) == 1 and isinstance(passage.upstream[0], tf.Tensor)
-    if (
-        not (tensors and is_dense and is_number(passage.upstream[0]))
-        or passage.record.linear != NONE
-    ):
+    if not (tensors and is_dense and is_number(passage.upstream[0])):
         return
     first = vars(tensors[0]).setdefault("_tfgrads_first_flows", {})
     key = op.type, *map(id, tensors)
