@@ -15,7 +15,7 @@ from tfgrads._core.rules import hooks, registry  # noqa: F401 (it declares the p
 from tfgrads._core.rules.dropped import GuardedOp
 from tfgrads._core.rules.passage import Rule
 from tfgrads._core.rules.setting import set_absorbing
-from tfgrads._rules import RULES
+from tfgrads._rules import FUNCTION_RULES, RULES
 
 __all__ = ["disable", "enable", "enabled", "is_enabled", "override", "registered_ops"]
 
@@ -45,7 +45,8 @@ def enable(
     A `tf.function` that was already differentiated keeps the rules it was traced with.
 
     Args:
-        exclude: names from `registered_ops()` that keep the rule they have.
+        exclude: ops from `registered_ops()`, and functions such as "tf.nn.moments", that keep
+            the rule they have.
         absorb_zeros: False leaves zero times infinity NaN, and keeps every other fix.
         jit_compile: False runs the special functions' kernels as plain ops, which need no XLA.
     """
@@ -76,7 +77,8 @@ def enabled(
 ) -> contextlib.AbstractContextManager[None]:
     """A block with the rules on (or off), after which they are as before. Options as `enable`.
 
-    It acts on the whole process and on backward passes, so it must enclose `tape.gradient`.
+    It acts on the whole process. It must enclose `tape.gradient`, and for the functions that are
+    written in Python their calls too.
     """
     return _Enabled(_checked_options(on, exclude, absorb_zeros, jit_compile))
 
@@ -162,7 +164,7 @@ def _apply() -> None:
         _internals.require_patches()
     rules = {name: f for name, f in RULES.items() if options.on and name not in options.exclude}
     registry.cover(rules, {name: f for block in _overrides.values() for name, f in block.items()})
-    _internals.switch_patches(options.on)
+    _internals.switch_patches(options.on, options.exclude)
     compiled.set_compiling(options.jit_compile)
     set_absorbing(options.absorb_zeros or not options.on)
 
@@ -193,8 +195,9 @@ def _checked_options(
     if not isinstance(exclude, Iterable):
         raise TypeError(f"exclude must be a collection of op names, got {exclude!r}")
     names = [exclude] if isinstance(exclude, str) else list(exclude)
+    known = {*RULES, *FUNCTION_RULES}
     for name in names:
-        _check_name("exclude", name, RULES, "is not an op that tfgrads has a rule for")
+        _check_name("exclude", name, known, "is not an op that tfgrads has a rule for")
     return _Options(bool(on), frozenset(names), bool(absorb_zeros), bool(jit_compile))
 
 

@@ -14,8 +14,7 @@ from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.broadcasting import may_broadcast
 from tfgrads._core.tensors.precision import largest, narrow, widen
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
-from tfgrads._numerics.series.taylor import polynomial
-from tfgrads._numerics.series.univariate import X, linked
+from tfgrads._numerics.special import logistic
 from tfgrads._numerics.special.quadratic import shrunk
 
 
@@ -51,13 +50,13 @@ def log1psquare(x: Any, name: str | None = None) -> tf.Tensor:
 @without_autograph
 def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
     """1 / (1 + exp(−x)), whose derivatives stay accurate after the value has rounded to 1."""
-    return applied(name or "sigmoid", functools.partial(_sigmoid, 0), x=x)
+    return applied(name or "sigmoid", functools.partial(logistic.sigmoid, 0), x=x)
 
 
 @without_autograph
 def tanh(x: Any, name: str | None = None) -> tf.Tensor:
     """The hyperbolic tangent, whose derivatives stay accurate after the value has rounded to ±1."""
-    return applied(name or "tanh", functools.partial(_tanh, 0), x=x)
+    return applied(name or "tanh", functools.partial(logistic.tanh, 0), x=x)
 
 
 def applied(scope: str, function: Callable[..., tf.Tensor], **arguments: Any) -> tf.Tensor:
@@ -110,46 +109,6 @@ def _log1psquare_value(x: tf.Tensor) -> tf.Tensor:
 def _log1psquare_partial(x: tf.Tensor) -> Partial:
     u, r = shrunk(x)
     return lambda g: times(2 * u / (r * r + u * u) * r, g)
-
-
-@linked
-def _sigmoid(order: int, x: tf.Tensor) -> tf.Tensor:
-    """Here and for tanh, slopes are taken from the input, as the output rounds to its limit."""
-    if order:
-        return _tanh_derivative(order, x / 2) / 2 ** (order + 1)
-    decay = _decay(x)
-    smaller = decay / (1 + decay)
-    return tf.where(x < 0, smaller, 1 - smaller)
-
-
-@linked
-def _tanh(order: int, x: tf.Tensor) -> tf.Tensor:
-    if order:
-        return _tanh_derivative(order, x)
-    # If these ops are differentiated without the rule, 1 − |tanh| keeps the slope that 1 − tanh²
-    # would lose.
-    decay = _decay(2 * x)
-    gap = 2 * decay / (1 + decay)
-    near_zero = tf.abs(x) < 1
-    outer = tf.where(x < 0, gap - 1, 1 - gap)
-    return tf.where(near_zero, tf.raw_ops.Tanh(x=keep_where(near_zero, x, 0.0)), outer)
-
-
-def _tanh_derivative(order: int, x: tf.Tensor) -> tf.Tensor:
-    """sech²(x) times a polynomial in tanh(x)."""
-    decay = _decay(x)
-    sech = 2 * decay / (1 + decay * decay)
-    if order == 1:
-        return sech * sech
-    factor = X**0
-    for _ in range(order - 1):
-        factor = (factor * (1 - X**2)).deriv()
-    return polynomial(factor.coef, tf.raw_ops.Tanh(x=x)) * sech * sech
-
-
-def _decay(x: tf.Tensor) -> tf.Tensor:
-    """exp(−|x|), with the right-hand slope at 0 where `abs` would give none."""
-    return tf.exp(tf.where(x < 0, x, -x))
 
 
 _sqrt = elementwise_primitive(_sqrt_value, _sqrt_partial)

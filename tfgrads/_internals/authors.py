@@ -19,13 +19,23 @@ class Author(str, enum.Enum):
     TFGRADS = "Tfgrads"
     COPY = "Identity"  # It only passes a gradient on.
     FUNCTION = "Function"  # The backward pass of a `tf.function`.
-    BODY = "Body"  # One of TensorFlow's custom gradients that is only the derivative of its body.
+    BODY = "Body"  # A custom gradient that is only the derivative of its body.
     USER = "User"
 
 
-# By module, the functions that have such a gradient. That of the float64 `tf.tanh` goes through
-# |x|, so that its own second derivative is wrong at 0.
+# By module, TensorFlow's functions that have such a gradient.
 _AS_THEIR_BODY = ((nn_impl, "swish_impl"), (math_ops, "_tanh_float64"))
+
+
+def as_its_body(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.custom_gradient`, for a rule that only rounds better than the body's derivative does."""
+
+    def marked(*arguments: Any) -> Any:
+        result, rule = function(*arguments)
+        rule.is_as_its_body = True
+        return result, rule
+
+    return tf.custom_gradient(marked)
 
 
 def author_of(name: Any, backward: Callable[..., Any]) -> Author:
@@ -54,7 +64,7 @@ def _is_as_its_body(rule: Any) -> bool:
     while _is_defined_in(rule, custom_gradient):
         closure = inspect.getclosurevars(rule).nonlocals
         rule = closure.get("tape_grad_fn") or closure.get("grad_fn")
-    return any(
+    return hasattr(rule, "is_as_its_body") or any(
         _is_defined_in(rule, module) and name in rule.__qualname__.split(".")
         for module, name in _AS_THEIR_BODY
     )

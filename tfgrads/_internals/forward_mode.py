@@ -29,25 +29,7 @@ def forward_mode_caches() -> tuple[Any, ...]:
 
 def is_tracing_forward_mode() -> bool:
     """Whether the graph being built, or one around it, turns a rule into its forward mode."""
-    return _forward_mode_graph() is not None
-
-
-def forward_mode_operands(op_type: str) -> list[tf.Tensor]:
-    """The inputs, then the outputs, of an op whose tangent is being traced; else nothing.
-
-    Forward mode traces a function of the op's type and all its tensors, and opens a tape inside.
-    """
-    graph = _forward_mode_graph()
-    if graph is None or graph.structured_input_signature[0][0] != op_type:
-        return []
-    return [op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder"]
-
-
-def _forward_mode_graph() -> Any:
-    for graph in enclosing_graphs(ops.get_default_graph()):
-        if is_tangent_function(graph):
-            return graph
-    return None
+    return any(map(is_tangent_function, enclosing_graphs(ops.get_default_graph())))
 
 
 def is_tangent_function(graph: tf.Graph) -> bool:

@@ -10,7 +10,15 @@ import tensorflow as tf
 
 from tfgrads._internals.authors import has_custom_rule
 from tfgrads._internals.forward_mode import enclosing_graphs
-from tfgrads._internals.modules import EagerTensor, FuncGraph, context, handle_data_util, ops
+from tfgrads._internals.modules import (
+    EagerTensor,
+    FuncGraph,
+    auto_control_deps_utils,
+    context,
+    handle_data_util,
+    ops,
+)
+from tfgrads._internals.modules import function as v1_function
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -101,13 +109,17 @@ def eager_caller(function: Any) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
 
 
 def functions_of(op: tf.Operation) -> list[Any]:
-    """The functions that a call, a conditional or a loop runs. Each has a `graph`."""
+    """The functions that a call, a conditional or a loop runs. Each has a `graph`.
+
+    Those of TensorFlow 1, which `tf.nn.ctc_loss` still makes, have none and are left out.
+    """
     kinds = {attribute.name: attribute.type for attribute in op.op_def.attr}
     named = [op.get_attr(name) for name, kind in kinds.items() if "func" in kind]
     # A gradient rewrites a loop's body, and may leave it in any graph around the op.
     homes = list(enclosing_graphs(op.graph))
     find = lambda name: next(filter(None, (graph._get_function(name) for graph in homes)), None)
-    return [find(f.name) for f in tf.nest.flatten(named)]
+    functions = (find(f.name) for f in tf.nest.flatten(named))
+    return [f for f in functions if not isinstance(f, v1_function._DefinedFunction)]
 
 
 def share_function(function: Any) -> None:
@@ -182,11 +194,45 @@ def copied(results: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> li
             pending += [x.op for x in op.inputs if id(x) not in made]
     for _, op in sorted(needed.items()):
         if any(id(x) in made for x in op.inputs):
-            inputs, dtypes = [made.get(id(x), x) for x in op.inputs], [y.dtype for y in op.outputs]
-            copy = graph.create_op(op.type, inputs, dtypes, attrs=dict(op.node_def.attr))
+            copy = copy_of(op, [made.get(id(x), x) for x in op.inputs])
             for y, again in zip(op.outputs, copy.outputs, strict=True):
-                again.set_shape(y.shape)
-                handle_data_util.copy_handle_data(y, again)
                 made.setdefault(id(y), again)
     renewed = lambda y: made.get(id(y), y)
     return tf.nest.map_structure(renewed, list(results), expand_composites=True)
+
+
+def copy_of(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
+    """The same op on other inputs, in the graph that is being built."""
+    graph, dtypes = ops.get_default_graph(), [y.dtype for y in op.outputs]
+    for function in functions_of(op) if op.graph is not graph else ():
+        share_function(function)
+    with tf.device(op.device) if op.device else contextlib.nullcontext():
+        copy = graph.create_op(op.type, list(inputs), dtypes, attrs=dict(op.node_def.attr))
+    for y, again in zip(op.outputs, copy.outputs, strict=True):
+        again.set_shape(y.shape)
+        handle_data_util.copy_handle_data(y, again)
+    return copy
+
+
+@contextlib.contextmanager
+def replacing_inputs(graph: tf.Graph, replace: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
+    """A block in which each new op of the graph reads `replace(x)` for each of its inputs."""
+
+    def create(op_type: str, inputs: Sequence[tf.Tensor], *args: Any, **kwargs: Any) -> Any:
+        inputs = list(map(replace, inputs))
+        return type(graph)._create_op_internal(graph, op_type, inputs, *args, **kwargs)
+
+    graph._create_op_internal = create
+    try:
+        yield
+    finally:
+        del graph._create_op_internal
+
+
+def may_read_anew(op: tf.Operation) -> bool:
+    """Whether a copy of the op, made now, may find other values in the variables that it reads."""
+    handles = [x for x in op.inputs if x.dtype == tf.resource]
+    if any(map(is_backward_function, enclosing_graphs(ops.get_default_graph()))):
+        return bool(handles)
+    written = lambda user: auto_control_deps_utils.get_read_write_resource_inputs(user)[1]
+    return any(x in written(user) for x in handles for user in x.consumers())

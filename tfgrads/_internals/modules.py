@@ -17,6 +17,7 @@ try:
         backprop_util,
         context,
         core,
+        execute,
         forwardprop,
         forwardprop_util,
         imperative_grad,
@@ -26,6 +27,7 @@ try:
     from tensorflow.python.eager.polymorphic_function import concrete_function
     from tensorflow.python.framework import (
         auto_control_deps_utils,
+        function,
         op_callbacks,
         op_def_registry,
         ops,

@@ -31,11 +31,25 @@ def unchecked() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def observing_ops(observe: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
-    """Call `observe(op type, inputs, attributes, outputs)` after each eager op of this thread."""
+def noting(op_type: str) -> Iterator[list[tuple[Any, Any]]]:
+    """The inputs and outputs of each op of one type that a block runs, or adds to its graph."""
+    found: list[tuple[Any, Any]] = []
+    note = lambda name, inputs, _, outputs: name == op_type and found.append((inputs, outputs))
+    with observing_ops(note, None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()):
+        yield found
+
+
+@contextlib.contextmanager
+def observing_ops(
+    observe: Callable[[str, Any, Any, Any], object], within: tf.Graph | None = None
+) -> Iterator[None]:
+    """Call `observe(op type, inputs, attributes, outputs)` after each eager op of this thread.
+
+    `within` a graph, it is called for the ops that are added to that graph instead.
+    """
 
     def callback(*op: Any, op_name: Any = None, graph: Any = None) -> None:
-        if graph is None:
+        if graph is within:
             observe(tf.compat.as_str(op[0]), *op[1:4])
 
     op_callbacks.add_op_callback(callback)
@@ -58,7 +72,7 @@ class Hook(threading.local):
 
     @classmethod
     def on(cls, module: Any, name: str) -> "Hook":
-        wrap = lambda original: functools.partial(hook._call, original)
+        wrap = lambda original: lambda *given, **named: hook._call(original, *given, **named)
         hook: Hook = cls(Patch(module, name, wrap, with_rules=False))
         return hook
 
@@ -81,8 +95,7 @@ class Hook(threading.local):
 FAST_OP = Hook.on(pywrap_tfe, "TFE_Py_FastPathExecute")
 SLOW_OP = Hook.on(pywrap_tfe, "TFE_Py_Execute")
 _GRADIENT = Hook.on(pywrap_tfe, "TFE_Py_TapeGradient")
-_RECORD = Hook.on(pywrap_tfe, "TFE_Py_TapeSetRecordOperation")
-_RECORD_ON_TAPES = Hook.on(pywrap_tfe, "TFE_Py_TapeSetRecordOperationBackprop")
+RECORDS = [Hook.on(pywrap_tfe, f"TFE_Py_TapeSetRecordOperation{end}") for end in ("", "Backprop")]
 _NUMPY_FUNCTION = Hook.on(script_ops, "py_func_common")
 
 
@@ -134,7 +147,7 @@ def observing_records(observe: Callable[..., None]) -> Iterator[None]:
         observe(*arguments)
         run(*arguments)
 
-    with _RECORD.wrapped(recording), _RECORD_ON_TAPES.wrapped(recording):
+    with RECORDS[0].wrapped(recording), RECORDS[1].wrapped(recording):
         yield
 
 

@@ -20,8 +20,10 @@ from tfgrads._internals.modules import (
     imperative_grad,
     ops,
     pywrap_tfe,
+    script_ops,
     while_v2,
 )
+from tfgrads._internals.operands import kept_operands, without_operands
 from tfgrads._internals.patches import Patch
 
 Around = Callable[..., Any]
@@ -58,6 +60,8 @@ def patch_rules(around: Around) -> None:
 
     def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
         def gradient(*call: Any) -> Any:
+            if operands := kept_operands(call[1]):
+                call = *call[:3], *operands, *call[5:]
             rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
             op = Differentiated(call[0], call[7] or "", call[3] or (), call[6] or (), call[4] or ())
             return around(rule, call[5], op)
@@ -136,6 +140,7 @@ def patch_tangents(around: Around) -> None:
     def wrap(dispatch: Callable[..., Any]) -> Callable[..., Any]:
         def jvp(op_type: str, attributes: Any, *tensors: Any) -> Any:
             inputs, outputs, tangents, is_batch = tensors
+            attributes = without_operands(attributes)
             push = functools.partial(dispatch, op_type, attributes, use_batch=is_batch)
             if is_batch:
                 return push(inputs, outputs, tangents)
@@ -145,6 +150,11 @@ def patch_tangents(around: Around) -> None:
 
     register = pywrap_tfe.TFE_Py_RegisterJVPFunction
     Patch(_Registered(forwardprop._jvp_dispatch, register), "function", wrap)
+
+
+def graph_rule(op: tf.Operation) -> Callable[..., Any]:
+    """The rule of a graph's op, as a function of the upstream gradients."""
+    return functools.partial(ops.get_gradient_function(op), op)
 
 
 def forget_backward_functions(function: Any) -> None:
@@ -175,3 +185,7 @@ def _patch_for(user: types.ModuleType, module: str, name: str, wrap: Around) -> 
         return changed
 
     Patch(user, module, view)
+
+
+# The tape that `tf.py_function` records serves the higher orders too.
+_patch_for(script_ops, "backprop", "GradientTape", lambda tape: functools.partial(tape, True))

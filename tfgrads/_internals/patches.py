@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from tfgrads._internals.modules import unsupported
@@ -10,6 +10,7 @@ from tfgrads._internals.modules import unsupported
 PATCHES: list["Patch"] = []
 
 _lock = threading.RLock()
+_switched: list[Any] = [False]
 
 
 class Patch:
@@ -19,12 +20,20 @@ class Patch:
         path: the attributes, or the keys of dicts, that lead there from `root`, joined by dots.
         wrap: makes the replacement from the original.
         with_rules: whether the switch holds it while the rules are on.
+        name: by which the switch can be told to exclude it.
     """
 
     def __init__(
-        self, root: Any, path: str, wrap: Callable[[Any], Any], *, with_rules: bool = True
+        self,
+        root: Any,
+        path: str,
+        wrap: Callable[[Any], Any],
+        *,
+        with_rules: bool = True,
+        name: str = "",
     ) -> None:
-        self.path, self.with_rules, self._root, self._wrap = path, with_rules, root, wrap
+        self.path, self.with_rules, self.name = path, with_rules, name
+        self._root, self._wrap = root, wrap
         self._holders: set[object] = set()
         self._original = self._replacement = None
         PATCHES.append(self)
@@ -67,10 +76,18 @@ def require_patches() -> None:
             patch.current()
 
 
-def switch_patches(on: bool) -> None:
-    for patch in PATCHES:
-        if patch.with_rules:
-            patch.hold(switch_patches, on)
+def switch_patches(on: bool, exclude: Collection[str] = ()) -> None:
+    with _lock:
+        _switched[:] = on, exclude
+        for patch in PATCHES:
+            if patch.with_rules:
+                patch.hold(switch_patches, on and patch.name not in exclude)
+
+
+def switch_new_patches() -> None:
+    """For those of a library that was imported after the switch was set."""
+    with _lock:
+        switch_patches(*_switched)
 
 
 def _step(owner: Any, name: str) -> Any:

@@ -2,13 +2,24 @@
 
 import contextlib
 import types
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfgrads._internals.modules import backprop, context, forwardprop_util, pywrap_tfe, record, tape
+from tfgrads._internals.modules import (
+    backprop,
+    context,
+    execute,
+    forwardprop_util,
+    pywrap_tfe,
+    record,
+    script_ops,
+    tape,
+)
 from tfgrads._internals.tensors import host_array
+
+_T = TypeVar("_T")
 
 
 def is_unused(upstream: Any) -> bool:
@@ -66,7 +77,10 @@ def resume_recording() -> Iterator[None]:
 
 @contextlib.contextmanager
 def recording_again(closed: tf.GradientTape) -> Iterator[None]:
-    """Let a persistent tape record more, its own backward passes too, without a warning."""
+    """Let a tape record more, its own backward passes too, if it is persistent."""
+    if not closed._persistent:
+        yield
+        return
     tape.push_tape(closed._tape)
     try:
         yield
@@ -74,9 +88,25 @@ def recording_again(closed: tf.GradientTape) -> Iterator[None]:
         tape.pop_tape(closed._tape)
 
 
+def eagerly(compute: Callable[[], _T]) -> _T:
+    """`compute()` on the open tapes, outside any graph that is being traced."""
+    if tf.executing_eagerly():
+        return compute()
+    with tf.init_scope(), resume_recording():
+        return compute()
+
+
+def tape_of_py_function(op: tf.Operation) -> Callable[[], Any]:
+    """A function that takes the tape, the inputs and the outputs of the op's latest run, once."""
+    token = tf.compat.as_bytes(op.get_attr("token"))
+    if not tf.executing_eagerly():
+        script_ops._py_funcs.get(token.decode()).set_support_graph_mode_gradient()
+    return lambda: script_ops.tape_cache.pop(token, None)
+
+
 def record_op(op_type: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any]) -> None:
     """Tell the open tapes that an op ran. They keep of it what they keep of a real one."""
-    backprop.record_gradient(op_type, list(inputs), attributes, list(outputs))
+    execute.record_gradient(op_type, list(inputs), attributes, list(outputs))
 
 
 def apply_rule(

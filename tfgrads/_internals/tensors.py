@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._internals.forward_mode import forward_mode_operands
 from tfgrads._internals.modules import EagerTensor, context, op_definition, ops, weak_tensor
 
 
@@ -51,15 +50,6 @@ def input_count(op: tf.Operation) -> int:
 def _input_lengths(op_type: str) -> list[str]:
     """For each input that is a list, the attribute that holds its length or its dtypes."""
     return [x.number_attr or x.type_list_attr for x in op_definition(op_type).input_arg]
-
-
-def inputs_behind(output: tf.Tensor, op_type: str) -> list[tf.Tensor]:
-    """All the inputs of the op that made this output, if a graph holds it; else nothing."""
-    if not tf.is_symbolic_tensor(output):
-        return []
-    if output.op.type == op_type:
-        return list(output.op.inputs)
-    return forward_mode_operands(op_type)[: len(op_definition(op_type).input_arg)]
 
 
 def is_stateful(op: tf.Operation) -> bool:

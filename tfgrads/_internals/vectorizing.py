@@ -1,11 +1,12 @@
 """Telling pfor, which is behind `tf.vectorized_map` and `tape.jacobian`, how to batch an op."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._internals.authors import has_custom_rule
 from tfgrads._internals.modules import pfor
 from tfgrads._internals.patches import Patch
 
@@ -52,6 +53,40 @@ def vectorize_batch_first(rows: tf.Tensor) -> None:
         rows.op.pfor_converter = convert
 
 
+def loses_its_rule(op: Any) -> bool:
+    """Whether an op has a custom gradient that nothing hangs on its batch again."""
+    if not (isinstance(op, tf.Operation) and has_custom_rule(op)):
+        return False
+    is_relinked = op.inputs[0].op.type == "IdentityN" and vectorized_as(op.inputs[0].op)
+    return not (is_relinked or any(x.dtype in (tf.variant, tf.resource) for x in op.inputs))
+
+
+class Batch:
+    """An op that pfor is converting. Each tensor comes with whether it has a leading batch axis."""
+
+    def __init__(self, call: Any) -> None:
+        self._pfor, self._rows = call.pfor, call.op.graph
+        self._home = tf.compat.v1.get_default_graph()
+        self.inputs = [x.t for x in call.inputs]
+        self.is_batched = [x.is_stacked for x in call.inputs]
+
+    def converted(self, x: tf.Tensor) -> tuple[tf.Tensor, bool]:
+        """Any tensor of the op's graph, or of those around it. This may be asked at any time."""
+        x = next((inner for outer, inner in getattr(self._rows, "captures", ()) if outer is x), x)
+        if not tf.is_symbolic_tensor(x) or x.graph is not self._rows:
+            if tf.is_symbolic_tensor(x) and "loop_body" in x.op.name:
+                raise NotImplementedError(
+                    "a custom gradient in tf.vectorized_map reads a tensor from outside the "
+                    "function, branch or loop that it stands in. Pass it as an argument"
+                )
+            return x, False
+        with self._home.as_default():
+            return self._pfor._convert_helper(x)[:2]
+
+    def results(self, tensors: Iterable[tuple[tf.Tensor, bool]]) -> list[Any]:
+        return [pfor.wrap(*result) for result in tensors]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Converter:
     on_batches: OnBatches
@@ -65,3 +100,8 @@ class _Converter:
 
 def _by_registry(call: Any) -> Any:
     return pfor._pfor_converter_registry.get(call.op_type, pfor._fallback_converter)(call)
+
+
+# pfor asks no converter about a stateless op whose inputs have no batch axis.
+_or_with_a_rule = lambda is_stateful: lambda op: is_stateful(op) or loses_its_rule(op)
+Patch(pfor, "_is_stateful_pfor_op", _or_with_a_rule, name="tf.vectorized_map")

@@ -103,6 +103,12 @@ def with_bodies(ops: Iterable[tf.Operation]) -> Iterator[tf.Operation]:
             yield from with_bodies(function.graph.get_operations())
 
 
+def effects(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
+    """The ops, here or in the functions that they run, that draw noise or change something."""
+    stateful = filter(_internals.is_stateful, with_bodies(ops))
+    return [op for op in stateful if not (record_of(op.type).harmless or runs_functions(op.type))]
+
+
 def runs_functions(op_type: str) -> bool:
     """Whether ops of this type are calls, conditionals or loops."""
     return any("func" in kind for kind in _attribute_kinds(op_type).values())

@@ -30,6 +30,7 @@ Formula = Callable[..., Partial | Partials]
 CoreRanks = list[int | None] | tuple[int | None, ...] | int | None
 
 RULES: dict[str, Rule] = {}
+FUNCTION_RULES: dict[str, Callable[..., Any]] = {}
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -65,6 +66,21 @@ def rule(*op_names: str, **facts: Any) -> Callable[[_F], _F]:
         for name in op_names:
             if RULES.setdefault(name, function) is not function:
                 raise ValueError(f"op {name!r} is declared twice")
+        return function
+
+    return declare
+
+
+def function_rule(*names: str) -> Callable[[_F], _F]:
+    """Declare `function(stock, *arguments)` to stand in for these Python functions.
+
+    It returns stock's values, bit for bit.
+    """
+
+    def declare(function: _F) -> _F:
+        for name in names:
+            FUNCTION_RULES[name] = function
+            _internals.intercept_named(name, function)
         return function
 
     return declare

@@ -40,6 +40,7 @@ from tfgrads._core.rules.passes import (
     is_mask,
     summed,
 )
+from tfgrads._core.rules.recomputation import recomputing
 
 _of_functions: "weakref.WeakKeyDictionary[tf.Graph, _Summary]" = weakref.WeakKeyDictionary()
 
@@ -48,6 +49,8 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
     """Run an op's rule, or with no type someone's custom gradient."""
     op_type = op.type
     here, record = innermost(), record_of(op_type)
+    if here and not tf.executing_eagerly():
+        here.reach(upstream)
     if here is None or op_type == "PartitionedCall" or op_type == "StatefulPartitionedCall":
         return rule(*upstream)  # A call is seen when its backward function runs.
     has_bodies, has_lists = is_control_flow(op_type), op_type.startswith("TensorList")
@@ -106,7 +109,7 @@ def _has_mask(op: _internals.Differentiated, factors: Sequence[int]) -> bool:
 
 
 def _on_tape(run: Callable[[], Any], sources: Sequence[Any], targets: Sequence[Any]) -> Any:
-    with backward_pass(sources, targets):
+    with backward_pass(sources, targets) as here, recomputing(here):
         gradients = run()
     return _finished(gradients)
 
@@ -114,7 +117,7 @@ def _on_tape(run: Callable[[], Any], sources: Sequence[Any], targets: Sequence[A
 def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
     graph, caller, outer = tf.compat.v1.get_default_graph(), current(), innermost()
     if body is None or body is graph or upstream is None:
-        with backward_pass(sources, targets) as here:
+        with backward_pass(sources, targets) as here, recomputing(here):
             here.dependence = Dependence(here.sources)
             gradients = run(upstream)
         return _finished(gradients)
@@ -133,7 +136,8 @@ def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, 
             facts = (caller.first_facts if caller else 0) | DROPS | VANISHES | LOGGED
             facts &= ~KINKED if facts & POLE else ~0
             _enter(here, upstream, facts if is_written else facts & ~(VANISHES | LOGGED))
-        gradients = run(upstream)
+        with recomputing(here):
+            gradients = run(upstream)
         found = facts_of(flow_of(g) for g in gradients if g is not None)
         if is_written and _internals.is_loop_gradient(graph):
             gradients = _carried_round(here, upstream, gradients)
@@ -174,6 +178,8 @@ def _in_call(run: Rule, upstream: Sequence[Any], captures: Sequence[Any], functi
     note_call(function, [*upstream, *captures], is_users)
     if is_users and _internals.could_possibly_record():
         return crossing.with_tangents(run, upstream)
+    if here and not tf.executing_eagerly():
+        here.reach(upstream)
     inner = here and _of_functions.get(graph)
     if not (here and inner and here.graph is tf.compat.v1.get_default_graph()):
         return run(*upstream)

@@ -23,6 +23,7 @@ from tfgrads._core.rules.flow import (
     Flow,
     carried,
     carrying,
+    is_number,
     joined,
 )
 from tfgrads._core.rules.passage import Passage, Rule, current
@@ -39,6 +40,7 @@ class Pass:
         dependence: on the sources, where no tape says what is differentiated.
         fixed: the inputs that it does not differentiate, of the control flow whose rule is running.
         reads: the facts that its upstream gradients must bring across.
+        latest: in a graph, the dense gradient that a rule was handed last.
     """
 
     def __init__(self, sources: Sequence[Any], targets: Sequence[Any], body: Any) -> None:
@@ -49,11 +51,22 @@ class Pass:
         self.dependence: Dependence | None = None
         self.is_mirrored = _state.is_mirrored and not (self.outer or body)
         self.reads = 0
+        self.latest: tf.Tensor | None = None
         self.fixed: Collection[int] = ()
         self.lists: set[Flow] = set()
 
     def note(self, fact: int) -> None:
         self.reads |= fact
+
+    def reach(self, upstream: Sequence[Any]) -> None:
+        self.latest = next(
+            (
+                g
+                for g in upstream
+                if tf.is_symbolic_tensor(g) and is_number(g) and g.graph is self.graph
+            ),
+            self.latest,
+        )
 
     @functools.cached_property
     def sources(self) -> set[int]:

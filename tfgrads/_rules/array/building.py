@@ -21,13 +21,7 @@ def _units(step: Step, index: Any, *settings: Any) -> Stack | None:
     return Stack(values, step.outputs[0].shape, pick)
 
 
-@withheld_formula(
-    "OneHot",
-    way_out="Use tf.where on a boolean tf.one_hot",
-    widened=True,
-    selects=True,
-    stacking=_units,
-)
+@withheld_formula("OneHot", widened=True, selects=True, stacking=_units)
 def one_hot(indices: tf.Tensor, depth: tf.Tensor, *, axis: int) -> Partials:
     """Stock has no gradient; `on_value` and `off_value` get one."""
     is_on = tf.raw_ops.OneHot(indices=indices, depth=depth, on_value=1, off_value=0, axis=axis) > 0

@@ -5,10 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, Step, constant, describe, prefixed, sums, vary_only
-from tfgrads._core.rules.declare import Partial, formula, is_wanted, rule
+from tfgrads._core.rules.declare import Partial, Partials, formula, is_wanted, rule
 from tfgrads._core.tensors import dimensions as dims
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.placement import is_compiling
+from tfgrads._core.tensors.selection import replace_where
 from tfgrads._core.tensors.sparse import as_index, densify
 from tfgrads._internals import EagerTensor
 from tfgrads._rules.array.shapes import reshaped
@@ -88,6 +89,22 @@ def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]
         overwritten = dims.reshape(overwritten, dims.joined(leading, dims.dimensions(overwritten)))
         in_value = unbroadcast(overwritten, value, [overwritten])
     return [in_input, None, None, None, in_value]
+
+
+@formula("XlaDynamicUpdateSlice")
+def dynamic_update(x: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> Partials:
+    """Stock has no rule, so `keras.ops.slice_update` has no gradient."""
+    sizes = tf.shape(update, tf.int32)
+    begin = tf.clip_by_value(tf.cast(start, tf.int32), 0, tf.shape(x, tf.int32) - sizes)
+
+    def by_input(g: tf.Tensor) -> tf.Tensor:
+        is_new = tf.ones([], tf.bool)
+        for axis in range(x.shape.rank):
+            offsets = tf.range(dims.dimensions(x)[axis]) - begin[axis]
+            is_new = is_new[..., None] & (offsets >= 0) & (offsets < sizes[axis])
+        return replace_where(is_new, g)
+
+    return by_input, lambda g: dims.shaped_like(tf.slice(g, begin, sizes), update)
 
 
 describe("StridedSliceGrad", linear=slice(4, 5), bounds=sums, stacking=_stacked_strides)

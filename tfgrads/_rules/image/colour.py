@@ -60,7 +60,7 @@ def to_rgb(image: tf.Tensor) -> Partial:
 
 
 @formula("AdjustHue", widened=True, stacking=over_leading_axes())
-def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
+def adjust_hue(image: tf.Tensor, delta: tf.Tensor, out: tf.Tensor) -> Partials:
     """Stock has no rule."""
     # A turn keeps the top and bottom values. The middle one has moved C · along into its sector.
     before, (top, middle, bottom) = _in_order(image)
@@ -71,9 +71,15 @@ def adjust_hue(image: tf.Tensor, delta: tf.Tensor) -> Partials:
     whole += tf.cast(along + (turns - whole) > 1, image.dtype)
     after = Sector.numbered((before.number(image.dtype) + whole) % 6)
 
+    # XLA's kernel alone gives a pixel with no positive channel its top value in every channel.
+    red, green, blue = channels(computed_once(out))
+    is_greyed = (top <= 0) & (chroma > 0) & tf.equal(red, green) & tf.equal(green, blue)
+
     @shared
     def ranked(g: tf.Tensor) -> Triple:
         by_top, by_middle, by_bottom = after.ranked(channels(g))
+        by_top += keep_where(is_greyed, by_middle + by_bottom)
+        by_middle, by_bottom = (replace_where(is_greyed, by) for by in (by_middle, by_bottom))
         rises = after.is_rising()
         by_top += replace_where(rises, by_middle)
         return by_top, _signed(after, by_middle), by_bottom + keep_where(rises, by_middle)

@@ -117,7 +117,7 @@ describe("ResizeBicubicGrad", linear=FIRST, stacking=over_examples(0, 1))
 
 def _overlaps(size: Size, new_size: Size, align_corners: bool) -> Taps:
     """The share of each output's interval that each pixel covers. The last pixel repeats."""
-    inset = as_float(tf.greater(new_size, 1)) if align_corners else 0
+    inset = as_float(tf.minimum(size, new_size) > 1) if align_corners else 0
     length = (as_float(size) - inset) / (as_float(new_size) - inset)
     edges = as_float(tf.range(new_size + 1))[:, None] * length
     start, stop = edges[:-1], edges[1:]

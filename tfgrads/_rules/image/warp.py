@@ -52,7 +52,7 @@ def warp(
     def by_transforms(g: tf.Tensor) -> tf.Tensor:
         if fill is None and fill_mode == "CONSTANT" and _may_meet_border(samples(g).pixels, g):
             instead = "takes the fill value to be 0. That matters only along the image's border"
-            warn_withheld(op_type, "its gradient in the transforms", instead=instead)
+            warn_withheld(op_type, "its gradient in the transforms", instead)
         corners = _read(images, samples(g).pixels, zero if fill is None else fill)
         values = tf.reduce_sum(times(corners, _flat(g)), -1)
         return samples(g).pull_back(cast(values, tf.float32))

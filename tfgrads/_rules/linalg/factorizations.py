@@ -33,7 +33,7 @@ def cholesky(out: tf.Tensor) -> Partial:
 
 @formula("Qr", costly=True, stacking=over_leading_axes())
 def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
-    """Works in every shape, known or not, and beside unused columns that are dependent."""
+    """In every shape, beside unused columns that are dependent, and if only the last one is."""
     m, n = size(a, -2), size(a, -1)
     k = algebra.smaller(m, n)
 
@@ -76,6 +76,12 @@ def _thin_qr(q: tf.Tensor, r: tf.Tensor, g_q: tf.Tensor, g_r: tf.Tensor) -> tf.T
     """For a square R. Seeger et al. (2017), "Auto-differentiating linear algebra"."""
     half = algebra.lower_half(outer(r, g_r) - inner(g_q, q))
     numerator = g_q + dot(q, half + adjoint(half))
+    m, n = size(q, -2), size(q)
+    if not (q.dtype.is_complex or (are_known(m, n) and m > n)):
+        # The last column of a square Q follows from the others, so R's last pivot cancels.
+        is_last = tf.equal(tf.range(n), m - 1)
+        numerator = tf.where(is_last, dot(q, g_r[..., -1:]), numerator)
+        r = tf.where(is_last & algebra.as_column(is_last), like(1, r), r)
 
     def absorbing() -> tf.Tensor:
         """Put 1 for a zero pivot of R, if the numerator is 0 from that column on."""

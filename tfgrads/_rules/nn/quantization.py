@@ -37,8 +37,10 @@ def fake_quantize(op: tf.Operation, g: tf.Tensor) -> Sequence[tf.Tensor]:
 
 @rule("QuantizeAndDequantizeV4")
 def quantize_and_dequantize(op: tf.Operation, g: tf.Tensor) -> Sequence[tf.Tensor]:
-    """The straight-through gradient holds in forward mode and at higher orders."""
+    """The straight-through gradient holds in forward mode, at higher orders and with no range."""
     x, low, high = map(localize, op.inputs)
+    if not attribute(op, "range_given"):  # The range is then the input's own, and clips nothing.
+        return densify(g), tf.zeros_like(low), tf.zeros_like(high)
     if is_compiling():  # XLA lacks the backward kernel.
         axis = attribute(op, "axis")
         channels = x if axis == -1 else along_axis(x, axis)

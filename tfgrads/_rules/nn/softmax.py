@@ -64,7 +64,7 @@ def log_softmax(out: tf.Tensor) -> Partial:
 @rule("SoftmaxCrossEntropyWithLogits", mixes=True, uses_all=True, stacking=_broadcast_examples)
 def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[tf.Tensor | None]:
     """Right for labels of any sum, in the labels at higher orders, and when saturated."""
-    x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
+    x, labels = op.inputs
     excess, g = widen(op.outputs[1]), _column(g)  # The second output is p − labels.
     logits = stretched(widen(x), excess)
     is_second_order = not _internals.is_unused(g_excess)
@@ -95,9 +95,9 @@ def sparse_cross_entropy(
     op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor
 ) -> list[tf.Tensor | None]:
     """Accurate when saturated; unused rows absorb."""
-    x, labels = _internals.inputs_behind(op.outputs[1], op.type) or op.inputs
+    x, labels = op.inputs
     excess = widen(op.outputs[1])  # p, less 1 at the label.
-    # A tape does not keep the labels. Then take each row's sum off in proportion to p.
+    # An eager tape does not keep the labels. Then take each row's sum off in proportion to p.
     if labels is None and _may_be_certain(excess):
         excess -= _ops.Softmax(logits=widen(x)) * _total(excess)
     if labels is not None:  # Take each row's sum off its label's entry. A scatter may leave a GPU.
@@ -107,6 +107,10 @@ def sparse_cross_entropy(
     if not _internals.is_unused(g_excess):
         share += _through_softmax(widen(x), g_excess)
     return [narrow(share, x.dtype), None]
+
+
+_internals.keep_operands("SoftmaxCrossEntropyWithLogits", eagerly=False)
+_internals.keep_operands("SparseSoftmaxCrossEntropyWithLogits", eagerly=False)
 
 
 def _may_be_certain(excess: tf.Tensor) -> bool:

@@ -12,7 +12,7 @@ from tfgrads._core.rules.withheld import withheld_formula
 from tfgrads._core.tensors.dimensions import dimensions, product, reshape
 
 
-@withheld_formula("RandomShuffle", way_out="Use tf.gather with shuffled indices", widened=True)
+@withheld_formula("RandomShuffle", widened=True)
 def shuffle(x: tf.Tensor, out: tf.Tensor) -> Partial:
     """Stock has no gradient. Equal rows share theirs, since nothing tells which went where."""
     shape = dimensions(x)
@@ -43,7 +43,7 @@ def _kinds(rows: tf.Tensor) -> tf.Tensor:
     return tf.searchsorted(tf.math.top_k(sums, tf.size(sums)).values[::-1], sums)
 
 
-@withheld_formula("ParameterizedTruncatedNormal", way_out="Use tfgrads.random.truncated_normal")
+@withheld_formula("ParameterizedTruncatedNormal")
 def truncated_normal(
     _: tf.Tensor, *parameters: tf.Tensor, out: tf.Tensor, wanted: Callable[[int], bool]
 ) -> Partials:

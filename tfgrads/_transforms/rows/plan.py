@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.records import record_of
-from tfgrads._core.ops.steps import post_order, runs_functions, with_bodies
+from tfgrads._core.ops.steps import effects, post_order, with_bodies
 
 _ASSUMED_SIZE = 1024  # Of an axis that only run time knows.
 _VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")  # These take no memory.
@@ -70,12 +70,6 @@ class Plan(Trace):
 
     def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
         return [x.op for x in tensors if self.varies(x) and x is not self.index]
-
-
-def effects(ops: Sequence[tf.Operation]) -> list[tf.Operation]:
-    """Those that change some state, or draw noise, among these ops and in their functions."""
-    stateful = [op for op in with_bodies(ops) if _internals.is_stateful(op)]
-    return [op for op in stateful if not (record_of(op.type).harmless or runs_functions(op.type))]
 
 
 def writes(ops: Sequence[tf.Operation]) -> bool:

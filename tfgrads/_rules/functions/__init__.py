@@ -1,0 +1,1 @@
+"""Rules for whole functions, which TensorFlow and Keras write in Python."""

@@ -1,0 +1,32 @@
+"""Window functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.primitives.pathwise import pathwise
+from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partials, function_rule
+from tfgrads._core.tensors.precision import narrow, widen
+
+
+@function_rule("tf.signal.kaiser_window")
+def kaiser(stock: Callable[..., tf.Tensor], length: Any, beta: Any, *rest: Any) -> tf.Tensor:
+    """Right at β = 0; also for `kaiser_bessel_derived_window`."""
+    window = stock(length, beta, *rest)
+    if not (tf.is_tensor(beta) and _internals.may_be_differentiated(beta)) or window.shape == [1]:
+        return window
+
+    def slope(window: tf.Tensor, beta: tf.Tensor) -> Partials:
+        """Of I₀(β r) / I₀(β), where r runs over a half circle."""
+        one, growth = (
+            tf.ones([], beta.dtype),
+            lambda x: tf.math.bessel_i1e(x) / tf.math.bessel_i0e(x),
+        )
+        r = tf.sqrt(tf.nn.relu(1 - tf.square(tf.linspace(-one, one, tf.shape(window)[-1]))))
+        return [lambda g: times(window * (r * growth(beta * r) - growth(beta)), g)]
+
+    wide = widen(window)
+    return narrow(pathwise(slope, wide, tf.cast(beta, wide.dtype)), window.dtype)

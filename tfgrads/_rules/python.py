@@ -1,0 +1,62 @@
+"""`tf.py_function`, whose call records a tape of its own. That tape serves every order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.primitives.attach import Tensors, link
+from tfgrads._core.rules.declare import rule
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._core.tensors.sparse import densify
+
+_ONCE = (
+    "tf.py_function can be differentiated once, and only at its latest call. Give the call a "
+    "tfgrads.custom_gradient"
+)
+
+
+@rule("EagerPyFunc")
+def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    """Stock drops the path through the inputs past the first order."""
+    inputs, upstream = _numbers(op.inputs), tuple(_numbers(op.outputs, upstream))
+    take_tape = _internals.tape_of_py_function(op)
+
+    def gradients(*tensors: tf.Tensor) -> Tensors:
+        given, g = tensors[: len(inputs)], tensors[len(inputs) :]
+        tape, sources, targets = take_tape() or (None, [], [])
+        sources, targets = _numbers(sources), _numbers(tf.nest.flatten(targets))
+        is_same = lambda x, y: np.array_equal(x, y, equal_nan=True)
+        if tape is None or not all(map(is_same, given, sources)):
+            raise RuntimeError(_ONCE)
+        return _pulled_back(tape, targets, sources, g, given)
+
+    with tf.control_dependencies(op.outputs):
+        given = [*inputs, *map(densify, upstream)]
+        found = iter(tf.py_function(gradients, given, [x.dtype for x in inputs]))
+    return [shaped_like(next(found), x) if _numbers([x]) else None for x in op.inputs]
+
+
+def _pulled_back(
+    tape: tf.GradientTape, targets: Tensors, sources: Tensors, upstream: Tensors, given: Tensors
+) -> Tensors:
+    """The gradients, as functions of `upstream` and of the sources' equals, which are `given`."""
+    pull = lambda g: tape.gradient(targets, sources, list(g), unconnected_gradients="zero")
+    if not _internals.is_followed([*given, *upstream]):
+        return list(map(densify, pull(upstream)))
+    with _internals.stop_recording():
+        own = [tf.identity(g) for g in upstream]
+    with _internals.recording_again(tape):
+        tape.watch(own)
+        found = [tf.identity(densify(g)) for g in pull(own)]
+    inputs = [*given, *upstream]
+    backward = lambda *g: _pulled_back(tape, found, [*sources, *own], g, inputs)
+    return link(found, inputs, backward, None)
+
+
+def _numbers(tensors: Sequence[Any], beside: Sequence[Any] | None = None) -> list[Any]:
+    """The real and complex tensors, or what stands beside them."""
+    pairs = zip(tensors, tensors if beside is None else beside, strict=True)
+    return [item for x, item in pairs if x.dtype.is_floating or x.dtype.is_complex]
