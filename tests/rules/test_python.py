@@ -34,7 +34,7 @@ def test_every_order(steps):
 def test_the_transforms(runner):
     f = lambda x: tf.reduce_sum(tf.py_function(lambda x: x**3, [x], x.dtype) + x**2)
     x = tf.constant([2.0, 1])
-    assert_close(runner(lambda x: tfgrads.hvp(f, x, tf.ones([2])))(x), [14, 8], 0)
+    assert_close(runner(lambda x: tfgrads.hvp(f, x, tf.ones([2])))(x), np.array([14, 8]), 0)
     assert_close(runner(lambda x: tfgrads.hessian(f, x))(x), np.diag([14, 8]), 0)
     assert_close(runner(lambda x: tfgrads.laplacian(f, x))(x), 22, 0)
 

@@ -1,16 +1,17 @@
-"""Where a tape keeps too little: right wherever the tensors are there, and else one warning."""
+"""Where a tape keeps too little: the switch makes it keep all."""
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfgrads
 from tests.support import modes
 from tests.support.compare import assert_close
 from tests.support.linear import assert_gradient, differences, pulled_back
 from tests.support.row import uniform
 from tests.table.colours import COLOURS, HSV
-from tests.table.images import SMALL, TRANSFORM, traced, warp
+from tests.table.images import SMALL, TRANSFORM, traced
 from tests.table.sparse import FIRST, SHAPE, X, Y, first, second
 from tests.table.withheld import opaque
 from tfgrads._core.rules import withheld
@@ -31,44 +32,54 @@ def gradient(f, x):
 
 
 @pytest.mark.every_release
-@pytest.mark.parametrize("steps", ["graph reverse", "symbolic graph", "xla reverse"])
-def test_right_wherever_the_tensors_are_there(steps):
-    actual = modes.mix(tf.image.hsv_to_rgb, steps)(tf.constant(HSV))
-    assert_close(actual, differences(tf.image.hsv_to_rgb, HSV, np.ones_like(HSV), 1e-6), 1e-8)
+@pytest.mark.parametrize("steps", [*modes.FIRST_ORDER, *modes.SECOND_ORDER])
+def test_right_in_every_mode(steps):
+    """Along (0, 1, 1) a hue of 0.1 has a blue of (0.8 + t) (0.5 − t)."""
+    blue = lambda t: tf.image.hsv_to_rgb([0.1, 0.5, 0.8] + t * np.array([0, 1, 1]))[2]
+    actual = modes.mix(blue, steps)(tf.constant(0, tf.float64))
+    assert_close(actual, [-0.3, -2][modes.order_of(steps) - 1], 1e-14)
 
 
 @pytest.mark.every_release
-@pytest.mark.parametrize("steps", ["forward", "forward graph"])
-def test_forward_mode_has_the_tensors(steps):
-    f, x = tf.image.hsv_to_rgb, tf.constant(HSV)
-    assert_close(modes.mix(f, steps)(x), (f(x + 1e-6) - f(x - 1e-6)) / 2e-6, 1e-8)
-
-
 @pytest.mark.parametrize("runner", [modes.eager, modes.graph])
 @pytest.mark.parametrize(
-    ("op", "f", "way_out"),
+    "f",
     [
-        ("HSVToRGB", tf.image.hsv_to_rgb, "tf.function"),
-        ("RandomShuffle", tf.random.shuffle, "tf.gather"),
-        ("OneHot", lambda x: tf.one_hot([1], 2, x[0], x[1]), "tf.where"),
+        tf.image.hsv_to_rgb,
+        lambda x: tf.raw_ops.HSVToRGB(images=x),
+        lambda x: tf.one_hot([1, 0, 1], 3, x[0], x[1]),
+        lambda x: tf.ragged.range(x, x + 2.3 * x[0], x[0]).values,
+        lambda x: tf.sparse.maximum(first(X * x[0]), second(Y * x[1])).values,
+        lambda x: tf.raw_ops.SparseDenseCwiseAdd(
+            sp_indices=FIRST, sp_values=X, sp_shape=SHAPE, dense=Y * x[0]
+        ),
+        lambda x: tf.nn.ctc_greedy_decoder(x[None, None], [1])[1],
     ],
 )
-def test_elsewhere_the_result_is_stocks_and_one_warning_names_the_way_out(op, f, way_out, runner):
-    x = tf.constant(HSV[0])
-    with pytest.warns(UserWarning, match=f"{op}.*{way_out}") as caught:
-        assert [runner(lambda x: gradient(f, x))(x) for _ in range(2)] == [None, None]
+def test_right_directly_on_a_tape(f, runner):
+    x = np.array([0.1, 0.5, 0.8])
+    squares = lambda x: f(x) ** 2
+    expected = differences(squares, x, np.ones(f(tf.constant(x)).shape), 1e-6)
+    assert_close(runner(modes.reverse(squares))(tf.constant(x)), expected, 1e-8)
+
+
+def test_a_variable_that_is_handed_to_the_op():
+    x = tf.Variable(HSV)
+    assert_close(gradient(tf.image.hsv_to_rgb, x), gradient(tf.image.hsv_to_rgb, x + 0), 0)
+
+
+def test_an_op_that_ran_with_the_rules_off_gives_stocks_result_and_names_the_way_out():
+    off = lambda f: lambda x: with_rules_off(f, x)
+    with pytest.warns(UserWarning, match="HSVToRGB.*before the forward pass") as caught:
+        assert [gradient(off(tf.image.hsv_to_rgb), tf.constant(HSV)) for _ in "12"] == [None] * 2
     assert len(caught) == 1
+    with pytest.raises(NotImplementedError, match=r"SparseSparseMaximum.*before the forward pass"):
+        gradient(off(lambda x: tf.sparse.maximum(first(x), second(Y)).values), tf.constant(X))
 
 
-def test_ops_that_raise_on_stock_still_raise():
-    plus = lambda x, y: tf.raw_ops.SparseDenseCwiseAdd(
-        sp_indices=FIRST, sp_values=x, sp_shape=SHAPE, dense=y
-    )
-    with pytest.raises(NotImplementedError, match=r"SparseSparseMaximum.*tf\.function"):
-        gradient(lambda x: tf.sparse.maximum(first(x), second(Y)).values, tf.constant(X))
-    with pytest.raises(NotImplementedError, match=r"SparseDenseCwiseAdd.*dense operand"):
-        gradient(lambda y: plus(X, y), tf.constant(Y))
-    assert gradient(lambda x: plus(x, Y), tf.constant(X)).numpy().tolist() == [1] * 5
+def with_rules_off(f, x):
+    with tfgrads.enabled(False):
+        return f(x)
 
 
 def test_silence_for_what_is_piecewise_constant_or_not_asked_for():
@@ -77,21 +88,23 @@ def test_silence_for_what_is_piecewise_constant_or_not_asked_for():
     assert gradient(lambda w: w * tf.image.hsv_to_rgb(x), tf.constant(1.0, tf.float64)) > 0
 
 
-def test_a_warp_warns_of_its_fill_value_only_where_that_matters():
+def test_a_warp_knows_its_fill_value():
     x, transform = SMALL.astype("f"), TRANSFORM.astype("f")
-    assert_gradient(lambda t: warp(x, t)[:, :2, 1:], transform, 1e-3, 1e-3)
-    with pytest.warns(UserWarning, match="ImageProjectiveTransformV3.*fill value"):
-        assert_gradient(lambda t: warp(x, t), transform, 1e-3, 1e-3)
+    filled = lambda t, fill: tf.raw_ops.ImageProjectiveTransformV3(
+        images=x, transforms=t, output_shape=x.shape[1:3], fill_value=fill, interpolation="BILINEAR"
+    )
+    assert_gradient(lambda t: filled(t, 2.0), transform, 1e-3, 1e-3)
+    assert_gradient(lambda fill: filled(transform, fill), np.float32(2), 1e-2, 1e-3)
 
 
-def test_keras_random_hue_in_a_function():
+def test_keras_random_hue():
     layer = keras.layers.RandomHue((0.2, 0.2), value_range=(0, 1))
     x = tf.constant(COLOURS, tf.float32)
     drawn = layer.get_random_transformation(x, seed=1)
-    assert_gradient(traced(lambda x: layer.transform_images(x, drawn)), x, 1e-3, 1e-3)
+    assert_gradient(lambda x: layer.transform_images(x, drawn), x, 1e-3, 1e-3)
 
 
-@pytest.mark.parametrize("runner", [modes.unranked, modes.xla])
+@pytest.mark.parametrize("runner", [modes.eager, modes.unranked, modes.xla])
 def test_a_shuffle_sends_each_gradient_back_to_its_row(runner):
     x = tf.constant([[1.0, 2], [2, 1], [0, 3], [1, 2], [5, 5]])
     with tf.GradientTape() as tape:
@@ -103,10 +116,8 @@ def test_a_shuffle_sends_each_gradient_back_to_its_row(runner):
 def test_stateful_truncated_normals_move_with_their_parameters():
     """Shifting or scaling all that describes a row does the same to its samples."""
     args = [tf.constant(x, tf.float64) for x in ([0.5, -1], [1, 2], -2.0, [1, 3])]
-    sample = traced(
-        lambda mean, stddev, low, high: tf.raw_ops.ParameterizedTruncatedNormal(
-            shape=[2, 3], means=mean, stdevs=stddev, minvals=low, maxvals=high
-        )
+    sample = lambda mean, stddev, low, high: tf.raw_ops.ParameterizedTruncatedNormal(
+        shape=[2, 3], means=mean, stdevs=stddev, minvals=low, maxvals=high
     )
     g = uniform(2, 3) * [[0], [1]]
     with tf.GradientTape() as tape:

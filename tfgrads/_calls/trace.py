@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
-from tfgrads._core.ops.steps import Step, post_order, with_bodies
+from tfgrads._core.ops.steps import Step, post_order
 from tfgrads._core.rules import passes
 from tfgrads._internals import Author, serial_number
 
@@ -66,10 +66,8 @@ class Trace:
 
     def again(self, use: Callable[["Trace"], _T]) -> _T:
         """`use(trace)` for a further pass. If a rule can run only once, `f` is called anew."""
-        if not any(_internals.runs_python(op.type) for op in with_bodies(self.ops())):
-            # The errors of a tape that is not persistent, and of an eager `tf.py_function`.
-            with contextlib.suppress(RuntimeError, tf.errors.UnknownError):
-                return use(self)
+        with contextlib.suppress(RuntimeError):  # The error of a tape that is not persistent.
+            return use(self)
         return use(self._anew())
 
     def watch(self, tensors: Sequence[Any]) -> None:

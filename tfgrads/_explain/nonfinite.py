@@ -92,7 +92,7 @@ class Search:
         upstream = self._backward.upstream[step]
         if not any(bad(g).any() for g in upstream):
             return self._backward.downstream[step]
-        if not step.is_ours and (step.backward or _internals.runs_python(step.type)):
+        if not step.is_ours and (step.backward or "PyFunc" in step.type):
             return [None] * len(step.inputs)  # A user's rule may not be able to run twice.
         return self._backward.pull(step, _made_finite(upstream))
 

@@ -91,6 +91,10 @@ def _taped_first(record_call: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def open_accumulators() -> int:
+    return len(_packed_tangents([]).indices or ())
+
+
 def tangents_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """From all open accumulators, those of tangents included."""
     return list(_packed_tangents(tensors).tangents)

@@ -208,6 +208,7 @@ def copy_of(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
         share_function(function)
     with tf.device(op.device) if op.device else contextlib.nullcontext():
         copy = graph.create_op(op.type, list(inputs), dtypes, attrs=dict(op.node_def.attr))
+    copy._gradient_function = op._gradient_function
     for y, again in zip(op.outputs, copy.outputs, strict=True):
         again.set_shape(y.shape)
         handle_data_util.copy_handle_data(y, again)
@@ -232,7 +233,7 @@ def replacing_inputs(graph: tf.Graph, replace: Callable[[tf.Tensor], tf.Tensor])
 def may_read_anew(op: tf.Operation) -> bool:
     """Whether a copy of the op, made now, may find other values in the variables that it reads."""
     handles = [x for x in op.inputs if x.dtype == tf.resource]
-    if any(map(is_backward_function, enclosing_graphs(ops.get_default_graph()))):
-        return bool(handles)
+    if handles and any(map(is_backward_function, enclosing_graphs(ops.get_default_graph()))):
+        return True
     written = lambda user: auto_control_deps_utils.get_read_write_resource_inputs(user)[1]
     return any(x in written(user) for x in handles for user in x.consumers())

@@ -141,6 +141,9 @@ def patch_tangents(around: Around) -> None:
         def jvp(op_type: str, attributes: Any, *tensors: Any) -> Any:
             inputs, outputs, tangents, is_batch = tensors
             attributes = without_operands(attributes)
+            if not (is_batch or any(map(backprop_util.IsTrainable, outputs))):
+                # Nested accumulators fail on a tangent function that has no float result.
+                return [tf.zeros_like(y) for y in outputs]
             push = functools.partial(dispatch, op_type, attributes, use_batch=is_batch)
             if is_batch:
                 return push(inputs, outputs, tangents)

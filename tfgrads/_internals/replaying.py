@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._internals.forward_mode import open_accumulators
 from tfgrads._internals.functions import found
 from tfgrads._internals.modules import (
     EagerTensor,
@@ -18,18 +19,15 @@ from tfgrads._internals.modules import (
     concrete_function,
     context,
     core,
-    gradients_util,
     op_definition,
     ops,
     pywrap_tfe,
     record,
-    resource_variable_ops,
 )
 from tfgrads._internals.observers import FAST_OP, RECORDS, SLOW_OP, Hook, reading_variables_apart
-from tfgrads._internals.state import ONLY_READING
+from tfgrads._internals.state import ONLY_READING, drawing_aside
 
 _OP_RECORD = Hook.on(pywrap_tfe, "TFE_Py_RecordGradient")
-_ORDER = Hook.on(gradients_util, "PossibleTapeGradientTypes")
 _CALL = Hook.on(concrete_function.ConcreteFunction, "_call_flat")
 
 # What a Keras layer takes from the layers around it, such as `training` and its dtype.
@@ -48,7 +46,7 @@ def checkpointed_function(wrapped: Any) -> Any:
 
 def is_observed() -> bool:
     """Whether a forward accumulator or an observer follows each op as it runs."""
-    return bool(pywrap_tfe.TFE_Py_PackJVPs([])[0] or context.context().op_callbacks)
+    return bool(open_accumulators() or context.context().op_callbacks)
 
 
 class Recording:
@@ -72,17 +70,26 @@ class Recording:
         """A block that tapes seem to follow, so that it does as it will under one. None records."""
 
         def keep(key: Any, compute: Callable[[], Any]) -> Any:
-            self._log[key].append(_copied(results := compute()))
+            self._log[key].append(results := compute())
             return results
 
-        with contextlib.ExitStack() as hooks:
-            for hook in RECORDS:
-                hooks.enter_context(hook.wrapped(lambda _, __, ys, xs, *___: self.note(xs, ys)))
-            hooks.enter_context(
-                _OP_RECORD.wrapped(lambda _, op, xs, __, ys, *___: self.note(xs, ys, op))
-            )
-            hooks.enter_context(FAST_OP.wrapped(self._untaped))
-            hooks.enter_context(self._stateful_ops_by(keep))
+        def slow(run: Callable[..., Any], *arguments: Any) -> Any:
+            """A function that no tape follows records nothing, and yet passes a gradient on."""
+            results = run(*arguments)
+            if not op_definition(tf.compat.as_str(arguments[2])):
+                self._note(arguments[3], results or ())
+            return results
+
+        of_op = lambda _, op_type, xs, __, ys, *___: self._note(xs, ys, op_type)
+        of_rule = lambda _, __, ys, xs, *___: self._note(xs, ys)
+        with (
+            RECORDS[0].wrapped(of_rule),
+            RECORDS[1].wrapped(of_rule),
+            _OP_RECORD.wrapped(of_op),
+            FAST_OP.wrapped(self._untaped),
+            SLOW_OP.wrapped(slow),
+            self._stateful_ops_by(keep),
+        ):
             yield
 
     @contextlib.contextmanager
@@ -92,7 +99,7 @@ class Recording:
 
         def recall(key: Any, compute: Callable[[], Any]) -> Any:
             for results in remaining.get(key, ()):
-                return _copied(results)
+                return results
             if key[0] not in ONLY_READING:
                 raise RuntimeError(
                     f"the function of tf.recompute_grad ran {key[0]} when it was recomputed, but "
@@ -104,13 +111,13 @@ class Recording:
         before = {name: state.get(name) for name in _KERAS_CONTEXT}
         state.update({name: copy.copy(value) for name, value in self._keras.items()})
         try:
-            with self._stateful_ops_by(recall):
+            with self._stateful_ops_by(recall), drawing_aside():
                 yield
         finally:
             state.update(before)
 
-    def note(self, inputs: Iterable[Any], outputs: Iterable[Any] = (), op_type: str = "") -> bool:
-        """Whether a gradient could pass from the outputs to a source."""
+    def _note(self, inputs: Iterable[Any], outputs: Iterable[Any], op_type: str = "") -> None:
+        """One step, through which a gradient may pass from the outputs to a source."""
         tensors = [x for x in inputs if type(x) is EagerTensor]
         outside = [x for x in tensors if x._id not in self._made]
         followed = [x for x in outside if record.should_record_backprop([x])]
@@ -120,7 +127,6 @@ class Recording:
         for y in outputs if passes else ():
             if type(y) is EagerTensor and backprop_util.IsTrainable(y):
                 self._made[y._id] = y
-        return passes
 
     def survivors(self) -> list[tf.Tensor]:
         """The tensors that it made from the sources, and that something still holds."""
@@ -134,13 +140,11 @@ class Recording:
             result = run(*arguments)
         finally:
             pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
-        self.note(_flat(arguments[3:]), _flat([result]), arguments[1])
+        self._note(_flat(arguments[3:]), _flat([result]), arguments[1])
         return result
 
     @contextlib.contextmanager
     def _stateful_ops_by(self, logged: Callable[[Any, Callable[[], Any]], Any]) -> Iterator[None]:
-        calls: list[Any] = []
-
         def fast(run: Callable[..., Any], *arguments: Any) -> Any:
             if _is_logged(arguments[1]):
                 raise core._FallbackException  # The slow path tapes whichever results it gets.
@@ -148,25 +152,19 @@ class Recording:
 
         def slow(run: Callable[..., Any], *arguments: Any) -> Any:
             op_type, inputs = tf.compat.as_str(arguments[2]), arguments[3]
-            if _is_logged(op_type):
-                return logged((op_type, _place(op_type, inputs)), lambda: run(*arguments))
-            is_call = calls and not op_definition(op_type)
-            return logged((op_type,), lambda: run(*arguments)) if is_call else run(*arguments)
+            if not _is_logged(op_type):
+                return run(*arguments)
+            return _copied(logged((op_type, _place(op_type, inputs)), lambda: run(*arguments)))
 
         def call(run: Callable[..., Any], function: Any, *given: Any, **named: Any) -> Any:
-            """A function with effects runs once, and keeps all that its derivatives need."""
             if not (tf.executing_eagerly() and self._has_effects(function.graph)):
                 return run(function, *given, **named)
-            for variable in function.variables:
-                resource_variable_ops.variable_accessed(variable)
             inputs = _flat([*given, *named.values()])
-            order = logged((function.name,), lambda: 2 * self.note(inputs))
-            calls.append(function)
-            try:
-                with _ORDER.wrapped(lambda ask, x: order if tf.executing_eagerly() else ask(x)):
-                    return run(function, *given, **named)
-            finally:
-                calls.pop()
+            once = lambda: self._taped_call(lambda: run(function, *given, **named), inputs)
+            result, records = logged((function.graph.name, id(function)), once)
+            for name, outputs, backward in records:
+                record.record_operation(name, outputs, inputs, backward)
+            return result
 
         with (
             FAST_OP.wrapped(fast),
@@ -175,6 +173,17 @@ class Recording:
             _CALL.wrapped(call),
         ):
             yield
+
+    def _taped_call(self, run: Callable[[], Any], inputs: list[Any]) -> tuple[Any, list[Any]]:
+        """A `tf.function` with effects runs once, and keeps all that its derivatives need."""
+        records: list[Any] = []
+        keep = lambda _, name, outputs, __, backward, *___: records.append(
+            (name, outputs, backward)
+        )
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch([x for x in inputs if x._id in self._made])
+            with RECORDS[0].wrapped(keep), RECORDS[1].wrapped(keep):
+                return run(), records
 
 
 @functools.cache
@@ -197,9 +206,8 @@ def _place(op_type: str, inputs: Sequence[tf.Tensor]) -> Any:
 
 def _copied(results: Any) -> Any:
     """Tapes tell tensors apart by identity, and variables by that of their handles."""
-    if not isinstance(results, list):
-        return results
-    return [y._copy_nograd() if y.dtype.is_floating or y.dtype.is_complex else y for y in results]
+    is_number = lambda y: y.dtype.is_floating or y.dtype.is_complex
+    return results and [y._copy_nograd() if is_number(y) else y for y in results]
 
 
 def _flat(items: Iterable[Any]) -> list[Any]:

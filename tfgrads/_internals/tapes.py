@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -97,11 +98,12 @@ def eagerly(compute: Callable[[], _T]) -> _T:
 
 
 def tape_of_py_function(op: tf.Operation) -> Callable[[], Any]:
-    """A function that takes the tape, the inputs and the outputs of the op's latest run, once."""
+    """A function that gives the tape, the inputs and the outputs of the op's latest run."""
     token = tf.compat.as_bytes(op.get_attr("token"))
     if not tf.executing_eagerly():
         script_ops._py_funcs.get(token.decode()).set_support_graph_mode_gradient()
-    return lambda: script_ops.tape_cache.pop(token, None)
+    weakref.finalize(op.outputs[0], script_ops.tape_cache.pop, token, None)
+    return lambda: script_ops.tape_cache.get(token)
 
 
 def record_op(op_type: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any]) -> None:

@@ -62,11 +62,6 @@ def is_seeded(op_type: str) -> bool:
     return bool(definition) and any(x.name in ("seed", "counter") for x in definition.input_arg)
 
 
-def runs_python(op_type: str) -> bool:
-    """Whether the op is a `tf.py_function`, whose rule can run only once."""
-    return op_type == "EagerPyFunc"
-
-
 def is_mixed_with_double(error: tf.errors.InvalidArgumentError) -> bool:
     """Whether an op refused a float64 tensor beside one of another dtype."""
     return "double tensor" in error.message

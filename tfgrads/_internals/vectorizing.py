@@ -1,5 +1,6 @@
 """Telling pfor, which is behind `tf.vectorized_map` and `tape.jacobian`, how to batch an op."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._internals.authors import has_custom_rule
+from tfgrads._internals.functions import found, intercept
 from tfgrads._internals.modules import pfor
+from tfgrads._internals.observers import capturing_without_tangents
 from tfgrads._internals.patches import Patch
 
 # It takes an op's inputs, and for each whether it has a leading batch axis. Each result has one.
@@ -80,11 +83,28 @@ class Batch:
                     "function, branch or loop that it stands in. Pass it as an argument"
                 )
             return x, False
+        # A map inside this one converts late too, and so adds to the ops of a row.
+        last = max(self._pfor._pfor_op_ids)
+        self._pfor._pfor_ops.update(op for op in self._rows.get_operations() if op._id > last)
+        self._pfor._pfor_op_ids.update(op._id for op in self._pfor._pfor_ops)
         with self._home.as_default():
             return self._pfor._convert_helper(x)[:2]
 
     def results(self, tensors: Iterable[tuple[tf.Tensor, bool]]) -> list[Any]:
         return [pfor.wrap(*result) for result in tensors]
+
+
+def vectorized(graph: Any, inputs: Sequence[tuple[tf.Tensor, bool]], count: Any) -> Any:
+    """A function's results for `count` rows. Its inputs are as for `Batch`, captures included.
+
+    Its ops join the graph that is being built. Under an accumulator, a tape would never finish
+    tracing a call in their place.
+    """
+    index = tf.compat.v1.placeholder_with_default(0, [])
+    converter = pfor.PFor(index, tf.convert_to_tensor(count), graph.get_operations(), True)
+    for x, given in zip(graph.inputs, inputs, strict=True):
+        converter._add_conversion(x, pfor.wrap(*given))
+    return tf.nest.map_structure(converter.convert, graph.structured_outputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,3 +125,16 @@ def _by_registry(call: Any) -> Any:
 # pfor asks no converter about a stateless op whose inputs have no batch axis.
 _or_with_a_rule = lambda is_stateful: lambda op: is_stateful(op) or loses_its_rule(op)
 Patch(pfor, "_is_stateful_pfor_op", _or_with_a_rule, name="tf.vectorized_map")
+
+
+def _traced_apart(stock: Callable[..., Any], *arguments: Any) -> Any:
+    """Eagerly pfor traces a function, whose call gets its tangents as any other does."""
+    with capturing_without_tangents() if tf.executing_eagerly() else contextlib.nullcontext():
+        return stock(*arguments)
+
+
+intercept(
+    found("tensorflow.python.ops.parallel_for.control_flow_ops:pfor"),
+    _traced_apart,
+    "tf.vectorized_map",
+)

@@ -12,8 +12,8 @@ from tfgrads._core.rules.declare import rule
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.sparse import densify
 
-_ONCE = (
-    "tf.py_function can be differentiated once, and only at its latest call. Give the call a "
+_LATEST = (
+    "a tf.py_function in a graph can be differentiated only at its latest call. Give the call a "
     "tfgrads.custom_gradient"
 )
 
@@ -22,15 +22,15 @@ _ONCE = (
 def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     """Stock drops the path through the inputs past the first order."""
     inputs, upstream = _numbers(op.inputs), tuple(_numbers(op.outputs, upstream))
-    take_tape = _internals.tape_of_py_function(op)
+    latest = _internals.tape_of_py_function(op)
 
     def gradients(*tensors: tf.Tensor) -> Tensors:
         given, g = tensors[: len(inputs)], tensors[len(inputs) :]
-        tape, sources, targets = take_tape() or (None, [], [])
+        tape, sources, targets = latest() or (None, [], [])
         sources, targets = _numbers(sources), _numbers(tf.nest.flatten(targets))
         is_same = lambda x, y: np.array_equal(x, y, equal_nan=True)
         if tape is None or not all(map(is_same, given, sources)):
-            raise RuntimeError(_ONCE)
+            raise RuntimeError(_LATEST)
         return _pulled_back(tape, targets, sources, g, given)
 
     with tf.control_dependencies(op.outputs):

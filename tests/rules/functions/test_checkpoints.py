@@ -23,6 +23,7 @@ def noises():
     generator, layer = tf.random.Generator.from_seed(1), keras.layers.Dropout(0.5, dtype="float64")
     seeds = keras.random.SeedGenerator(2)
     dropout = lambda x: tf.nn.dropout(x, 0.5)
+    noisy, pure = modes.graph(dropout), modes.graph(lambda x: 2 * x)
     yes = lambda x: tf.reduce_sum(x) > 0
     return {
         "dropout": dropout,
@@ -32,8 +33,9 @@ def noises():
         "layer": lambda x: layer(x, training=True),
         "seed generator": lambda x: x * keras.random.uniform(x.shape, dtype="float64", seed=seeds),
         "gamma": lambda x: x * tf.random.gamma(x.shape, 2, dtype=x.dtype),
-        "function": modes.graph(dropout),
+        "function": noisy,
         "layer in a function": modes.graph(lambda x: layer(x, training=True)),
+        "two functions": lambda x: noisy(pure(x)),
         "branch": lambda x: tf.cond(yes(x), lambda: dropout(x), lambda: x),
         "nested": lambda x: dropout(tf.recompute_grad(dropout)(x)),
     }
@@ -199,7 +201,7 @@ def test_what_cannot_be_repeated_raises():
     x, losses = tf.constant(X), []
     with pytest.raises(RuntimeError, match="other values"):
         modes.reverse(tf.recompute_grad(lambda x: x * np.random.rand(32)))(x)
-    with pytest.raises(RuntimeError, match="RandomUniform.*not the first time"):
+    with pytest.raises(RuntimeError, match=r"RandomUniform.*not the first time"):
         noisy = iter([tf.identity, noises()["dropout"]])
         modes.reverse(tf.recompute_grad(lambda x: next(noisy)(x)))(x)
     leaking = tf.recompute_grad(lambda x: (losses.append(x * x), tf.sin(x))[1])
@@ -255,4 +257,5 @@ def test_a_backward_function_takes_only_the_blocks_inputs(body):
     f, x = modes.graph(lambda x: block(block(x))), tf.constant(X)
     assert_close(modes.reverse(f)(x), modes.reverse(lambda x: chain(chain(x)))(x), 1e-14)
     handed = f.get_concrete_function(x).graph.outputs[1:]
-    assert sum(y.shape == X.shape or y.dtype == tf.variant for y in handed) == 2
+    is_large = lambda y: y.shape == X.shape or (y.dtype == tf.variant and "While" in y.op.type)
+    assert sum(map(is_large, handed)) == 2

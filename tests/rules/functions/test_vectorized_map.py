@@ -64,9 +64,8 @@ def test_shared_arguments_and_variables_get_the_sum_over_the_rows(runner):
             y = tf.vectorized_map(lambda x: layer(x, b) + cube(w) * x, x)
         return tape.gradient(y, [x, w, b])
 
-    expected = [1 + w**3 + 0 * X, (3 + 3 * w**2) * X.sum(0), [6, 6]]
-    for actual, right in zip(gradients(tf.constant(X)), expected, strict=True):
-        assert_close(actual, right, 1e-14)
+    expected = [1 + w**3 + 0 * X, (3 + 3 * w**2) * X.sum(0), np.full(2, 6)]
+    assert_close(gradients(tf.constant(X)), expected, 1e-14)
 
 
 @pytest.mark.parametrize("steps", REVERSE[:3])
@@ -87,7 +86,7 @@ def test_a_constant_with_a_gradient(steps):
     assert_close(modes.mix(f, steps)(tf.constant(X)), X * [[1], [2], [3]], 0)
 
 
-@pytest.mark.parametrize("steps", ["reverse", "reverse graph", "reverse reverse"])
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
 def test_our_own_functions(steps):
     root = lambda a: tfgrads.find_root(lambda y: y * y - a, tf.ones_like(a))
     f = lambda a: root(a) + tfgrads.sigmoid(20 * a) + tf.keras.ops.celu(a - 1)

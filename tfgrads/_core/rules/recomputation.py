@@ -15,22 +15,24 @@ from tfgrads import _internals
 from tfgrads._core.ops.steps import effects, post_order
 from tfgrads._core.rules.passes import Pass, innermost
 
-# For each graph, by the name of an op, the innermost checkpoint that it stands in.
+# For each graph, the checkpoint that recomputes an op's results, by its name. A tensor that has an
+# entry of its own, as a checkpoint's results do, goes by that.
 _BLOCKS: "weakref.WeakKeyDictionary[tf.Graph, dict[str, object]]" = weakref.WeakKeyDictionary()
 
 
 def checkpoint(ops: Sequence[tf.Operation], results: Sequence[Any]) -> None:
-    """Have backward passes compute these ops again, all but those that make the results."""
-    block, kept = object(), {y.op for y in results if tf.is_symbolic_tensor(y)}
-    graph = tf.compat.v1.get_default_graph()
-    blocks = _BLOCKS.setdefault(graph, {})
+    """Have backward passes compute the tensors of these ops again, all but the results."""
+    block, blocks = object(), _BLOCKS.setdefault(tf.compat.v1.get_default_graph(), {})
     noise: set[tf.Operation] = set()
     for op in ops:
         makers = {x.op for x in op.inputs if x.op.type != "Const"}
         if _internals.is_seeded_by_attributes(op.type) or (makers and makers <= noise):
             noise.add(op)  # Of dropout's noise, only the mask then stays alive.
-        elif makers and op not in kept and _may_run_again(op):
+        elif makers and _may_run_again(op):
             blocks.setdefault(op.name, block)
+            blocks.update((y.name, block) for y in op.outputs if blocks.get(y.name, block) is None)
+    made = set(ops)
+    blocks.update((y.name, None) for y in results if tf.is_symbolic_tensor(y) and y.op in made)
 
 
 @contextlib.contextmanager
@@ -52,31 +54,34 @@ class _Copies:
     def __init__(self, forward: tf.Graph) -> None:
         self._forward, self._blocks = forward, _BLOCKS[forward]
         self._copies: dict[int, tf.Tensor] = {}
+        self._taped: set[int] = set()
         self._zeros: dict[object, tf.Tensor] = {}
 
     def of(self, x: tf.Tensor) -> tf.Tensor:
-        if not self._is_recomputed(x):
+        block = self._block_of(x)
+        if block is None:
             return x
-        block = self._blocks[x.op.name]
-        is_due = lambda y: id(y) not in self._copies and self._is_recomputed(y, block)
+        is_due = lambda y: id(y) not in self._copies and self._block_of(y) is block
         for op in post_order([x.op] * is_due(x), lambda op: [y.op for y in op.inputs if is_due(y)]):
             with _internals.stop_recording():
                 inputs = [
-                    y if self._is_recomputed(y, block) else self._late(y, block) for y in op.inputs
+                    y if self._block_of(y) is block else self._late(y, block) for y in op.inputs
                 ]
-                copy = _internals.copy_of(op, [self.of(y) for y in inputs])
-            for y, again in zip(op.outputs, copy.outputs, strict=True):
-                self._copies[id(y)] = again
-                same = lambda g: [g]
-                _internals.record_operation(_internals.Author.COPY, [again], [y], same, same)
+                copy = _internals.copy_of(op, list(map(self.of, inputs)))
+            self._copies.update(zip(map(id, op.outputs), copy.outputs, strict=True))
+        same = lambda g: [g]
+        if id(x) not in self._taped and _internals.could_possibly_record():
+            self._taped.add(id(x))
+            _internals.record_operation(
+                _internals.Author.COPY, [self._copies[id(x)]], [x], same, same
+            )
         return self._copies[id(x)]
 
-    def _is_recomputed(self, x: Any, within: object = None) -> bool:
-        is_own = tf.is_symbolic_tensor(x) and x.graph is self._forward
-        block = self._blocks.get(x.op.name) if is_own else None
-        if block is None or within not in (None, block):
-            return False
-        return id(x) in self._copies or not _internals.may_read_anew(x.op)
+    def _block_of(self, x: Any) -> object:
+        if not (tf.is_symbolic_tensor(x) and x.graph is self._forward):
+            return None
+        block = self._blocks.get(x.name, self._blocks.get(x.op.name))
+        return None if block is None or _internals.may_read_anew(x.op) else block
 
     def _late(self, x: tf.Tensor, block: object) -> tf.Tensor:
         """x, once the backward pass has come this far. A compiler would merge a plain copy."""

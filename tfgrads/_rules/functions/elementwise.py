@@ -69,7 +69,7 @@ def log_add_exp2(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
 def hypot(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
     """Right for legs of one length, and beside a leg of 0."""
 
-    slopes = lambda length, x, y: _Legs(length).slopes(x, y)
+    slopes = lambda h, x, y: (_by(lambda: _cosine(x, y, h)), _by(lambda: _cosine(y, x, h)))
     return _sloped(stock, slopes, [x, y], rest)
 
 
@@ -129,6 +129,8 @@ def _sloped(
     dtype = value.dtype
     tensors = [cast(tf.convert_to_tensor(x, dtype_hint=dtype), dtype) for x in operands]
     moving = [i for i, x in enumerate(operands) if _internals.may_be_differentiated(x)]
+    if all(tensors[i].shape != value.shape for i in moving):
+        moving = list(range(len(tensors)))  # Only all of them tell how the others are broadcast.
 
     def formula(*inputs: tf.Tensor) -> Partials:
         given = dict(enumerate(tensors)) | dict(zip(moving, inputs, strict=True))
@@ -139,32 +141,24 @@ def _sloped(
     return tf.nest.pack_sequence_as(result, [linked], expand_composites=True)
 
 
-class _Legs:
-    """The derivatives of a hypotenuse h as products alone: 1 − cos² cancels beside a short leg.
+def _over_length(x: tf.Tensor, h: tf.Tensor) -> tf.Tensor:
+    return replace_where(tf.equal(h, 0) | tf.math.is_inf(h), x / h)
 
-    They are 0 where h is 0 or infinite.
-    """
 
-    def __init__(self, length: tf.Tensor) -> None:
-        self._is_flat = tf.equal(length, 0) | tf.math.is_inf(length)
-        self._length = length
-        self._cosine = elementwise_primitive(lambda x, _: self._over_length(x), self._turning)
-        one = tf.constant(1, length.dtype)
-        self._inverse = elementwise_primitive(lambda *_: self._over_length(one), self._shrinking)
+def _turning(x: tf.Tensor, y: tf.Tensor, h: tf.Tensor) -> Partials:
+    """The slopes of x / h as products alone, since 1 − cos² cancels beside a short leg."""
+    rate = _cosine(y, x, h) * _inverse(x, y, h)
+    return _by(lambda: rate * _cosine(y, x, h)), _by(lambda: -rate * _cosine(x, y, h)), None
 
-    def slopes(self, x: tf.Tensor, y: tf.Tensor) -> Partials:
-        return _by(lambda: self._cosine(x, y)), _by(lambda: self._cosine(y, x))
 
-    def _over_length(self, x: tf.Tensor) -> tf.Tensor:
-        return replace_where(self._is_flat, x / self._length)
+def _shrinking(x: tf.Tensor, y: tf.Tensor, h: tf.Tensor) -> Partials:
+    rate = -tf.square(_inverse(x, y, h))
+    return _by(lambda: rate * _cosine(x, y, h)), _by(lambda: rate * _cosine(y, x, h)), None
 
-    def _turning(self, x: tf.Tensor, y: tf.Tensor) -> Partials:
-        rate = self._cosine(y, x) * self._inverse(x, y)
-        return _by(lambda: rate * self._cosine(y, x)), _by(lambda: -rate * self._cosine(x, y))
 
-    def _shrinking(self, x: tf.Tensor, y: tf.Tensor) -> Partials:
-        rate = -tf.square(self._inverse(x, y))
-        return _by(lambda: rate * self._cosine(x, y)), _by(lambda: rate * self._cosine(y, x))
+# x / h and 1 / h as functions of the legs, whose hypotenuse h is given. Both are 0 at 0 and at ∞.
+_cosine = elementwise_primitive(lambda x, _, h: _over_length(x, h), _turning)
+_inverse = elementwise_primitive(lambda _, __, h: _over_length(tf.ones([], h.dtype), h), _shrinking)
 
 
 def _shares(rate: float, _: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:

@@ -57,8 +57,10 @@ def least_squares(stock: Stock, a: Any, b: Any, rcond: Any, *rest: Any) -> tf.Te
     [([a], (s, u, v))] = decompositions
 
     def is_dropped() -> tf.Tensor:
-        share = _longer_side(a) * epsilon(s.dtype) if rcond is None else like(rcond, s)
-        return (s <= 0) | (s < tf.where(share < 0, like(epsilon(s.dtype), s), share) * s[0])
+        sizes = tf.math.real(s)
+        least = like(epsilon(s.dtype), sizes)
+        share = _longer_side(a) * least if rcond is None else like(rcond, sizes)
+        return (sizes <= 0) | (sizes < tf.where(share < 0, least, share) * sizes[0])
 
     def pullback(known: Tensors, upstream: Tensors) -> Tensors:
         a, b = known

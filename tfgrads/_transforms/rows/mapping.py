@@ -15,12 +15,12 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.closure import NEEDS_VALUES
 from tfgrads._core.ops.stack import Stack
-from tfgrads._core.ops.steps import Step, runs_functions, with_bodies
+from tfgrads._core.ops.steps import Step, effects, runs_functions, with_bodies
 from tfgrads._core.primitives.attach import link
 from tfgrads._core.tensors.dimensions import Size, folded
 from tfgrads._transforms.rows.batch import Batch, Shared
 from tfgrads._transforms.rows.loop import Row, Tensors, is_unrolled, looped
-from tfgrads._transforms.rows.plan import CannotVectorize, Plan, effects, loses_a_rule, writes
+from tfgrads._transforms.rows.plan import CannotVectorize, Plan, loses_a_rule, writes
 
 _CHUNK_BYTES = 2**28
 FEW_ROWS = 8  # Up to here, a Python loop takes less time than tracing.

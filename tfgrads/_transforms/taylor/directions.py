@@ -1,5 +1,6 @@
 """Derivatives of any order along a direction, and the Laplacian."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,6 @@ from tfgrads._calls.convention import Target
 from tfgrads._calls.structures import as_point, dense, fresh, is_differentiable, matching, packed
 from tfgrads._calls.trace import Trace
 from tfgrads._core.rules.setting import is_absorbing
-from tfgrads._internals import runs_python
 from tfgrads._switch import is_enabled
 from tfgrads._transforms.axes import BatchAxes, as_real_point
 from tfgrads._transforms.independence import if_independent
@@ -101,14 +101,8 @@ def pushed_forward(
 
 
 def _derivatives(trace: Trace, tangents: Sequence[Any], orders: Sequence[int]) -> list[list[Any]]:
-    try:
+    with contextlib.suppress(Opaque, LookupError):  # Nested passes may do without a missing rule.
         return pushed_forward(trace, tangents, orders)
-    except (Opaque, LookupError) as cause:  # Nested passes may do without a missing rule.
-        if runs_python(str(cause)) and orders[-1] > 1:
-            raise ValueError(
-                "f calls tf.py_function, whose second derivative TensorFlow takes for zero. Give "
-                "that call a custom gradient made of TensorFlow ops"
-            ) from None
     with trace.resumed():
         found = nested(trace, tangents, orders[-1])
     return [list(map(dense, found[k - 1], trace.outputs)) for k in orders]
