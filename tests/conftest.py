@@ -9,6 +9,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis
+import keras
 import pytest
 
 import tfgrads
@@ -75,3 +76,11 @@ def either_switch(request):
     """Run a test with the rules on, and again with them off."""
     with tfgrads.enabled(request.param):
         yield request.param
+
+
+@pytest.fixture
+def keras_in_double():
+    before = keras.config.floatx()
+    keras.config.set_floatx("float64")
+    yield
+    keras.config.set_floatx(before)

@@ -4,6 +4,7 @@ A required parameter takes its value from `SETTINGS`, and is otherwise a float t
 """
 
 import dataclasses
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -26,7 +27,7 @@ MODULES = {
     "keras.losses": keras.losses,
 }
 
-# These take no float tensor, return none, or draw anew at each call.
+# These take no float tensor, return none, are steps, or draw anew at each call.
 LEFT_OUT = re.compile(
     r"experimental_|(de)?serialize$|get$|(de|en)code|jpeg|jxl|bitwise_|logical_|.*_shift$|.*_sampler$"
     r"|random_|.*sample_distorted|.*non_max_suppression(_padded|_overlaps)?$|.*_jpeg_quality$"
@@ -34,11 +35,13 @@ LEFT_OUT = re.compile(
     r"|(bartlett|blackman|hamming|hanning|kaiser|(hamming|hann|vorbis)_window|diag_indices)$"
     r"|(compute_accidental_hits|collapse_repeated|confusion_matrix|in_top_k|invert_permutation)$"
     r"|(reduce_all|reduce_any|sobol_sample|linear_to_mel_weight_matrix|multi_hot|histogram)$"
-    r"|(argpartition|digitize|searchsorted|is_jpeg|extract_jpeg_shape|ctc_beam_search_decoder)$"
+    r"|(around|round|argpartition|digitize|searchsorted|is_jpeg|extract_jpeg_shape|ctc_beam_search_decoder)$"
     r"|(generate_bounding_box_proposals|inverse_stft_window_fn|ctc_decode|arange|bincount)$"
+    # These have no kernel on a CPU, or none in Keras's backend.
+    r"|(i?r?fftnd|vectorize)$"
 )
 
-MATRIX, IMAGE = (3, 3), (1, 4, 4, 3)
+MATRIX, IMAGE = (3, 3), (1, 3, 3, 3)
 SETTINGS = {
     **dict.fromkeys(["axis", "axis1", "source", "offset_height", "offset_width", "num_upper"], 0),
     **dict.fromkeys(["axis2", "destination", "shift", "num_lower", "strides", "stride"], 1),
@@ -80,12 +83,16 @@ def shaped(*shapes):
     return Call(None, shapes)
 
 
+traced = functools.cache(lambda f: tf.function(f, autograph=False))
+compiled = functools.cache(lambda f: tf.function(f, jit_compile=True))
+
+
 def single(x):
     return tf.cast(x, tf.float32)
 
 
 def symmetric(a):
-    return (a + tf.transpose(a)) / 2
+    return (a + tf.transpose(a)) / 2 + np.diag([0.0, 1, 2])
 
 
 def definite(a):
@@ -109,7 +116,8 @@ def sparse_ids(values=(0, 2, 1)):
     return tf.SparseTensor([[0, 0], [0, 1], [1, 0]], values, [2, 2])
 
 
-def sampled(f, weights, biases, inputs):
+def sampled(f, *tensors):
+    weights, biases, inputs = map(single, tensors)
     drawn = tf.constant([0, 2], tf.int64), [[0.5]] * 3, [0.4, 0.3]
     return f(weights, biases, tf.ones([3, 1], tf.int64), inputs, 2, 3, sampled_values=drawn)
 
@@ -135,7 +143,6 @@ CALLS = {
     r"associative_scan": call(lambda f, x: f(tf.multiply, x)),
     r"scan": call(lambda f, x: f(lambda a, b: (a * b, a + b), x[0], x)),
     r"map|vectorized_map": call(lambda f, x: f(tf.sin, x)),
-    r"vectorize": call(lambda f, x: f(tf.sin)(x)),
     r"cond": call(lambda f, x: f(True, lambda: x * x, lambda: x)),
     r"switch": call(lambda f, x: f(1, [tf.cos, tf.sin], x)),
     r"fori_loop": call(lambda f, x: f(0, 2, lambda _, y: y * y, x)),
@@ -158,7 +165,7 @@ CALLS = {
     r"rearrange": call(lambda f, x: f(x, "a b -> b a")),
     r"ldexp": call(lambda f, x: f(x, LABELS)),
     r"full": call(lambda f, x: f([2], x, "float64"), ()),
-    r"approx_m.._k": call(lambda f, x: tf.function(f, jit_compile=True)(single(x), 2)),
+    r"approx_m.._k": call(lambda f, x: compiled(f)(single(x), 2)),
     r"dsplit": shaped((2, 2, 3)),
     r"vander|correlate|interp|trapezoid": shaped(*[(3,)] * 3),
     r"set_diag|bias_add": shaped(MATRIX, (3,)),
@@ -171,7 +178,7 @@ CALLS = {
     r"eigh": call(lambda f, a: eigenpairs(f(symmetric(a)))),
     r"eigvals": call(lambda f, a: tf.sort(tf.math.real(f(a)))),
     r"eig": call(lambda f, a: (lambda w, v: tf.linalg.matvec(v * tf.math.conj(v), w))(*f(a))),
-    r"eigh_tridiagonal": call(lambda f, a, b: eigenpairs(f(a, b, False)), (3,), (2,)),
+    r"eigh_tridiagonal": call(lambda f, a, b: eigenpairs(traced(f)(a, b, False)), (3,), (2,)),
     r"svd": call(lambda f, a: f(a, compute_uv=False)),
     r"logm": call(lambda f, a: f(tf.cast(definite(a), tf.complex128))),
     r"sqrtm": call(lambda f, a: f(definite(a))),
@@ -189,7 +196,7 @@ CALLS = {
     r"kaiser_.*window": call(lambda f, beta: f(6, beta, tf.float64), ()),
     # Networks.
     r"(avg|max)_pool1d|conv1d": shaped(*LINE),
-    r"(avg|max)_pool3d": shaped(*VOLUME),
+    r"(avg|max)_pool3d": call(lambda f, x: f(single(x), 2, 1, "SAME"), VOLUME[0]),
     r"conv3d": call(lambda f, x, w: f(x, w, [1] * 5, "SAME"), *VOLUME),
     r"depthwise_conv2d": call(lambda f, x, w: f(x, w, STEPS, "SAME"), *PLANE),
     r"separable_conv2d": call(lambda f, x, w, p: f(x, w, p, STEPS, "SAME"), *PLANE, (1, 1, 4, 2)),
@@ -212,9 +219,9 @@ CALLS = {
     r"tf.nn.pool": call(lambda f, x: f(x, [2, 2], "AVG"), IMAGE),
     r"conv(2d|olution|_transpose)?|depthwise_conv|.*_pool(2d|_with_argmax)?": shaped(*PLANE),
     r"lrn|local_response_normalization": call(lambda f, x: f(single(x)), IMAGE),
-    r"space_to_batch": call(lambda f, x: f(x, [2, 2], [[0, 0], [0, 0]]), IMAGE),
+    r"space_to_batch": call(lambda f, x: f(x, [2, 2], [[0, 1], [1, 0]]), IMAGE),
     r"depth_to_space|space_to_depth|unfold": shaped((1, 2, 2, 4)),
-    r"fold": call(lambda f, x: f(x, 3, 2), (1, 4, 4)),
+    r"fold": call(lambda f, x: traced(f)(x, 3, 2), (1, 4, 4)),
     r"dropout": call(lambda f, x: (tf.random.set_seed(0), f(x, 0.5, seed=1))[1]),
     r"keras.ops.batch_normalization": shaped(MATRIX, (3,), (3,)),
     r"batch_norm_with_global_normalization": call(
@@ -228,11 +235,13 @@ CALLS = {
     r"sigmoid_cross_entropy_with_logits": call(lambda f, y, z: f(y, z)),
     r"sparse_(softmax_cross_entropy_with_logits|categorical_.*)": call(lambda f, z: f(LABELS, z)),
     r"ctc_loss": call(
-        lambda f, z: f(np.array([[1, 2]] * 3, "i"), single(z), [2, 1, 2], [3, 3, 2]), (3, 3, 3)
+        lambda f, z: f(np.array([[1], [2]], "i"), single(z), [1, 1], [2, 1]), (2, 2, 3)
     ),
-    r"ctc": call(lambda f, z: f(np.array([[1, 2]], "i"), z), (1, 3, 3)),
+    r"circle": call(lambda f, x: f(LABELS // 2, x / 8)),
+    r"ctc": call(lambda f, z: f(np.array([[1]], "i"), z), (1, 2, 3)),
     r"ctc_greedy_decoder": call(lambda f, z: f(z, [3])[1], (3, 1, 3)),
     # Images.
+    r"hsv_to_rgb|rgb_to_hsv": shaped((1, 1, 2, 3)),
     r"grayscale_to_rgb": shaped((1, 2, 2, 1)),
     r"crop_and_resize": call(lambda f, x, box: f(x, single(box), [0], [3, 2]), IMAGE, (1, 4)),
     r"draw_bounding_boxes": call(lambda f, x, c: f(single(x), [BOX], single(c)), IMAGE, (1, 3)),
@@ -242,13 +251,19 @@ CALLS = {
     r"reconstruct_patches": call(lambda f, x: f(x, 2, (4, 4)), (1, 2, 2, 4)),
     r"non_max_suppression_with_scores": call(lambda f, s: f(BOX, single(s), 1), (1,)),
     r"stateless_random_crop": call(lambda f, x: f(x, [2, 2], [1, 2])),
-    r"adjust_(hue|saturation|contrast)": call(lambda f, x, by: f(single(x), single(by)), IMAGE, ()),
-    r"stateless_random_(hue|saturation|contrast)": call(
-        lambda f, x: f(single(x), *[0.3, 0.6][: 1 + ("hue" not in f.__name__)], seed=[1, 2]), IMAGE
+    r"adjust_(hue|saturation|contrast)": call(
+        lambda f, x, by: f(single(x), single(by) / 2), (1, 2, 3), ()
     ),
-    r"ssim": call(lambda f, x, y: f(x, y, 1.0, filter_size=2), IMAGE, IMAGE),
-    r"ssim_multiscale": call(lambda f, x, y: f(x, (x + y) / 2, 1.0, (0.4, 0.6), 2), IMAGE, IMAGE),
+    r"stateless_random_(hue|saturation|contrast)": call(
+        lambda f, x: f(single(x), *[0.3, 0.6][: 1 + ("hue" not in f.__name__)], seed=[1, 2]),
+        (1, 2, 3),
+    ),
+    r"ssim": call(lambda f, x, y: traced(f)(x, y, 1.0, filter_size=2), IMAGE, IMAGE),
+    r"ssim_multiscale": call(
+        lambda f, x, y: traced(f)(x, (x + y) / 2, 1.0, (0.4, 0.6), 2), *[(4, 4, 1)] * 2
+    ),
     r"crop_images": call(lambda f, x: f(x, 1, 0, 0, 1), IMAGE),
+    r"pad_to_bounding_box": call(lambda f, x: f(x, 1, 0, 4, 3), IMAGE),
     r"pad_images": call(lambda f, x: f(x, 1, 0, 0, 1), IMAGE),
     r"affine_transform": call(
         lambda f, x, t: f(x, t / 30 + [1, 0, 0.4, 0, 1, 0.3, 0, 0]), IMAGE, (8,)

@@ -1,13 +1,17 @@
 """Compare a function's first two derivatives with differences, wherever it has them."""
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 
 from tests.support.modes import dense
 
-# A step and the tolerance that goes with it, for double precision and for single.
-FINE, COARSE = (1e-3, 1e-5), (2e-2, 1e-2)
-_NODES = np.arange(6.0)
+RIGHT, NOT_SMOOTH = "right", "not smooth"
+_NEAR = 2e-4
+# Steps, each with its tolerance. The longer ones are for what computes in single precision.
+_STEPS = (1e-3, 4e-5), (2e-3, 1e-2), (2e-2, 2e-2)
+_NODES = np.arange(5.0)
 _ONE_SIDED = np.linalg.inv(np.vander(_NODES, increasing=True))[1:3] * [[1], [2]]
 
 
@@ -50,69 +54,79 @@ def summed(result):
     return sum(tf.reduce_sum(tf.cast(y, tf.float64) * weights(y)) for y in parts) if parts else None
 
 
-def fault(f, point):
-    """What is wrong with the derivatives of the scalar f, if it is smooth at the point."""
+def verdict(f, point):
+    """RIGHT, NOT_SMOOTH, or what is wrong with the derivatives of the scalar f at the point."""
     random = np.random.default_rng(1)
-    u, v = ([random.uniform(-1, 1, x.shape) for x in point] for _ in range(2))
-    if not np.isfinite(_value(f, point)):
-        return None
-    actual = _derivatives(f, point, u)
-    for step, tolerance in (FINE, COARSE):
-        along = lambda direction, step=step: _sides(f, point, direction, step)
-        left, right = along(u)
-        slack = tolerance * np.maximum(1, np.abs(right))
-        if not abs(left[0] - right[0]) < slack[0]:
-            continue
-        is_wrong = ~(np.abs(actual - right) < 4 * slack)
-        if not is_wrong.any():
-            return None
-        # Smooth on one line is not enough: the slopes must add, and the curvatures as squares do.
-        plus, minus = ([a + sign * b for a, b in zip(u, v, strict=True)] for sign in (1, -1))
-        sides = np.array([(left, right), along(v), along(plus), along(minus)])
-        gaps = [sides[:, 0] - sides[:, 1]]
-        gaps += [sides[2] + sides[3] - 2 * sides[0] - [0, 2] * sides[1]]
-        is_smooth = np.logical_and.accumulate(np.abs(np.concatenate(gaps)).max(0) < 4 * slack)
-        for order in np.flatnonzero(is_wrong & is_smooth):
-            return f"order {order + 1} is {actual[order]:.6g}, not {right[order]:.6g}"
-        if step == FINE[0] and is_smooth[0] and abs(left[1] - right[1]) < 1e4 * slack[1]:
-            return None
-    return None
+    u, v = (
+        [random.uniform(0.3, 1, x.shape) * random.choice([-1, 1], x.shape) for x in point]
+        for _ in range(2)
+    )
+    value, *actual = _derivatives(f, point, u)
+    if not np.isfinite(value):
+        return NOT_SMOOTH
+    before, after = (_value(f, point, u, t) for t in (-_NEAR, _NEAR))
+    central = (after - before) / (2 * _NEAR), (after - 2 * value + before) / _NEAR**2
+    if np.allclose(actual, central, 1e-5, 1e-5):
+        return RIGHT
+    found = NOT_SMOOTH
+    for step, tolerance in _STEPS:
+        sides = _sides(f, point, u, step)
+        expected, slack = sides.mean(0), tolerance * np.maximum(1, np.abs(sides[0]))
+        is_smooth = np.logical_and.accumulate(np.abs(sides[0] - sides[1]) < slack)
+        error = np.nan_to_num(np.abs(actual - expected), nan=np.inf)
+        if (is_smooth & (error > slack)).any():
+            bend = _bend(f, point, u, v, step)
+            is_smooth &= np.logical_and.accumulate(bend < 4 * slack)
+            for k in np.flatnonzero(is_smooth & (error > slack + 10 * bend)):
+                return f"order {k + 1} is {actual[k]:.6g}, not {expected[k]:.6g}"
+        if is_smooth[0] and error[0] < slack[0]:
+            found = RIGHT
+            if is_smooth[1]:
+                break
+    return found
 
 
-def _value(f, point):
+def _bend(f, point, u, v, step):
+    """How far from smooth f is across lines: slopes must add, and curvatures as squares do."""
+    plus, minus = ([a + sign * b for a, b in zip(u, v, strict=True)] for sign in (1, -1))
+    sides = np.array([_sides(f, point, direction, step) for direction in (u, v, plus, minus)])
+    gaps = [sides[:, 0] - sides[:, 1], sides[2] + sides[3] - 2 * sides[0] - [0, 2] * sides[1]]
+    gaps.append(
+        sides[0] - _sides(f, point, u, step / 2)
+    )  # An odd jump looks alike from both sides.
+    return np.abs(np.concatenate(gaps)).max(0)
+
+
+def _value(f, point, direction, t):
     try:
-        return float(f(*map(tf.constant, point)))
-    except (tf.errors.InvalidArgumentError, ValueError):  # Outside its domain.
+        return float(f(*(tf.constant(x + t * d) for x, d in zip(point, direction, strict=True))))
+    except tf.errors.InvalidArgumentError:  # Outside its domain.
         return np.nan
 
 
 def _sides(f, point, direction, step):
     """The first two derivatives along the direction, from the left and from the right."""
-    at = lambda t: _value(f, [x + t * d for x, d in zip(point, direction, strict=True)])
-    values = np.array([at(k * step) for k in range(1 - len(_NODES), len(_NODES))])
+    nodes = range(1 - len(_NODES), len(_NODES))
+    values = np.array([_value(f, point, direction, k * step) for k in nodes])
     middle = len(_NODES) - 1
     with np.errstate(invalid="ignore"):
         sides = (values[middle::-1], -step), (values[middle:], step)
-        return [_ONE_SIDED @ (y - y[0]) / [h, h * h] for y, h in sides]
+        return np.array([_ONE_SIDED @ (y - y[0]) / [h, h * h] for y, h in sides])
 
 
 def _derivatives(f, point, direction):
-    xs = list(map(tf.constant, point))
+    """The value and two derivatives along the direction. NaN stands for one that raises."""
+    xs, found = list(map(tf.constant, point)), []
 
-    def slope(g):
-        def along():
-            with tf.GradientTape() as tape:
-                tape.watch(xs)
-                y = g()
-            found = zip(tape.gradient(y, xs), xs, direction, strict=True)
-            slopes.append(sum(tf.reduce_sum(dense(g, x) * d) for g, x, d in found))
-            return slopes[-1]
+    def up_to(order):
+        if not order:
+            return found.append(f(*xs))
+        with tf.GradientTape() as tape:
+            tape.watch(xs)
+            up_to(order - 1)
+        gradients = zip(tape.gradient(found[-1], xs), xs, direction, strict=True)
+        found.append(sum(tf.reduce_sum(dense(g, x) * d) for g, x, d in gradients))
 
-        return along
-
-    slopes = []
-    try:
-        slope(slope(lambda: f(*xs)))()
-    except (tf.errors.InvalidArgumentError, LookupError, NotImplementedError):
-        slopes += [np.nan] * (2 - len(slopes))
-    return np.array(list(map(float, slopes)))
+    with contextlib.suppress(tf.errors.InvalidArgumentError, LookupError, NotImplementedError):
+        up_to(2)
+    return [*map(float, found), *[np.nan] * (3 - len(found))]

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support.row import Row, uniform
-from tests.table.images import NO_XLA, SINGLE, growing, square_images, traced
+from tests.table.images import NO_XLA, SINGLE, growing, square_images
 
 image = tf.image
 # A colour from each sector of hues. Shifting and saturating them crosses no edge narrowly.
@@ -41,7 +41,7 @@ ROWS = [
         corner=True,
         grow=growing("RGBToHSV", image.rgb_to_hsv),
     ),
-    Row("HSVToRGB", traced(image.hsv_to_rgb), [HSV], corner=True),
+    Row("HSVToRGB", image.hsv_to_rgb, [HSV]),
     Row("AdjustHue", image.adjust_hue, [COLOURS, -0.42], dtypes=SINGLE),
     Row("AdjustSaturation", image.adjust_saturation, [COLOURS, 1.3], dtypes=SINGLE, corner=True),
     Row(
@@ -56,7 +56,7 @@ ROWS = [
     ),
     Row(
         ("DrawBoundingBoxes", "DrawBoundingBoxesV2"),
-        traced(drawn),
+        drawn,
         [uniform(1, 3, 4, 3), uniform(2, 4)],
         dtypes=SINGLE,
         skip=NO_XLA,

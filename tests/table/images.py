@@ -167,7 +167,7 @@ ROWS = [
     ),
     Row(
         ("ExtractGlimpseV2", "ExtractGlimpse"),
-        traced(glimpses),
+        glimpses,
         [IMAGES],
         dtypes=SINGLE,
         skip=NO_XLA,

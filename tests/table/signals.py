@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support.row import COMPLEX, Row, complex_uniform, on_older_releases, uniform
-from tests.table.images import SINGLE, traced
+from tests.table.images import SINGLE
 
 signal = tf.signal
 real_row = functools.partial(Row, skip=on_older_releases(xla="XLA has no double-precision kernel"))
@@ -54,7 +54,7 @@ ROWS = [
     ),
     Row(
         "CTCGreedyDecoder",
-        traced(lambda x: tf.nn.ctc_greedy_decoder(x, [3, 2])[1]),
+        lambda x: tf.nn.ctc_greedy_decoder(x, [3, 2])[1],
         [uniform(3, 2, 4)],
         dtypes=SINGLE,
         skip={"xla": "XLA has no kernel for the op"},

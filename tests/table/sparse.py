@@ -136,7 +136,7 @@ ROWS = [
     ),
     row(
         ("SparseSparseMaximum", "SparseSparseMinimum", "SparseDenseCwiseAdd"),
-        traced(withheld_arithmetic),
+        withheld_arithmetic,
         [X, Y],
     ),
     row(

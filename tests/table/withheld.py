@@ -33,13 +33,13 @@ def opaque(x):
 ROWS = [
     Row(
         "OneHot",
-        traced(lambda on, off: tf.one_hot([2, -1, 0], 3, on, off, axis=0)),
+        lambda on, off: tf.one_hot([2, -1, 0], 3, on, off, axis=0),
         [0.9, 0.2],
         corner=True,
     ),
     Row(
         "RaggedRange",
-        traced(lambda starts, delta: tf.ragged.range(starts, 2.0, delta).values),
+        lambda starts, delta: tf.ragged.range(starts, 2.0, delta).values,
         [[0.25, 3.0, 1.25], 0.6],
         skip=NO_XLA,
         corner=True,
@@ -55,6 +55,11 @@ ROWS = [
         ("RandomShuffle", "ParameterizedTruncatedNormal"),
         traced(draws),
         "each call draws anew; see tests/rules/test_withheld.py",
+    ),
+    checked_elsewhere(
+        "EagerPyFunc",
+        lambda x: tf.py_function(tf.sin, [x], x.dtype),
+        "the kernel runs Python; see tests/rules/test_python.py",
     ),
     checked_elsewhere(
         ("CTCBeamSearchDecoder", "LookupTableFindV2", "PyFunc", "PyFuncStateless", "ReduceDataset"),

@@ -43,7 +43,7 @@ try:
         script_ops,
         while_v2,
     )
-    from tensorflow.python.ops.parallel_for import pfor
+    from tensorflow.python.ops.parallel_for import control_flow_ops, pfor
     from tensorflow.python.saved_model import save_context
     from tensorflow.python.util import _pywrap_util_port
 

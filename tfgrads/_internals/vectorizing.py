@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._internals.authors import has_custom_rule
-from tfgrads._internals.functions import found, intercept
-from tfgrads._internals.modules import pfor
-from tfgrads._internals.observers import capturing_without_tangents
+from tfgrads._internals.forward_mode import open_accumulators
+from tfgrads._internals.functions import intercept
+from tfgrads._internals.modules import control_flow_ops, pfor
+from tfgrads._internals.observers import Hook, capturing_without_tangents
 from tfgrads._internals.patches import Patch
 
 # It takes an op's inputs, and for each whether it has a leading batch axis. Each result has one.
@@ -128,13 +129,18 @@ Patch(pfor, "_is_stateful_pfor_op", _or_with_a_rule, name="tf.vectorized_map")
 
 
 def _traced_apart(stock: Callable[..., Any], *arguments: Any) -> Any:
-    """Eagerly pfor traces a function, whose call gets its tangents as any other does."""
-    with capturing_without_tangents() if tf.executing_eagerly() else contextlib.nullcontext():
+    """Eagerly pfor traces a function, whose call gets its tangents as any other call does."""
+    if not (tf.executing_eagerly() and open_accumulators()):
+        return stock(*arguments)
+    first = iter([capturing_without_tangents()])
+
+    def trace(run: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        with next(first, contextlib.nullcontext()):
+            return run(*given, **named)
+
+    with _TRACING.wrapped(trace):
         return stock(*arguments)
 
 
-intercept(
-    found("tensorflow.python.ops.parallel_for.control_flow_ops:pfor"),
-    _traced_apart,
-    "tf.vectorized_map",
-)
+_TRACING = Hook.on(control_flow_ops, "_pfor_impl")
+intercept(control_flow_ops.pfor, _traced_apart, "tf.vectorized_map")

@@ -14,7 +14,7 @@ from tests.support import modes, oracle
 from tests.support.compare import assert_close
 
 tnp = tf.experimental.numpy
-pytestmark = pytest.mark.every_release
+pytestmark = [pytest.mark.every_release, pytest.mark.usefixtures("keras_in_double")]
 
 
 def cross_entropy(y, z, weight):
@@ -52,11 +52,6 @@ FUNCTIONS |= {
     for name in ("sinc", "logaddexp", "logaddexp2", "hypot")
     if hasattr(keras.ops, name)
 }
-
-
-@pytest.fixture(autouse=True)
-def keras_in_double(monkeypatch):
-    monkeypatch.setattr(keras.src.backend.config, "_FLOATX", "float64")
 
 
 def check(name, steps, wrt, point, dtype=tf.float64, rtol=1e-11):

@@ -9,7 +9,6 @@ from tfgrads._explain.auditing.towers import Tower, climb_step
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
 from tfgrads._explain.nonfinite import Search
-from tfgrads._explain.places import BISECTION
 from tfgrads._explain.values import (
     bad,
     describe_error,
@@ -37,7 +36,6 @@ def findings(backward: Backward, ours: Tower) -> Iterator[Finding]:
                 yield from _in_tower(backward, step, tower, ours, spoiled_order)
     yield from cuts.cuts(backward)
     yield from _partial_cuts(backward)
-    yield from _bisections(backward)
 
 
 def _in_tower(
@@ -75,16 +73,6 @@ def _partial_cuts(backward: Backward) -> Iterator[Finding]:
             if reason and (arguments := _arguments(backward, step)):
                 detail = f"{reason[0]} An upstream gradient of up to {size:.3g} is lost."
                 yield Finding.at(step, "none", _CUT, detail, reason[1], *arguments)
-
-
-def _bisections(backward: Backward) -> Iterator[Finding]:
-    """Comparisons steer a search, so no gradient passes along the path that decides its result."""
-    detail = "It is a bisection, and the gradient follows only its starting bounds."
-    remedy = "use tf.linalg.eigvalsh or eigh on the dense matrix."
-    last = {step.place: step for step in reversed(backward.upstream) if step.name == BISECTION}
-    for step in last.values():
-        if arguments := _arguments(backward, step):
-            yield Finding.at(step, "none", _CUT, detail, remedy, *arguments)
 
 
 def _arguments(backward: Backward, step: Step) -> list[str]:

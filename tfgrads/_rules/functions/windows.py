@@ -10,6 +10,7 @@ from tfgrads._core.primitives.pathwise import pathwise
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, function_rule
 from tfgrads._core.tensors.precision import narrow, widen
+from tfgrads._core.tensors.selection import keep_where
 
 
 @function_rule("tf.signal.kaiser_window")
@@ -26,7 +27,12 @@ def kaiser(stock: Callable[..., tf.Tensor], length: Any, beta: Any, *rest: Any) 
             lambda x: tf.math.bessel_i1e(x) / tf.math.bessel_i0e(x),
         )
         r = tf.sqrt(tf.nn.relu(1 - tf.square(tf.linspace(-one, one, tf.shape(window)[-1]))))
-        return [lambda g: times(window * (r * growth(beta * r) - growth(beta)), g)]
+        rate = r * growth(beta * r) - growth(beta)
+        if (
+            "abs" not in stock.__code__.co_names
+        ):  # Older releases scale it by exp(2 β (r − 1)) below 0.
+            rate += keep_where(beta < 0, 2 * (r - 1))
+        return [lambda g: times(window * rate, g)]
 
     wide = widen(window)
     return narrow(pathwise(slope, wide, tf.cast(beta, wide.dtype)), window.dtype)
