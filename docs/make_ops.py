@@ -11,19 +11,25 @@ import tensorflow as tf
 
 from tests import table
 from tests.support import surface
-from tfgrads._rules import RULES
+from tfgrads._rules import FUNCTION_RULES, RULES
 
 PAGE = pathlib.Path(__file__).with_name("ops.md")
 
 INTRODUCTION = """\
 # Ops
 
-Every op that tfgrads has a rule for, the ops whose stock rule it has checked, and every op that is
-left without a gradient. `python -m docs.make_ops` writes this page from the rules and the op table
-in `tests/table/`, which checks them against finite differences.
+Every op and function that tfgrads has a rule for, the ops whose stock rule it has checked, and
+every op that is left without a gradient. `python -m docs.make_ops` writes this page from the rules
+and the op table in `tests/table/`, which checks them against finite differences.
 
 "Selections absorb" means that what a selection drops gets a gradient of 0, whatever its slope.
 [Kinks](kinks.md) says what selects, and [limits](limits.md) what no rule can reach.
+"""
+
+FUNCTIONS = """\
+Each has one rule for all its ops, under every name that it goes by, and `exclude=` takes the names
+below. Its values, signature, errors and dispatch are stock's. `tests/sweep/` looks for others that
+need one, among the public functions of TensorFlow and Keras.
 """
 
 
@@ -55,13 +61,14 @@ def census() -> str:
     return "\n".join([first, _table("ops that", "how many", rows), *others])
 
 
-def difference(op: str) -> str:
+def difference(name: str) -> str:
     """What differs from stock: the first line of the rule's docstring."""
-    return (inspect.getdoc(RULES[op]) or "").partition("\n")[0]
+    return (inspect.getdoc((RULES | FUNCTION_RULES)[name]) or "").partition("\n")[0]
 
 
 def page() -> str:
     ours = {op: difference(op) for op in RULES}
+    functions = {name: difference(name) for name in FUNCTION_RULES}
     stock = sorted({op for row in table.ROWS for op in row.ops} - set(ours))
     reasons = {
         op: f"{why[0].upper()}{why[1:].rstrip('.')}." for op, why in without_gradient().items()
@@ -70,6 +77,9 @@ def page() -> str:
         INTRODUCTION,
         f"## tfgrads' rule ({len(ours)} ops)\n",
         _table("ops", "what differs from stock", _grouped(ours, RULES.get)),
+        f"## Functions written in Python ({len(FUNCTION_RULES)})\n",
+        FUNCTIONS,
+        _table("functions", "what differs from stock", _grouped(functions, FUNCTION_RULES.get)),
         f"## TensorFlow's rule ({len(stock)} ops)\n",
         "Nothing differs: stock's rule passes the op table, and stays in place.\n",
         textwrap.fill(_listed(stock), 100) + "\n",

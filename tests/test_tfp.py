@@ -15,7 +15,6 @@ pytestmark = pytest.mark.skipif(
 
 PROGRAM = """
 import json
-import warnings
 import tensorflow as tf
 import tfgrads.register
 from tensorflow_probability import distributions as tfd
@@ -33,24 +32,24 @@ def moment(distribution, power):
 def traced(f):
     return tf.function(f, autograph=False).get_concrete_function
 
-def warns(f):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        f(2 * one)
-    return any("tfgrads.random.gamma" in str(warning.message) for warning in caught)
-
 one = tf.constant(1, tf.float64)
 gamma_square = lambda a: moment(tfd.Gamma(a, one), 2)
 found = {
     "cdf curvature": slope(slope(lambda a: tfd.Gamma(a, one).cdf(1)))(2 * one),
     "cdf at 0": slope(lambda rate: tfd.Gamma(one / 2, rate).cdf(0))(one),
     "gamma sample": slope(gamma_square)(2 * one),
-    "warns at first order": warns(slope(gamma_square)),
-    "warns at second order": warns(slope(slope(gamma_square))),
-    "warns in a graph": warns(traced(slope(slope(gamma_square)))),
+    "gamma curvature": slope(slope(gamma_square))(2 * one),
+    "gamma curvature in a graph": traced(slope(slope(gamma_square)))(2 * one)(2 * one),
+    "rate curvature": slope(slope(lambda rate: moment(tfd.Gamma(3 * one, rate), 1)))(one),
+    "beta curvature": slope(slope(lambda a: moment(tfd.Beta(a, one), 1)))(one),
     "truncated sample": slope(lambda m: moment(tfd.TruncatedNormal(m, one, -one, one), 1))(one / 2),
     "half normal": slope(lambda s: tfd.TruncatedNormal(0 * one, s, 0, 1e999).log_prob(2))(one),
 }
+try:
+    with tfgrads.enabled(exclude=["tfp.distributions.Gamma"]):
+        slope(slope(gamma_square))(2 * one)
+except LookupError as error:
+    found["refuses without its rule"] = "tfgrads.random.gamma" in str(error)
 print(json.dumps({name: float(value) for name, value in found.items()}))
 """
 
@@ -64,5 +63,8 @@ def test_gamma_and_truncated_normal():
     assert found["gamma sample"] == pytest.approx(5, abs=0.06)
     assert found["truncated sample"] == pytest.approx(stats.truncnorm.var(-1.5, 0.5), abs=0.003)
     assert found["half normal"] == pytest.approx(3)
-    assert found["warns at first order"] == 0
-    assert found["warns at second order"] == found["warns in a graph"] == 1
+    assert found["gamma curvature"] == pytest.approx(2, abs=0.02)
+    assert found["gamma curvature in a graph"] == pytest.approx(2, abs=0.02)
+    assert found["rate curvature"] == pytest.approx(6, abs=0.06)
+    assert found["beta curvature"] == pytest.approx(-0.25, abs=0.005)
+    assert found["refuses without its rule"] == 1

@@ -26,3 +26,9 @@ def test_second_order_through_a_function_of_unknown_shapes(name):
     f, x = lambda x: MAPS[name](x) ** 3, tf.constant(uniform(2, 2, 3, 1), tf.float32)
     expected = modes.mix(f, "reverse reverse")(x)
     assert_close(modes.mix(f, "dynamic reverse reverse")(x), expected, 1e-5)
+
+
+@pytest.mark.parametrize("steps", ["reverse", "forward", "reverse graph", "reverse xla"])
+def test_quantization_with_no_range_clips_nothing(steps):
+    f = lambda x: tf.quantization.quantize_and_dequantize_v2(x, 0.0, 0.0, range_given=False)
+    assert modes.mix(f, steps)(tf.constant([0.3, -0.7])).numpy().tolist() == [1, 1]

@@ -2,6 +2,7 @@
 
 import math
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -109,10 +110,16 @@ def look_up(y):
     return tf.gather(y, [2, 0, 2])
 
 
+def updated(x, update, start):
+    return keras.ops.slice_update(x, start, update)
+
+
 SLICES = [
     corner("Slice", "int64", tf.slice, [(3, 4)], i64([[1, 1], [2, -1]])),
     corner("Slice", "scalar", tf.slice, [()], none(2, 0)),
     corner("Slice", "empty", tf.slice, [(3, 0)], i32([[3, 0], [0, 0]])),
+    corner("XlaDynamicUpdateSlice", "", updated, [(3, 4), (2, 2)], [i32([1, 1])]),
+    corner("XlaDynamicUpdateSlice", "clamped", updated, [(3, 4), (2, 2)], [i32([-1, 3])]),
     corner("Slice", "rank-8", tf.slice, [(2,) * 8], i32([[1, 0] * 4, [1] * 7 + [2]])),
     corner(
         "StridedSlice", "int16", strided, [(4, 3)], i16([[3, 0, 1], [0, 0, 2], [-2, 1, 1]]), "xla"

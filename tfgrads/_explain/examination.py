@@ -14,7 +14,7 @@ from tfgrads._calls.structures import unwrapped
 from tfgrads._calls.subject import Subject
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.steps import Step
-from tfgrads._explain.places import BISECTION, current_place
+from tfgrads._explain.places import current_place
 
 _LOCK = threading.RLock()
 
@@ -97,7 +97,7 @@ class Examination(Trace):
         """Within an op's rule, a step goes by the name and the place of that op."""
         here = current_place(_call)
         step.function = here.called if step.is_ours and here.called else step.function
-        step.name = BISECTION if here.is_bisecting else step.type or step.function
+        step.name = step.type or step.function
         step.place = here.place
         if here.rule is not None:
             op_type, kept = here.rule

@@ -13,8 +13,6 @@ from tfgrads import _internals
 _LIBRARIES = frozenset(
     {"tfgrads", "tensorflow", "keras", "tf_keras", "tensorflow_probability", "optree", "tree"}
 )
-# TensorFlow writes this search in ordinary ops, whose derivatives do not add up to its own.
-BISECTION = "eigh_tridiagonal"
 
 
 class Place(NamedTuple):
@@ -31,33 +29,30 @@ class Here(NamedTuple):
     Attributes:
         called: the last of our functions that the user's line called.
         rule: the op whose rule a tape is running there, and the tensors kept of it.
-        is_bisecting: whether TensorFlow's `BISECTION` is running.
     """
 
     place: Place
     called: str
     rule: tuple[str, list[Any]] | None
-    is_bisecting: bool
 
 
 def current_place(boundary: Callable[..., Any]) -> Here:
     """The innermost line outside libraries. Our frames beyond `boundary` are the tool's own."""
-    frame, called, is_inside, is_bisecting = inspect.currentframe(), "", True, False
+    frame, called, is_inside = inspect.currentframe(), "", True
     layer = rule = None
     while frame is not None:
         module, code = frame.f_globals.get("__name__", ""), frame.f_code
         package = module.partition(".")[0]
         if package not in _LIBRARIES and not _is_standard_library(code.co_filename):
-            return Here(Place(code.co_filename, frame.f_lineno, layer), called, rule, is_bisecting)
+            return Here(Place(code.co_filename, frame.f_lineno, layer), called, rule)
         is_inside = is_inside and code is not boundary.__code__
         if package == "tfgrads" and is_inside and _is_public(module, code.co_name):
             called = code.co_name
         if package == "keras" and code.co_name == "call" and is_inside:
             layer = layer or getattr(frame.f_locals.get("self"), "name", None)
-        is_bisecting |= package == "tensorflow" and code.co_name == BISECTION
         rule = rule or _internals.rule_in(frame)
         frame = frame.f_back
-    return Here(Place("<unknown>", 0, layer), called, rule, is_bisecting)
+    return Here(Place("<unknown>", 0, layer), called, rule)
 
 
 def _is_public(module: str, function: str) -> bool:

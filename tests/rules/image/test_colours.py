@@ -84,3 +84,13 @@ def test_a_masked_pixel_that_is_nan_reaches_no_parameter():
         expected = pulled_back(adjust, [tf.constant(x), tf.constant(0.3)], g)
         x[0, 0, 0] = np.nan
         assert_close(pulled_back(adjust, [tf.constant(x), tf.constant(0.3)], g), expected, 1e-6)
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse xla", "xla reverse", "forward xla"])
+def test_a_hue_turn_where_no_channel_is_positive(steps):
+    """XLA's kernel makes such a pixel grey, and the other does not."""
+    pixel, direction = np.array([[[-0.2, -0.5, -0.9]]], "f"), np.array([1, 3, -2], "f")
+    f = lambda t: tf.reduce_sum(tf.image.adjust_hue(pixel + t * direction, 0.2) * [1, 2, 4])
+    run = modes.xla(f) if "xla" in steps else f
+    expected = (run(tf.constant(0.01)) - run(tf.constant(-0.01))) / 0.02
+    np.testing.assert_allclose(modes.mix(f, steps)(tf.constant(0.0)), expected, 1e-4)

@@ -140,3 +140,27 @@ def test_a_saved_gradient_penalty_through_a_resize(tmp_path):
     x = tf.constant(IMAGE)
     loaded = modes.saved_and_loaded(f, [x], tmp_path)
     assert_close(modes.reverse(loaded)(x), modes.reverse(f)(x), 1e-5)
+
+
+@pytest.mark.parametrize("size", [(1, 2), (3, 2), (2, 1)])
+def test_areas_with_aligned_corners_on_an_axis_of_one_pixel(size):
+    f = lambda x: tf.raw_ops.ResizeArea(images=x, size=size, align_corners=True)
+    units = np.eye(3, dtype="f").reshape(3, 1, 3, 1)
+    expected = tf.reduce_sum(f(units), [1, 2, 3])
+    np.testing.assert_allclose(modes.reverse(f)(tf.constant(units[:1]))[0, 0, :, 0], expected, 1e-6)
+
+
+@pytest.mark.parametrize("runner", [modes.eager, modes.dynamic])
+@pytest.mark.parametrize("method", ["bilinear", "nearest"])
+def test_crops_that_overlap_lose_no_term(method, runner):
+    """The kernel is the reference, on one box at a time."""
+    random = np.random.default_rng(0)
+    x = tf.constant(random.normal(size=(2, 9, 12, 8)), tf.float32)
+    boxes = np.concatenate([[[0, 0, 1, 1]], random.uniform(-0.2, 1.2, (99, 4))]).astype("f")
+    owners = random.integers(0, 2, 100, "i")
+    squares = lambda at: (
+        lambda x: tf.image.crop_and_resize(x, boxes[at], owners[at], [14, 7], method) ** 2
+    )
+    expected = sum(modes.reverse(squares(slice(i, i + 1)))(x) for i in range(100))
+    for _ in range(5):
+        assert_close(runner(modes.reverse(squares(slice(None))))(x), expected, 1e-5)

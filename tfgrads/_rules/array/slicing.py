@@ -9,7 +9,7 @@ from tfgrads._core.rules.declare import Partial, Partials, formula, is_wanted, r
 from tfgrads._core.tensors import dimensions as dims
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
 from tfgrads._core.tensors.placement import is_compiling
-from tfgrads._core.tensors.selection import replace_where
+from tfgrads._core.tensors.selection import keep_where
 from tfgrads._core.tensors.sparse import as_index, densify
 from tfgrads._internals import EagerTensor
 from tfgrads._rules.array.shapes import reshaped
@@ -98,11 +98,8 @@ def dynamic_update(x: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> Partial
     begin = tf.clip_by_value(tf.cast(start, tf.int32), 0, tf.shape(x, tf.int32) - sizes)
 
     def by_input(g: tf.Tensor) -> tf.Tensor:
-        is_new = tf.ones([], tf.bool)
-        for axis in range(x.shape.rank):
-            offsets = tf.range(dims.dimensions(x)[axis]) - begin[axis]
-            is_new = is_new[..., None] & (offsets >= 0) & (offsets < sizes[axis])
-        return replace_where(is_new, g)
+        covered = _place(tf.ones_like(update), begin, sizes, tf.shape(x, tf.int32))
+        return dims.shaped_like(keep_where(tf.equal(covered, 0), g), x)
 
     return by_input, lambda g: dims.shaped_like(tf.slice(g, begin, sizes), update)
 

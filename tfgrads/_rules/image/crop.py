@@ -14,6 +14,7 @@ from tfgrads._core.tensors.dimensions import Size
 from tfgrads._core.tensors.precision import cast
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._core.tensors.sparse import densify
+from tfgrads._rules.image import crop_adjoint
 from tfgrads._rules.image.sampling import as_float, sampling_pair, sizes, spread_pixels
 
 _ops = tf.raw_ops
@@ -23,7 +24,7 @@ _ops = tf.raw_ops
 def crop_and_resize(
     images: tf.Tensor, boxes: tf.Tensor, owners: tf.Tensor, *, method: str
 ) -> Partials:
-    """Higher orders and forward mode; 0 in the boxes for `nearest`; half sums in float32."""
+    """Overlapping boxes lose no term; any order and mode; 0 in the boxes for `nearest`."""
 
     def by_images(g: tf.Tensor) -> tf.Tensor:
         _, backward = _maps(method, tf.float64 if images.dtype == tf.float64 else tf.float32)
@@ -65,6 +66,8 @@ def _maps(method: str, dtype: tf.DType) -> tuple[Map, Map]:
 
     def adjoint(g: tf.Tensor, *settings: tf.Tensor) -> tf.Tensor:
         boxes, owners, shape, _ = settings
+        if crop_adjoint.kernel_may_race(g, owners):
+            return crop_adjoint.spread(cast(g, dtype), boxes, owners, shape, method)
         return _ops.CropAndResizeGradImage(
             grads=g, boxes=boxes, box_ind=owners, image_size=shape, T=dtype, method=method
         )
