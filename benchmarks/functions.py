@@ -1,6 +1,7 @@
 """Functions written in Python: the cost of their rules over stock's, and checkpoints' memory."""
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -63,7 +64,8 @@ def ratios(name: str, seconds: float) -> list[float]:
 
     def gradient() -> tf.Tensor:
         with tf.GradientTape() as tape:
-            tape.watch(at := operand())
+            at = operand()
+            tape.watch(at)
             y = f(at)
         return tape.gradient(y, at, y)
 
@@ -73,7 +75,8 @@ def ratios(name: str, seconds: float) -> list[float]:
 
 def peak_memory(side: str, mode: str) -> int:
     """In MB, what a gradient through 8 blocks of 6 layers with dropout adds to this process."""
-    tfgrads.enable() if side != "stock" else None
+    if "ours" in side:
+        tfgrads.enable()
     layer = keras.layers.Dropout(0.1)
 
     def layers(x: tf.Tensor) -> tf.Tensor:
@@ -83,13 +86,14 @@ def peak_memory(side: str, mode: str) -> int:
 
     def gradient(x: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            tape.watch(y := x)
+            tape.watch(x)
+            y = x
             for _ in range(8):
-                y = (layers if side == "plain" else tf.recompute_grad(layers))(y)
+                y = (layers if "plain" in side else tf.recompute_grad(layers))(y)
         return tape.gradient(y, x)
 
     run = gradient if mode == "eager" else tf.function(gradient, jit_compile=mode == "xla")
-    x = tf.random.normal([2**15 + 256, 256])
+    x = tf.random.normal([2**12, 256])
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     run(x).numpy()
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024
@@ -106,9 +110,17 @@ def main() -> None:
     print("| function | value, eager | value, graph | gradient, eager | gradient, graph |")
     for name in filter(WORK.__contains__, options.names):
         print(f"| {name} |", *(f"{r:.2f} |" for r in ratios(name, options.seconds)), flush=True)
-    for side in ("plain", "stock", "ours") if "memory" in options.names else ():
+    for side in (
+        ("stock, plain", "ours, plain", "stock", "ours") if "memory" in options.names else ()
+    ):
         command = [sys.executable, __file__, "--peak-memory", side]
-        found = (subprocess.check_output([*command, mode]) for mode in ("eager", "graph", "xla"))
+        freeing = os.environ | {
+            "MALLOC_MMAP_THRESHOLD_": "65536"
+        }  # So that freed memory is not resident.
+        found = (
+            subprocess.check_output([*command, mode], env=freeing)
+            for mode in ("eager", "graph", "xla")
+        )
         print(f"| MB, {side} |", *(f"{int(megabytes)} |" for megabytes in found), flush=True)
 
 

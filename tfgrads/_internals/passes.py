@@ -59,12 +59,13 @@ def patch_rules(around: Around) -> None:
     """`around(rule, upstream, differentiated)`."""
 
     def on_tapes(run: Callable[..., Any]) -> Callable[..., Any]:
-        def gradient(*call: Any) -> Any:
-            if operands := kept_operands(call[1]):
-                call = *call[:3], *operands, *call[5:]
-            rule = lambda *upstream: run(*call[:5], upstream, *call[6:])
-            op = Differentiated(call[0], call[7] or "", call[3] or (), call[6] or (), call[4] or ())
-            return around(rule, call[5], op)
+        def gradient(name: str, attributes: Any, count: int, *rest: Any) -> Any:
+            inputs, outputs, upstream, fixed, scope = rest
+            inputs, outputs = kept_operands(attributes) or (inputs, outputs)
+            # A flow may keep the rule, which must not keep the gradients.
+            rule = lambda *g: run(name, attributes, count, inputs, outputs, g, fixed, scope)
+            op = Differentiated(name, scope or "", inputs or (), fixed or (), outputs or ())
+            return around(rule, upstream, op)
 
         return gradient
 

@@ -259,3 +259,12 @@ def test_a_backward_function_takes_only_the_blocks_inputs(body):
     handed = f.get_concrete_function(x).graph.outputs[1:]
     is_large = lambda y: y.shape == X.shape or (y.dtype == tf.variant and "While" in y.op.type)
     assert sum(map(is_large, handed)) == 2
+
+
+@pytest.mark.parametrize("steps", REVERSE)
+def test_only_a_selection_absorbs_through_a_checkpoint(steps):
+    """The first logarithm is dropped, and the second meets a slope of 0 by accident."""
+    block = tf.recompute_grad(lambda y: tf.where([False, True, True], tf.exp(y + 0), 0))
+    f = lambda x: block(tf.recompute_grad(lambda y: y * 1)(tf.math.log(x)))
+    actual = modes.mix(f, steps)(tf.constant([0.0, 0, 2]))
+    np.testing.assert_allclose(actual, [0, np.nan, 1], 1e-6)

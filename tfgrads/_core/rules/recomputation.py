@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.steps import effects, post_order
+from tfgrads._core.rules.flow import is_number
 from tfgrads._core.rules.passes import Pass, innermost
 
 # For each graph, the checkpoint that recomputes an op's results, by its name. A tensor that has an
@@ -55,7 +56,7 @@ class _Copies:
         self._forward, self._blocks = forward, _BLOCKS[forward]
         self._copies: dict[int, tf.Tensor] = {}
         self._taped: set[int] = set()
-        self._zeros: dict[object, tf.Tensor] = {}
+        self._gates: dict[object, list[tf.Tensor]] = {}
 
     def of(self, x: tf.Tensor) -> tf.Tensor:
         block = self._block_of(x)
@@ -63,12 +64,9 @@ class _Copies:
             return x
         is_due = lambda y: id(y) not in self._copies and self._block_of(y) is block
         for op in post_order([x.op] * is_due(x), lambda op: [y.op for y in op.inputs if is_due(y)]):
-            with _internals.stop_recording():
-                inputs = [
-                    y if self._block_of(y) is block else self._late(y, block) for y in op.inputs
-                ]
-                copy = _internals.copy_of(op, list(map(self.of, inputs)))
-            self._copies.update(zip(map(id, op.outputs), copy.outputs, strict=True))
+            self._copies.update(
+                zip(map(id, op.outputs), self._copy(op, block).outputs, strict=True)
+            )
         same = lambda g: [g]
         if id(x) not in self._taped and _internals.could_possibly_record():
             self._taped.add(id(x))
@@ -83,17 +81,29 @@ class _Copies:
         block = self._blocks.get(x.name, self._blocks.get(x.op.name))
         return None if block is None or _internals.may_read_anew(x.op) else block
 
-    def _late(self, x: tf.Tensor, block: object) -> tf.Tensor:
-        """x, once the backward pass has come this far. A compiler would merge a plain copy."""
-        here = innermost()
-        g = here and here.latest
-        is_number = x.dtype.is_floating or x.dtype.is_complex
-        if g is None or not is_number or x.op.type in ("Const", "ReadVariableOp"):
-            return x
-        if block not in self._zeros:
-            first = tf.math.real(tf.reshape(g, [-1])[:1])
-            self._zeros[block] = tf.reduce_any((first > 1) & (first < 0))
-        return tf.raw_ops.Sub(x=x, y=tf.cast(self._zeros[block], x.dtype))
+    def _copy(self, op: tf.Operation, block: object) -> tf.Operation:
+        """One that waits for the backward pass. XLA heeds only an input, and would merge equals."""
+        with _internals.stop_recording():
+            never = self._gates[block] = self._gates.get(block) or _gate()
+
+            def late(x: tf.Tensor) -> tf.Tensor:
+                is_idle = x.op.type in ("Const", "ReadVariableOp") or not is_number(x)
+                if is_idle or not never or self._block_of(x) is block:
+                    return self.of(x)
+                return tf.raw_ops.Sub(x=x, y=tf.cast(never[0], x.dtype))
+
+            inputs = list(map(late, op.inputs))
+            with tf.control_dependencies(never):
+                return _internals.copy_of(op, inputs)
+
+
+def _gate() -> list[tf.Tensor]:
+    """False, once the backward pass has come this far; nothing if it has yet to start."""
+    here = innermost()
+    if here is None or here.latest is None:
+        return []
+    first = tf.math.real(tf.reshape(here.latest, [-1])[:1])
+    return [tf.reduce_any((first > 1) & (first < 0))]
 
 
 def _may_run_again(op: tf.Operation) -> bool:

@@ -1,7 +1,7 @@
 """Gradient checkpointing: a function's inner tensors are computed again in the backward pass."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.steps import effects
 from tfgrads._core.rules.declare import function_rule
+from tfgrads._core.rules.flow import Flow, carried, carrying, flow_of
 from tfgrads._core.rules.recomputation import checkpoint
 from tfgrads._core.tensors.precision import epsilon
 
@@ -48,10 +49,20 @@ def _eagerly(run: Callable[[], Any]) -> Any:
         _check_same(again, fingerprints)
         return tape, again
 
-    def backward(*upstream: Any) -> list[Any]:
+    def pulled_back(upstream: Sequence[Any]) -> list[Any]:
         tape, again = _internals.eagerly(recomputed)
         gradients = tape.gradient(again, sources, list(upstream))
         return [_zeros_for(x) if g is None else g for g, x in zip(gradients, sources, strict=True)]
+
+    def backward(*upstream: Any) -> list[Any]:
+        """A flow would hold all that was recomputed, so one that is probed recomputes once more."""
+        gradients = pulled_back(upstream)
+        again = functools.cache(_internals.resume_recording()(lambda: pulled_back(upstream)))
+        for i, g in enumerate(gradients):
+            if (flow := carried(g)) and not any(g is given for given in upstream):
+                probe = lambda fact, i=i: flow_of(again()[i]).probe(fact)
+                carrying(g, Flow(g, flow.facts, probe, list(map(flow_of, upstream))))
+        return gradients
 
     returned = set(map(id, outputs))
     strays = [y for y in recording.survivors() if id(y) not in returned]
