@@ -22,6 +22,7 @@ _LATEST = (
 def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     """Stock drops the path through the inputs past the first order."""
     inputs, upstream = _numbers(op.inputs), tuple(_numbers(op.outputs, upstream))
+    is_traced = not tf.executing_eagerly()  # Then all calls share one place for their tapes.
     latest = _internals.tape_of_py_function(op)
 
     def gradients(*tensors: tf.Tensor) -> Tensors:
@@ -29,7 +30,7 @@ def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
         tape, sources, targets = latest() or (None, [], [])
         sources, targets = _numbers(sources), _numbers(tf.nest.flatten(targets))
         is_same = lambda x, y: np.array_equal(x, y, equal_nan=True)
-        if tape is None or not all(map(is_same, given, sources)):
+        if tape is None or (is_traced and not all(map(is_same, given, sources))):
             raise RuntimeError(_LATEST)
         return _pulled_back(tape, targets, sources, g, given)
 

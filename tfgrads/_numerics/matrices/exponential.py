@@ -19,8 +19,8 @@ from tfgrads._numerics.matrices import algebra
 from tfgrads._numerics.matrices.algebra import MATRIX_AXES, diagonal, dot, like, plus_diagonal
 from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan
 
-# Within this norm, the series to degree 12 leaves out less than 1e-17 of exp(X) − I.
-_RADIUS = 0.25
+# Within this norm, the series to degree 12 leaves out less than 1e-17 of exp(X) − I, or 3e-10.
+_RADIUS = {tf.float64: 0.25, tf.float32: 1.0}
 
 # A matrix and its mixed derivatives: bit i of an index stands for direction i. None is zero.
 Jet = list[Any]
@@ -28,11 +28,11 @@ Jet = list[Any]
 
 def exponential_along(a: tf.Tensor, along: Tensors) -> tf.Tensor:
     """exp(A), or its derivative along the directions, computed in double precision."""
-    sound = is_sound(a)
+    sound, radius = is_sound(a), _RADIUS.get(a.dtype.real_dtype, 1.0)
     wide = in_double(or_identity(sound, a))
     sums = tf.reduce_sum(tf.abs(tf.stop_gradient(wide)), -1, keepdims=True)
-    norm = tf.clip_by_value(tf.reduce_max(sums, MATRIX_AXES, keepdims=True), _RADIUS, 2.0**1000)
-    squarings = tf.math.ceil(tf.math.log(norm / like(_RADIUS, norm)) / like(math.log(2), norm))
+    norm = tf.clip_by_value(tf.reduce_max(sums, MATRIX_AXES, keepdims=True), radius, 2.0**1000)
+    squarings = tf.math.ceil(tf.math.log(norm / like(radius, norm)) / like(math.log(2), norm))
     shrink = like(tf.pow(like(0.5, norm), squarings), wide)
     x = [wide * shrink]
     for e in along:
