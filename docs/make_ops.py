@@ -77,7 +77,7 @@ def page() -> str:
         INTRODUCTION,
         f"## tfgrads' rule ({len(ours)} ops)\n",
         _table("ops", "what differs from stock", _grouped(ours, RULES.get)),
-        f"## Functions written in Python ({len(FUNCTION_RULES)})\n",
+        "## Functions written in Python\n",
         FUNCTIONS,
         _table("functions", "what differs from stock", _grouped(functions, FUNCTION_RULES.get)),
         f"## TensorFlow's rule ({len(stock)} ops)\n",

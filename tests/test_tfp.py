@@ -38,6 +38,7 @@ found = {
     "cdf curvature": slope(slope(lambda a: tfd.Gamma(a, one).cdf(1)))(2 * one),
     "cdf at 0": slope(lambda rate: tfd.Gamma(one / 2, rate).cdf(0))(one),
     "gamma sample": slope(gamma_square)(2 * one),
+    "large shape": slope(lambda a: moment(tfd.Gamma(a, 1.0), 1))(tf.constant(1e5)),
     "gamma curvature": slope(slope(gamma_square))(2 * one),
     "gamma curvature in a graph": traced(slope(slope(gamma_square)))(2 * one)(2 * one),
     "rate curvature": slope(slope(lambda rate: moment(tfd.Gamma(3 * one, rate), 1)))(one),
@@ -63,6 +64,7 @@ def test_gamma_and_truncated_normal():
     assert found["gamma sample"] == pytest.approx(5, abs=0.06)
     assert found["truncated sample"] == pytest.approx(stats.truncnorm.var(-1.5, 0.5), abs=0.003)
     assert found["half normal"] == pytest.approx(3)
+    assert found["large shape"] == pytest.approx(1, abs=1e-4)
     assert found["gamma curvature"] == pytest.approx(2, abs=0.02)
     assert found["gamma curvature in a graph"] == pytest.approx(2, abs=0.02)
     assert found["rate curvature"] == pytest.approx(6, abs=0.06)

@@ -14,6 +14,7 @@ from tfgrads._calls.structures import unwrapped
 from tfgrads._calls.subject import Subject
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.rules.declare import FUNCTION_RULES
 from tfgrads._explain.places import current_place
 
 _LOCK = threading.RLock()
@@ -27,6 +28,7 @@ class Examination(Trace):
 
     Attributes:
         sources: the same, with each variable's handle in its place.
+        functions: by name, a step for the first call of each Python function that has a rule.
         outputs, weights: the gradient is that of this weighted sum; a weight of None is 1.
     """
 
@@ -34,6 +36,7 @@ class Examination(Trace):
         self.place, self.watches_variables = current_place(_call).place, sources is None
         self._by_type: dict[str, list[Step]] = collections.defaultdict(list)
         self._gradients: list[tuple[Any, Any, Any]] = []
+        self.functions: dict[str, Step] = {}
 
         def outputs(_: Any) -> list[Any]:
             leaves = list(map(unwrapped, tf.nest.flatten(_call(run), expand_composites=True)))
@@ -84,10 +87,15 @@ class Examination(Trace):
             running_eagerly(),
             super()._observing(),
             _internals.observing_numpy_functions(self._note_op),
+            _internals.observing_functions(self._note_function),
             _internals.reading_variables_apart(),
             _internals.observing_gradients(lambda *call: self._gradients.append(call[:3])),
         ):
             yield
+
+    def _note_function(self, name: str) -> None:
+        if name in FUNCTION_RULES and name not in self.functions:
+            self.functions[name] = Step("", (), (), name=name, place=current_place(_call).place)
 
     def _keeps(self, step: Step) -> bool:
         step.is_recorded = _internals.could_possibly_record()

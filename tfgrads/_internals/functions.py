@@ -4,6 +4,7 @@ A function gets new code in place, so every alias follows, and every name that w
 Its decorators stay around it, and with them its dispatch on ragged and sparse tensors.
 """
 
+import contextlib
 import functools
 import inspect
 import numbers
@@ -17,6 +18,7 @@ import tensorflow as tf
 import wrapt
 
 from tfgrads._internals.modules import context, pywrap_tfe
+from tfgrads._internals.observers import Hook
 from tfgrads._internals.patches import PATCHES, Patch, switch_new_patches
 
 # Where a rule stands in for a part of the function, and gets that part's arguments.
@@ -41,6 +43,9 @@ TANH_HAS_A_RULE = _RELEASE >= (2, 22)
 
 _CONSTANTS = (tf.Tensor, numbers.Number, np.ndarray, str, type(None))
 
+_rules = types.SimpleNamespace(run=lambda _, rule, /, *given, **named: rule(*given, **named))
+_RULE_CALL = Hook.on(_rules, "run")
+
 
 def intercept_named(name: str, rule: Callable[..., Any]) -> None:
     """`intercept` for what does the work of a public function, in those releases that have it."""
@@ -60,6 +65,16 @@ def intercept_named(name: str, rule: Callable[..., Any]) -> None:
     else:
         for body in _BODIES.get(name, [name.replace("tf.", "tensorflow:", 1)]):
             intercept(found(body), rule, name)
+
+
+def observing_functions(observe: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
+    """Call `observe(name)` as this thread enters a rule that stands in for a function."""
+
+    def call(run: Callable[..., Any], name: str, /, *given: Any, **named: Any) -> Any:
+        observe(name)
+        return run(name, *given, **named)
+
+    return _RULE_CALL.wrapped(call)
 
 
 def is_intercepted(name: str) -> bool:
@@ -85,28 +100,28 @@ def intercept(function: Any, rule: Callable[..., Any], name: str) -> None:
         return
     stock = types.FunctionType(body.__code__, body.__globals__, None, body.__defaults__)
     stock.__kwdefaults__ = body.__kwdefaults__
-    Patch(body, "__code__", lambda _: _forwarding(stock, rule), name=name)
+    Patch(body, "__code__", lambda _: _forwarding(stock, rule, name), name=name)
     # AutoGraph would compile the function anew from stock's source.
     Patch(body, "__dict__", lambda known: {**known, "autograph_info__": None}, name=name)
 
 
 @functools.cache
-def _forwarding(stock: types.FunctionType, rule: Callable[..., Any]) -> types.CodeType:
+def _forwarding(stock: types.FunctionType, rule: Callable[..., Any], name: str) -> types.CodeType:
     """Code with stock's signature. It runs among stock's globals, so it names only constants."""
     parameters = inspect.signature(stock).parameters.values()
     bare = [p.replace(default=p.empty, annotation=p.empty) for p in parameters]
     passed = ", ".join(f"{p}={p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in bare)
     constants = {
         "stock": stock,
-        "rule": functools.partial(rule, stock),
+        "rule": lambda *given, **named: _rules.run(name, rule, stock, *given, **named),
         "untaped": pywrap_tfe.TFE_Py_TapeSetIsEmpty,
         "eager": context.executing_eagerly,
     }
-    call = lambda name: f"(_ := {name!r})"
+    call = lambda constant: f"(_ := {constant!r})"
     body = f"({call('stock')} if {call('untaped')}() and {call('eager')}() else {call('rule')})"
     module = compile(f"def f{inspect.Signature(bare)}: return {body}({passed})", "", "exec")
     [code] = (x for x in module.co_consts if isinstance(x, types.CodeType))
-    place = {name: getattr(stock.__code__, name) for name in ("co_name", "co_filename")}
+    place = {key: getattr(stock.__code__, key) for key in ("co_name", "co_filename")}
     return code.replace(
         co_consts=tuple(constants.get(x, x) for x in code.co_consts),
         co_firstlineno=stock.__code__.co_firstlineno,

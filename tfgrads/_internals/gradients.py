@@ -88,15 +88,15 @@ def registration_patch(around: Callable[[str, Callable[[], None]], None]) -> Pat
     return Patch(ops, "gradient_registry.__class__", subclass, with_rules=False)
 
 
-def patch_tfp_gamma_slope(convert: Callable[[tf.Tensor], tf.Tensor]) -> None:
-    """Apply `convert` to each `RandomGammaGrad` that TensorFlow Probability computes."""
+def patch_tfp_gamma_slope(replace: Callable[..., tf.Tensor]) -> None:
+    """Send each `RandomGammaGrad` of TensorFlow Probability's to `replace(op, alpha, sample)`."""
 
     def wrap(raw_op: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         @functools.wraps(raw_op)
         def slope(*args: Any, **kwargs: Any) -> tf.Tensor:
             caller = sys._getframe(1).f_globals.get("__name__", "")
-            result = raw_op(*args, **kwargs)
-            return convert(result) if caller.startswith("tensorflow_probability.") else result
+            is_theirs = caller.startswith("tensorflow_probability.")
+            return replace(raw_op, *args, **kwargs) if is_theirs else raw_op(*args, **kwargs)
 
         return slope
 

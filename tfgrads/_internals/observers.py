@@ -8,7 +8,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._internals.forward_mode import open_accumulators
 from tfgrads._internals.modules import context, core, op_callbacks, pywrap_tfe, script_ops
 from tfgrads._internals.patches import Patch
 
@@ -150,18 +149,6 @@ def observing_records(observe: Callable[..., None]) -> Iterator[None]:
 
     with RECORDS[0].wrapped(recording), RECORDS[1].wrapped(recording):
         yield
-
-
-def capturing_without_tangents() -> contextlib.AbstractContextManager[None]:
-    """A function that is traced in this block does not compute tangents for open accumulators."""
-    count = open_accumulators()
-
-    def recording(run: Callable[..., None], name: str, *arguments: Any) -> None:
-        if name == "captured_value" and open_accumulators() == count:
-            return pywrap_tfe.TFE_Py_TapeSetRecordOperationBackprop(name, *arguments[:3])
-        return run(name, *arguments)
-
-    return RECORDS[0].wrapped(recording) if count else contextlib.nullcontext()
 
 
 def observing_gradients(

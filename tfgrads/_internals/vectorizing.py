@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfgrads._internals.authors import has_custom_rule
 from tfgrads._internals.forward_mode import open_accumulators
 from tfgrads._internals.functions import intercept
-from tfgrads._internals.modules import control_flow_ops, pfor
-from tfgrads._internals.observers import Hook, capturing_without_tangents
+from tfgrads._internals.modules import control_flow_ops, pfor, pywrap_tfe
+from tfgrads._internals.observers import RECORDS, Hook
 from tfgrads._internals.patches import Patch
 
 # It takes an op's inputs, and for each whether it has a leading batch axis. Each result has one.
@@ -126,6 +126,18 @@ def _by_registry(call: Any) -> Any:
 # pfor asks no converter about a stateless op whose inputs have no batch axis.
 _or_with_a_rule = lambda is_stateful: lambda op: is_stateful(op) or loses_its_rule(op)
 Patch(pfor, "_is_stateful_pfor_op", _or_with_a_rule, name="tf.vectorized_map")
+
+
+def capturing_without_tangents() -> contextlib.AbstractContextManager[None]:
+    """A function that is traced in this block does not compute tangents for open accumulators."""
+    count = open_accumulators()
+
+    def recording(run: Callable[..., None], name: str, *arguments: Any) -> None:
+        if name == "captured_value" and open_accumulators() == count:
+            return pywrap_tfe.TFE_Py_TapeSetRecordOperationBackprop(name, *arguments[:3])
+        return run(name, *arguments)
+
+    return RECORDS[0].wrapped(recording) if count else contextlib.nullcontext()
 
 
 def _traced_apart(stock: Callable[..., Any], *arguments: Any) -> Any:

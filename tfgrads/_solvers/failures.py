@@ -123,7 +123,5 @@ def only_by_rule(x: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
     """A solution, whose gradient raises if its rule is lost, and does not follow the iterations."""
     if tf.executing_eagerly():
         return x
-    message = (
-        "tf.vectorized_map drops a solver's rule: take the gradient inside it, or use tf.map_fn"
-    )
+    message = "tf.vectorized_map drops a solver's rule: import tfgrads.register, or use tf.map_fn"
     return without_gradient(tf.identity_n([x, *inputs])[0], message)

@@ -113,3 +113,34 @@ from tfgrads._internals import is_intercepted
 print(*map(is_intercepted, ["tf.linalg.pinv", "tf.linalg.eigh_tridiagonal", "tf.linalg.expm"]))
 """
     assert python("-c", program).stdout.split() == ["False", "False", "True"]
+
+
+@pytest.mark.parametrize(
+    ("name", "f", "x"),
+    [
+        ("keras.ops.celu", celu, [0.0]),
+        ("tf.linalg.pinv", lambda a: tf.linalg.pinv(a)[0, 1], np.eye(2)),
+        ("tf.linalg.eigh_tridiagonal", lambda x: tf.linalg.eigh_tridiagonal(x, x[1:])[0], [1.0, 4]),
+    ],
+)
+def test_the_audit_names_the_function_that_stock_has_wrong(name, f, x):
+    [finding] = tfgrads.audit(lambda x: f(x), tf.constant(x)).findings
+    assert (finding.kind, finding.op, finding.filename) == ("stock wrong", name, __file__)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "order", "kind"),
+    [
+        (lambda x: tf.norm(x) ** 2, [0.0, 0], 2, "absorbed nan"),
+        (lambda x: tf.cos(tf.sqrt(x)), 0.0, 1, "absorbed"),
+        (
+            lambda a: (lambda w, v: ((v * w**2) @ tf.transpose(v))[0, 1])(*tf.linalg.eigh(a)),
+            np.eye(2),
+            1,
+            "tied",
+        ),
+    ],
+)
+def test_the_audit_reports_what_stays_wrong(f, x, order, kind):
+    kinds = {finding.kind for finding in tfgrads.audit(f, tf.constant(x), order=order).findings}
+    assert kinds & set(kind.split())

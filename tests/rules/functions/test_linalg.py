@@ -4,6 +4,7 @@ import keras
 import mpmath as mp
 import numpy as np
 import pytest
+import scipy.linalg
 import tensorflow as tf
 
 from tests.support import modes
@@ -141,3 +142,12 @@ def test_qr_whose_last_pivot_is_zero(columns, steps):
     a = np.array([[1.0, 2, 3, 1], [2, 1, 3, 0], [2, 0, 2, 5]])[:, :columns]
     f = lambda t: sum(map(weighted, tf.linalg.qr(tf.reshape(a + t * E[:3, :columns], a.shape))))
     check(f, f, steps)
+
+
+@pytest.mark.parametrize("steps", ["reverse", "reverse graph", "reverse xla", "jacobian"])
+@pytest.mark.parametrize("rate", [1, 127, 129, 1e5])
+def test_single_precision_expm_on_both_sides_of_stiff(rate, steps):
+    generator = np.array([[-rate, rate, 0], [1, -1.5, 0.5], [0, 0.25, -0.25]], "f")
+    expected = scipy.linalg.expm_frechet(generator.T.astype(float), W[:3, :3])[1]
+    f = lambda a: tf.linalg.expm(a) * W[:3, :3].astype("f")
+    assert_close(modes.mix(f, steps)(tf.constant(generator)), expected, 5e-6)

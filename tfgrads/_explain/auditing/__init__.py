@@ -61,7 +61,7 @@ def audit(
             *limits.findings(program, backward, ours, notes),
             *saturation.saturated(backward),
             *unreached.findings(backward, ours),
-            *stock.findings(backward, towers[False], ours, is_on),
+            *stock.findings(program, backward, towers[False], ours, is_on),
         ]
     if any(step.author is Author.FUNCTION for step in backward.upstream):
         notes.append(_OPAQUE)

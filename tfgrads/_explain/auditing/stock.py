@@ -15,6 +15,7 @@ from tfgrads._core.ops.steps import Step
 from tfgrads._core.rules.setting import absorbing_in_this_thread
 from tfgrads._explain.auditing import effects
 from tfgrads._explain.auditing.effects import Effect, number
+from tfgrads._explain.auditing.program import Program
 from tfgrads._explain.auditing.towers import Tower, climb_step
 from tfgrads._explain.backward import Backward
 from tfgrads._explain.findings import Finding
@@ -49,37 +50,40 @@ class _Difference(NamedTuple):
     ours: Tower
 
 
-def findings(backward: Backward, stock: Tower, ours: Tower, is_on: bool) -> list[Finding]:
+def findings(
+    program: Program, backward: Backward, stock: Tower, ours: Tower, is_on: bool
+) -> list[Finding]:
     """Runs with our rules on. `stock` and `ours` are the whole function's towers."""
-    eps = effects.rounding(backward)
-    overall = {
-        order: found
-        for order, level in enumerate(ours.levels, 1)
-        if (found := _overall(stock, order, level, eps))
-    }
+    overall = _overall(backward, stock, ours)
     if not overall:
         return []
     located = list(_in_steps(backward, stock, overall, is_on))
-    return located or list(_inside_calls(backward, stock, overall, is_on))
-
-
-def _inside_calls(
-    backward: Backward, stock: Tower, overall: dict[int, list[Effect]], is_on: bool
-) -> Iterator[Finding]:
-    """A traced call keeps its first rules, so only the whole function shows what they change."""
-    names, order = list(backward.trace.sources), min(overall)
-    found = [effect for effect in overall[order] if effect.size > _BEYOND_ROUNDING]
+    for name, step in backward.trace.functions.items():
+        with enabled(exclude=[name]):
+            without = program.tower(len(ours.levels))
+        located += _in_whole(backward, step, without, _overall(backward, without, ours), is_on)
     calls = [step for step in backward.upstream if step.author is Author.FUNCTION]
-    if found and calls:
+    if located or not calls:
+        return located
+    # A traced call keeps its first rules, so only the whole function shows what they change.
+    order = min(overall)
+    beyond = {order: [effect for effect in overall[order] if effect.size > _BEYOND_ROUNDING]}
+    return list(_in_whole(backward, calls[-1], stock, beyond, is_on))
+
+
+def _in_whole(
+    backward: Backward, step: Step, stock: Tower, overall: dict[int, list[Effect]], is_on: bool
+) -> Iterator[Finding]:
+    """Blame one step for the lowest order at which the whole function differs."""
+    names, order = list(backward.trace.sources), min(overall, default=0)
+    if found := overall.get(order):
         worst = max(found, key=lambda effect: effect.size)
         kind = "stock wrong" if np.isfinite(worst.other) else "stock nan"
         detail = _compared(worst, names, is_none=False) + "."
         if order > len(stock.levels) and stock.error:
             kind, detail = "stock raises", describe_error(stock.error)
         arguments = (names[effect.source] for effect in found)
-        finding = Finding.at(
-            calls[-1], kind, _HEADLINES[kind], detail, _REMEDIES[is_on], *arguments
-        )
+        finding = Finding.at(step, kind, _HEADLINES[kind], detail, _REMEDIES[is_on], *arguments)
         yield finding.sized(order, worst.size)
 
 
@@ -117,10 +121,15 @@ def _in_steps(
             yield finding.sized(order, np.inf if kind == "stock raises" else worst.size)
 
 
-def _overall(stock: Tower, order: int, ours: Sequence[Any], eps: float) -> list[Effect]:
-    if order <= len(stock.levels):
-        return effects.differences(stock.levels[order - 1], ours, eps)
-    return [Effect(source, (), np.nan, 0, np.inf) for source in range(len(ours))]
+def _overall(backward: Backward, stock: Tower, ours: Tower) -> dict[int, list[Effect]]:
+    """By order, where the whole function's derivatives differ."""
+
+    def at(order: int, level: Sequence[Any]) -> list[Effect]:
+        if order <= len(stock.levels):
+            return effects.differences(stock.levels[order - 1], level, effects.rounding(backward))
+        return [Effect(source, (), np.nan, 0, np.inf) for source in range(len(level))]
+
+    return {k: found for k, level in enumerate(ours.levels, 1) if (found := at(k, level))}
 
 
 def _differences(backwards: Sequence[Backward], order: int) -> Iterator[_Difference]:

@@ -5,15 +5,16 @@ times as much as the value.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.control import either
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import loop
-from tfgrads._core.tensors.precision import in_double
+from tfgrads._core.tensors.precision import in_double, largest
 from tfgrads._internals import kept_functional
 from tfgrads._numerics.matrices import algebra
 from tfgrads._numerics.matrices.algebra import MATRIX_AXES, diagonal, dot, like, plus_diagonal
@@ -21,6 +22,7 @@ from tfgrads._numerics.matrices.members import is_sound, or_identity, or_nan
 
 # Within this norm, the series to degree 12 leaves out less than 1e-17 of exp(X) − I, or 3e-10.
 _RADIUS = {tf.float64: 0.25, tf.float32: 1.0}
+_MILD = 256
 
 # A matrix and its mixed derivatives: bit i of an index stands for direction i. None is zero.
 Jet = list[Any]
@@ -28,16 +30,34 @@ Jet = list[Any]
 
 def exponential_along(a: tf.Tensor, along: Tensors) -> tf.Tensor:
     """exp(A), or its derivative along the directions, computed in double precision."""
+    return _along(a, along, in_double)
+
+
+def in_own_precision_unless_stiff(a: tf.Tensor, along: Tensors) -> tf.Tensor:
+    """`exponential_along`. With few squarings, single precision loses no more than A's rounding."""
+    if a.dtype.real_dtype != tf.float32:
+        return exponential_along(a, along)
+    is_mild = tf.reduce_all(_norms(a) <= _MILD)
+    return either(
+        is_mild, lambda: _along(a, along, lambda x: x), lambda: exponential_along(a, along)
+    )
+
+
+def _along(a: tf.Tensor, along: Tensors, widened: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
     sound, radius = is_sound(a), _RADIUS.get(a.dtype.real_dtype, 1.0)
-    wide = in_double(or_identity(sound, a))
-    sums = tf.reduce_sum(tf.abs(tf.stop_gradient(wide)), -1, keepdims=True)
-    norm = tf.clip_by_value(tf.reduce_max(sums, MATRIX_AXES, keepdims=True), radius, 2.0**1000)
+    wide = widened(or_identity(sound, a))
+    norm = tf.clip_by_value(_norms(wide), radius, largest(wide.dtype) / 2**24)
     squarings = tf.math.ceil(tf.math.log(norm / like(radius, norm)) / like(math.log(2), norm))
     shrink = like(tf.pow(like(0.5, norm), squarings), wide)
     x = [wide * shrink]
     for e in along:
-        x += [in_double(e) * shrink, *[None] * (len(x) - 1)]
+        x += [widened(e) * shrink, *[None] * (len(x) - 1)]
     return or_nan(sound, like(_squared(_less_identity(x), squarings), a))
+
+
+def _norms(a: tf.Tensor) -> tf.Tensor:
+    sums = tf.reduce_sum(tf.abs(tf.stop_gradient(a)), -1, keepdims=True)
+    return tf.reduce_max(sums, MATRIX_AXES, keepdims=True)
 
 
 def _product(x: Jet, y: Jet) -> Jet:

@@ -12,7 +12,7 @@ from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._numerics.matrices import frechet, tridiagonal
 from tfgrads._numerics.matrices.algebra import as_column, inner, like, outer, size
-from tfgrads._numerics.matrices.exponential import exponential_along
+from tfgrads._numerics.matrices.exponential import in_own_precision_unless_stiff
 from tfgrads._numerics.matrices.pseudoinverse import Truncation
 
 Stock = Callable[..., Any]
@@ -23,7 +23,10 @@ def expm(stock: Stock, a: Any, *rest: Any) -> tf.Tensor:
     """Right for stiff matrices, and compiles under XLA."""
     if not _internals.may_be_differentiated(a):
         return stock(a, *rest)
-    evaluate = lambda a, along: exponential_along(a, along) if along else stock(a, *rest)
+
+    def evaluate(a: tf.Tensor, along: Tensors) -> tf.Tensor:
+        return in_own_precision_unless_stiff(a, along) if along else stock(a, *rest)
+
     return frechet.derivative(evaluate, tf.convert_to_tensor(a))
 
 

@@ -10,6 +10,7 @@ from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.primitives.pathwise import pathwise
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, function_rule
+from tfgrads._numerics.special.gamma_sample import sample_slope
 
 _NAME = "tfp.distributions.Gamma"
 
@@ -28,10 +29,12 @@ def gamma_slopes(stock: Callable[..., Any], draw: tf.Tensor, *arguments: Any) ->
     return stock(pathwise(slopes, draw, *(parameters[i] for i in places)), *arguments)
 
 
-def _refused_unless_mended(slope: tf.Tensor) -> tf.Tensor:
-    """Stock raises here for want of our rule for `RandomGammaGrad`, which alone is not enough."""
+def _slope(kernel: Callable[..., tf.Tensor], alpha: Any, sample: Any, **options: Any) -> tf.Tensor:
+    """The kernel is off at large shapes. Without the rule above, it is stock's and raises."""
+    if _internals.is_intercepted(_NAME):
+        return sample_slope(*map(tf.convert_to_tensor, (alpha, sample)))
     message = "draw gamma samples with tfgrads.random.gamma for derivatives past the first"
-    return slope if _internals.is_intercepted(_NAME) else without_gradient(slope, message)
+    return without_gradient(kernel(alpha=alpha, sample=sample, **options), message)
 
 
-_internals.patch_tfp_gamma_slope(_refused_unless_mended)
+_internals.patch_tfp_gamma_slope(_slope)
