@@ -34,14 +34,14 @@ def unchecked() -> Iterator[None]:
 def noting(op_type: str) -> Iterator[list[tuple[Any, Any]]]:
     """The inputs and outputs of each op of one type that a block runs, or adds to its graph."""
     found: list[tuple[Any, Any]] = []
-    note = lambda name, inputs, _, outputs: name == op_type and found.append((inputs, outputs))
+    note = lambda name, inputs, _, outputs: found.extend([(inputs, outputs)] * (name == op_type))
     with observing_ops(note, None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()):
         yield found
 
 
 @contextlib.contextmanager
 def observing_ops(
-    observe: Callable[[str, Any, Any, Any], object], within: tf.Graph | None = None
+    observe: Callable[[str, Any, Any, Any], None], within: tf.Graph | None = None
 ) -> Iterator[None]:
     """Call `observe(op type, inputs, attributes, outputs)` after each eager op of this thread.
 

@@ -28,6 +28,9 @@ from tfgrads._internals.observers import FAST_OP, RECORDS, SLOW_OP, Hook, readin
 from tfgrads._internals.state import ONLY_READING, drawing_aside
 
 _OP_RECORD = Hook.on(pywrap_tfe, "TFE_Py_RecordGradient")
+_OPENINGS = [
+    Hook.on(pywrap_tfe, f"TFE_Py_{name}") for name in ("TapeSetNew", "ForwardAccumulatorNew")
+]
 _CALL = Hook.on(concrete_function.ConcreteFunction, "_call_flat")
 
 # What a Keras layer takes from the layers around it, such as `training` and its dtype.
@@ -58,7 +61,7 @@ class Recording:
 
     def __init__(self, has_effects: Callable[[tf.Graph], bool]) -> None:
         self.sources: dict[int, tf.Tensor] = {}
-        self._has_effects = has_effects
+        self._has_effects, self._has_own_tape = has_effects, False
         self._made: weakref.WeakValueDictionary[int, tf.Tensor] = weakref.WeakValueDictionary()
         self._log: dict[Any, list[Any]] = collections.defaultdict(list)
         self._keras = {
@@ -67,7 +70,10 @@ class Recording:
 
     @contextlib.contextmanager
     def first(self) -> Iterator[None]:
-        """A block that tapes seem to follow, so that it does as it will under one. None records."""
+        """A block that tapes seem to follow, so that it does as it will under one.
+
+        None records, until the block opens one of its own.
+        """
 
         def keep(key: Any, compute: Callable[[], Any]) -> Any:
             self._log[key].append(results := compute())
@@ -80,9 +86,21 @@ class Recording:
                 self._note(arguments[3], results or ())
             return results
 
-        of_op = lambda _, op_type, xs, __, ys, *___: self._note(xs, ys, op_type)
-        of_rule = lambda _, __, ys, xs, *___: self._note(xs, ys)
+        def of_op(run: Callable[..., None], *op: Any) -> None:
+            self._note(op[1], op[3], op[0])
+            return run(*op) if self._has_own_tape else None
+
+        def of_rule(run: Callable[..., None], *rule: Any) -> None:
+            self._note(rule[2], rule[1])
+            return run(*rule) if self._has_own_tape else None
+
+        def opening(run: Callable[..., Any], *arguments: Any) -> Any:
+            self._has_own_tape = True
+            return run(*arguments)
+
         with (
+            _OPENINGS[0].wrapped(opening),
+            _OPENINGS[1].wrapped(opening),
             RECORDS[0].wrapped(of_rule),
             RECORDS[1].wrapped(of_rule),
             _OP_RECORD.wrapped(of_op),
@@ -135,7 +153,8 @@ class Recording:
     def _untaped(self, run: Callable[..., Any], *arguments: Any) -> Any:
         if pywrap_tfe.TFE_Py_TapeSetIsEmpty():
             return run(*arguments)
-        pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+        if not self._has_own_tape:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
         try:
             result = run(*arguments)
         finally:
@@ -180,7 +199,9 @@ class Recording:
         keep = lambda _, name, outputs, __, backward, *___: records.append(
             (name, outputs, backward)
         )
+        had_own_tape = self._has_own_tape
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            self._has_own_tape = had_own_tape
             tape.watch([x for x in inputs if x._id in self._made])
             with RECORDS[0].wrapped(keep), RECORDS[1].wrapped(keep):
                 return run(), records

@@ -268,3 +268,11 @@ def test_only_a_selection_absorbs_through_a_checkpoint(steps):
     f = lambda x: block(tf.recompute_grad(lambda y: y * 1)(tf.math.log(x)))
     actual = modes.mix(f, steps)(tf.constant([0.0, 0, 2]))
     np.testing.assert_allclose(actual, [0, np.nan, 1], 1e-6)
+
+
+@pytest.mark.parametrize("steps", [*REVERSE, "reverse reverse"])
+@pytest.mark.parametrize("inner", [modes.reverse, modes.forward])
+def test_a_function_that_takes_a_gradient_of_its_own(inner, steps):
+    f = tf.recompute_grad(lambda x: inner(lambda y: y**5)(x + 0) / 5)
+    expected = [4 * X**3, 12 * X**2][modes.order_of(steps) - 1]
+    assert_close(modes.mix(f, steps)(tf.constant(X)), expected, 1e-13)

@@ -16,7 +16,7 @@ from tfgrads._numerics.matrices.ties import reciprocal_unless
 
 def pseudoinverse(a: tf.Tensor, value: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
     """X = `value(a)`, which decides the rank. Its derivatives are products of A and X alone."""
-    pullback = lambda known, upstream: [_pullback(*known, upstream[0])]
+    pullback = lambda known, upstream: [_pullback(known[0], known[1], upstream[0])]
     return attach_batched(lambda a: [value(a)], [a], pullback, reads_outputs=True)[0]
 
 
@@ -40,7 +40,7 @@ class Truncation:
             inverted = lambda: like(reciprocal_unless(self.is_dropped(), self.s), self.v)
             return [outer(self.v * as_row(inverted()), self.u) if known is None else known]
 
-        pullback = lambda tensors, upstream: [self.pullback(*tensors, densify(upstream[0]))]
+        pullback = lambda ends, g: [self.pullback(ends[0], ends[1], densify(g[0]))]
         return attach(compute, [a], pullback, reads_outputs=True)[0]
 
     def pullback(self, a: tf.Tensor, x: tf.Tensor, g: tf.Tensor) -> tf.Tensor:

@@ -37,7 +37,9 @@ def recompute_grad(stock: Callable[..., Any], wrapped: Any, args: Any, kwargs: A
 def _eagerly(run: Callable[[], Any]) -> Any:
     recording, scope = _internals.Recording(_has_effects), tf.compat.v1.get_variable_scope()
     with recording.first():
-        result = _each(tf.identity, run())
+        result = _each(tf.identity, run())  # A source may be returned as it is.
+    with _internals.stop_recording():
+        result = _each(tf.identity, result)
     sources, outputs = list(recording.sources.values()), _numbers(result)
     fingerprints = list(map(_fingerprint, outputs))
 

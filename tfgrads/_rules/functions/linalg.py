@@ -92,7 +92,8 @@ def eigh_tridiagonal(
 
     def pullback(known: Tensors, upstream: Tensors) -> Tensors:
         first = None if select == "v" else ends[0] if select == "i" else 0
-        return tridiagonal.pullback(*known[:2], known[2:], list(map(densify, upstream)), first)
+        alpha, beta, *found = known
+        return tridiagonal.pullback(alpha, beta, found, list(map(densify, upstream)), first)
 
     compute = lambda *diagonals: tf.nest.flatten(run(*diagonals))
     found = attach(compute, [alpha, tf.convert_to_tensor(beta)], pullback, reads_outputs=True)
