@@ -15,7 +15,9 @@ from tfgrads._internals.modules import (
     op_definition,
     resource_variable_ops,
 )
-from tfgrads._internals.observers import FAST_OP, SLOW_OP
+from tfgrads._internals.observers import FAST_OP, SLOW_OP, Hook
+
+_READ = Hook.on(resource_variable_ops.gen_resource_variable_ops, "read_variable_op")
 
 ONLY_READING = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
@@ -42,6 +44,20 @@ def observing_writes(observe: Callable[[tf.Tensor], None]) -> Iterator[None]:
 
     with FAST_OP.wrapped(fast), SLOW_OP.wrapped(slow):
         yield
+
+
+def reading_variables_here() -> contextlib.AbstractContextManager[None]:
+    """A loop that is traced in this block has its variables read in the graph around it."""
+    graph = tf.compat.v1.get_default_graph()
+
+    def read(run: Callable[..., tf.Tensor], handle: tf.Tensor, *others: Any) -> tf.Tensor:
+        if tf.executing_eagerly() or tf.is_symbolic_tensor(handle):
+            return run(handle, *others)
+        with graph.as_default(), tf.control_dependencies(None):
+            value = run(handle, *others)
+        return tf.identity(value)
+
+    return _READ.wrapped(read)
 
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:

@@ -165,3 +165,14 @@ def test_normalization_layers(layer):
         lambda x: layer(x, training=True), x, modes=["reverse"]
     )
     assert report.ok, report
+
+
+def test_per_example_gradients_through_a_rule_need_no_loop_unless_they_are_differentiated():
+    w, xs = tf.Variable([1.0, -2]), tf.constant([[0.0, 1], [-1, 0]] * 20)
+    gradients = lambda: tfgrads.per_example_gradients(
+        lambda x: tf.reduce_sum(keras.ops.celu(w * x) ** 2), w, xs
+    )
+    graph = modes.graph(gradients).get_concrete_function().graph
+    assert "While" not in {op.type for op in graph.get_operations()}  # A stateless one is pruned.
+    second = lambda f: modes.reverse(lambda _: f())(w)
+    assert_close(second(modes.graph(gradients)), second(gradients), 1e-6)

@@ -71,7 +71,8 @@ class _Mapping:
         # Copies of an op with a seed all draw the same noise, so that must be one op in a loop.
         draws = any(_internals.is_seeded_by_attributes(op.type) for op in effects(plan.row_ops))
         has_copies = is_unrolled(self.count, self.most_copies)
-        is_stateful = any(map(_internals.is_stateful, plan.row_ops))
+        stateful = filter(_internals.is_stateful, plan.row_ops)
+        is_stateful = any(op.type != "ReadVariableOp" for op in stateful)
         needs_loop = has_copies or is_stateful or _internals.could_possibly_record()
         if self.chunk_size != 1 and not (loses_rule and needs_loop):
             with contextlib.suppress(CannotVectorize):
@@ -81,10 +82,16 @@ class _Mapping:
             return fast
         first = None if draws and not writes(plan.row_ops) else plan.outputs
         most = 0 if draws else self.most_copies
-        slow = looped(
-            self.row, self.count, plan.outputs, first=first, summed=self.summed, most_copies=most
-        )
-        # The graph may yet be differentiated. If it is not, the loop is pruned.
+        with contextlib.nullcontext() if fast is None else _internals.reading_variables_here():
+            slow = looped(
+                self.row,
+                self.count,
+                plan.outputs,
+                first=first,
+                summed=self.summed,
+                most_copies=most,
+            )
+        # The graph may yet be differentiated. If it is not, the loop is pruned, being stateless.
         return slow if fast is None else link(fast, slow, lambda *g: g, lambda *t: list(t))
 
     def _replayed(self) -> Tensors:
