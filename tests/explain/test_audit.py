@@ -96,6 +96,10 @@ def overflowing(x):
     return log(1 + growth)
 
 
+def in_python(x):
+    return tf.py_function(lambda x: x**3, [x], x.dtype) + x**2  # here
+
+
 def hot(x):
     return x + tf.one_hot(1, 3, on_value=x)  # here
 
@@ -299,10 +303,7 @@ def test_sees_stock_differ_inside_a_call(wrapped, either_switch):
         (overflowing, 100.0, 1, "nan", "Exp"),
         (mixture, [0.0, 1.0], 1, "nan", "Log"),
         (matern, 0.0, 2, "nan", "Sqrt"),
-        (hot, 1.0, 1, "none", "OneHot"),
         (through_numpy, 1.0, 1, "none", "PyFunc"),
-        (tridiagonal_eigenvalue, [1.0, 2.0, 4.0], 1, "none", "eigh_tridiagonal"),
-        (tridiagonal_eigenvector, [1.0, 2.0, 4.0], 1, "none", "eigh_tridiagonal"),
         (curved, 0.0, 2, "inf", "Pow"),
     ],
 )
@@ -312,6 +313,22 @@ def test_flags_what_no_rule_mends(f, x, order, kind, op, either_switch):
         [finding] = ours(audit(f, tf.constant(x), order=order))
     assert (finding.kind, finding.op, finding.order) == (kind, op, order)
     assert finding.lineno == line_of(f)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "order", "kind", "op"),
+    [
+        (hot, 1.0, 1, "stock none", "OneHot"),
+        (in_python, 2.0, 2, "stock wrong", "EagerPyFunc"),
+        (tridiagonal_eigenvalue, [1.0, 2.0, 4.0], 1, "stock wrong", "tf.linalg.eigh_tridiagonal"),
+        (tridiagonal_eigenvector, [1.0, 2.0, 4.0], 1, "stock wrong", "tf.linalg.eigh_tridiagonal"),
+    ],
+)
+def test_flags_what_only_the_forward_pass_can_mend(f, x, order, kind, op, either_switch):
+    [finding] = [
+        found for found in audit(f, tf.constant(x), order=order).findings if found.op == op
+    ]
+    assert (finding.kind, finding.order, finding.lineno) == (kind, order, line_of(f))
 
 
 @pytest.mark.parametrize(

@@ -90,10 +90,11 @@ def test_100_000_unknowns_with_an_unsymmetric_jacobian():
     np.testing.assert_allclose(modes.reverse(loss)(double(b)), expected, atol=1e-10)
 
 
-def test_vectorized_map_gives_values_and_refuses_their_gradient():
+def test_vectorized_map_keeps_the_rule_or_with_the_rules_off_refuses():
     roots = lambda a: tf.vectorized_map(lambda a: implicit(lambda x: x * x - a, tf.sqrt(a)), a)
     np.testing.assert_allclose(roots(double([4, 9])), [2, 3])
-    with pytest.raises(LookupError, match="drops a solver's rule"):
+    np.testing.assert_allclose(modes.reverse(roots)(double([4, 9])), [1 / 4, 1 / 6])
+    with tfgrads.enabled(False), pytest.raises(LookupError, match="drops a solver's rule"):
         modes.reverse(roots)(double([4, 9]))
 
 

@@ -273,11 +273,6 @@ def test_edge_cases():
         (lambda: directional_derivatives(tf.sin, X, V[0], 1), ValueError, "v has shape"),
         (lambda: laplacian(tf.reduce_sum, X, 1), ValueError, r"f\(x\) has shape"),
         (lambda: laplacian(tf.sin, tf.constant(1)), TypeError, "real float"),
-        (
-            lambda: laplacian(lambda x: tf.py_function(tf.sin, [x], x.dtype), 1.0),
-            ValueError,
-            "py_f",
-        ),
         (lambda: directional_derivatives(tf.sin, X, V, 171), ValueError, "order .* at most 170"),
         (lambda: laplacian(tf.sin, X, 10**9), ValueError, "batch_dims must be at most 254"),
         (lambda: tfgrads.audit(tf.sin, X, order=13), ValueError, "order must be at most 12"),

@@ -114,6 +114,8 @@ class Examination(Trace):
                 if ids <= {*map(id, op.inputs), *map(id, op.outputs)}:
                     step.name, step.place = op.name, op.place
                     break
+        if step.type == "EagerPyFunc":  # Its rule cannot run apart from its call.
+            self.functions.setdefault(step.type, step)
         self._by_type[step.type].append(step)
         super()._note(step)
 

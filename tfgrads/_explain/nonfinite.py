@@ -105,7 +105,7 @@ class Search:
 
 def absorbed(backward: Backward) -> Iterator[Finding]:
     """The steps whose rules give NaN if zeros do not absorb."""
-    ours = set(registered_ops())
+    ours = set(registered_ops()) - {"EagerPyFunc"}  # Its rule needs the tape of its own run.
     for step, gradients in backward.downstream.items():
         is_ours = step.is_ours or step.type in ours
         if not is_ours or all(g is None for g in gradients):

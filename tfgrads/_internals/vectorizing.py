@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgrads._internals.authors import has_custom_rule
 from tfgrads._internals.forward_mode import open_accumulators
 from tfgrads._internals.functions import intercept
+from tfgrads._internals.graphs import share_function
 from tfgrads._internals.modules import control_flow_ops, pfor, pywrap_tfe
 from tfgrads._internals.observers import RECORDS, Hook
 from tfgrads._internals.patches import Patch
@@ -101,6 +102,8 @@ def vectorized(graph: Any, inputs: Sequence[tuple[tf.Tensor, bool]], count: Any)
     Its ops join the graph that is being built. Under an accumulator, a tape would never finish
     tracing a call in their place.
     """
+    for function in graph._functions.values():
+        share_function(function)
     index = tf.compat.v1.placeholder_with_default(0, [])
     converter = pfor.PFor(index, tf.convert_to_tensor(count), graph.get_operations(), True)
     for x, given in zip(graph.inputs, inputs, strict=True):

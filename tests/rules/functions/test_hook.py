@@ -120,7 +120,6 @@ print(*map(is_intercepted, ["tf.linalg.pinv", "tf.linalg.eigh_tridiagonal", "tf.
     [
         ("keras.ops.celu", celu, [0.0]),
         ("tf.linalg.pinv", lambda a: tf.linalg.pinv(a)[0, 1], np.eye(2)),
-        ("tf.linalg.eigh_tridiagonal", lambda x: tf.linalg.eigh_tridiagonal(x, x[1:])[0], [1.0, 4]),
     ],
 )
 def test_the_audit_names_the_function_that_stock_has_wrong(name, f, x):

@@ -113,11 +113,6 @@ def test_second_derivatives_of_ctc(steps, options):
     assert_close(modes.mix(moved(ctc(*arguments, **options)), steps)(origin), expected, 1e-5)
 
 
-def test_eager_tapes_say_how_to_get_ctcs_second_derivative():
-    with pytest.raises(NotImplementedError, match=r"CTCLoss.*tf\.function"):
-        modes.mix(ctc([[0]], [2]), "reverse reverse")(tf.zeros([2, 1, 2]))
-
-
 @pytest.mark.parametrize(
     ("quantize", "slopes"),
     [

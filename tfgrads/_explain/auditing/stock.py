@@ -139,7 +139,8 @@ def _differences(backwards: Sequence[Backward], order: int) -> Iterator[_Differe
         (backward, step)
         for backward in backwards
         for step in reversed(backward.upstream)
-        if step.is_recorded and (order > 1 or step.type in replaced or _is_foreign(step))
+        if step.is_recorded and step.type not in backward.trace.functions
+        if (order > 1 or step.type in replaced or _is_foreign(step))
     ]
     with enabled(False):
         stocks = [climb_step(backward, step, order) for backward, step in steps]
