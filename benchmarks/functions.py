@@ -107,9 +107,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.peak_memory:
         return print(peak_memory(*options.peak_memory))
-    print("| function | value, eager | value, graph | gradient, eager | gradient, graph |")
-    for name in filter(WORK.__contains__, options.names):
-        print(f"| {name} |", *(f"{r:.2f} |" for r in ratios(name, options.seconds)), flush=True)
+    # Memory comes first, since a process inherits the peak of its parent.
     for side in (
         ("stock, plain", "ours, plain", "stock", "ours") if "memory" in options.names else ()
     ):
@@ -122,6 +120,9 @@ def main() -> None:
             for mode in ("eager", "graph", "xla")
         )
         print(f"| MB, {side} |", *(f"{int(megabytes)} |" for megabytes in found), flush=True)
+    print("| function | value, eager | value, graph | gradient, eager | gradient, graph |")
+    for name in filter(WORK.__contains__, options.names):
+        print(f"| {name} |", *(f"{r:.2f} |" for r in ratios(name, options.seconds)), flush=True)
 
 
 if __name__ == "__main__":
