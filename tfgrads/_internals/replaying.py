@@ -33,6 +33,7 @@ _OPENINGS = [
 ]
 _CALL = Hook.on(concrete_function.ConcreteFunction, "_call_flat")
 
+_LIBRARIES = ("tensorflow.", "tfgrads.")
 # What a Keras layer takes from the layers around it, such as `training` and its dtype.
 _KERAS_STATE = found("keras.src.backend.common.global_state:GLOBAL_STATE_TRACKER")
 _KERAS_CONTEXT = ("current_call_ctx", "autocast_scope")
@@ -63,6 +64,7 @@ class Recording:
         self.sources: dict[int, tf.Tensor] = {}
         self._has_effects, self._has_own_tape = has_effects, False
         self._made: weakref.WeakValueDictionary[int, tf.Tensor] = weakref.WeakValueDictionary()
+        self._logged: set[int] = set()
         self._log: dict[Any, list[Any]] = collections.defaultdict(list)
         self._keras = {
             name: copy.copy(getattr(_KERAS_STATE, name, None)) for name in _KERAS_CONTEXT
@@ -147,8 +149,8 @@ class Recording:
                 self._made[y._id] = y
 
     def survivors(self) -> list[tf.Tensor]:
-        """The tensors that it made from the sources, and that something still holds."""
-        return list(self._made.values())
+        """The tensors that it made from the sources, and that something but its log holds."""
+        return [y for number, y in self._made.items() if number not in self._logged]
 
     def _untaped(self, run: Callable[..., Any], *arguments: Any) -> Any:
         if pywrap_tfe.TFE_Py_TapeSetIsEmpty():
@@ -180,7 +182,7 @@ class Recording:
                 return run(function, *given, **named)
             inputs = _flat([*given, *named.values()])
             once = lambda: self._taped_call(lambda: run(function, *given, **named), inputs)
-            result, records = logged((function.graph.name, id(function)), once)
+            result, records = logged((function.graph.name, len(inputs)), once)
             for name, outputs, backward in records:
                 record.record_operation(name, outputs, inputs, backward)
             return result
@@ -196,9 +198,11 @@ class Recording:
     def _taped_call(self, run: Callable[[], Any], inputs: list[Any]) -> tuple[Any, list[Any]]:
         """A `tf.function` with effects runs once, and keeps all that its derivatives need."""
         records: list[Any] = []
-        keep = lambda _, name, outputs, __, backward, *___: records.append(
-            (name, outputs, backward)
-        )
+
+        def keep(_: Any, name: str, outputs: Any, __: Any, backward: Any, *___: Any) -> None:
+            records.append((name, outputs, backward))
+            self._logged.update(y._id for y in outputs)
+
         had_own_tape = self._has_own_tape
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             self._has_own_tape = had_own_tape
@@ -217,10 +221,8 @@ def _is_logged(op_type: str) -> bool:
 def _place(op_type: str, inputs: Sequence[tf.Tensor]) -> Any:
     """What tells an op from its like. A first call may run more of them, to make its weights."""
     handles = tuple(x._id for x in inputs if x.dtype is tf.resource)
-    frame: Any = sys._getframe()
-    while not handles and frame.f_globals.get("__name__", "").startswith(
-        ("tensorflow.", "tfgrads.")
-    ):
+    frame: Any = sys._getframe(1)
+    while not handles and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
         frame = frame.f_back
     return handles or (frame.f_code, frame.f_lineno)
 

@@ -1,6 +1,5 @@
 """`tf.recompute_grad` gives the derivatives of the run that made its result."""
 
-import gc
 import weakref
 
 import keras
@@ -36,6 +35,7 @@ def noises():
         "function": noisy,
         "layer in a function": modes.graph(lambda x: layer(x, training=True)),
         "two functions": lambda x: noisy(pure(x)),
+        "new function": lambda x: modes.graph(dropout)(x),
         "branch": lambda x: tf.cond(yes(x), lambda: dropout(x), lambda: x),
         "nested": lambda x: dropout(tf.recompute_grad(dropout)(x)),
     }
@@ -204,6 +204,10 @@ def test_what_cannot_be_repeated_raises():
     with pytest.raises(RuntimeError, match=r"RandomUniform.*not the first time"):
         noisy = iter([tf.identity, noises()["dropout"]])
         modes.reverse(tf.recompute_grad(lambda x: next(noisy)(x)))(x)
+    cached = []
+    caching = lambda x: x * (cached or cached.append(x * x) or cached)[0]
+    with pytest.raises(RuntimeError, match="side effect"):
+        modes.reverse(tf.recompute_grad(caching))(x)
     leaking = tf.recompute_grad(lambda x: (losses.append(x * x), tf.sin(x))[1])
     assert_close(modes.reverse(leaking)(x), np.cos(X), 1e-15)
     with pytest.raises(RuntimeError, match="side effect"):
@@ -234,7 +238,6 @@ def test_a_tape_holds_only_the_blocks_inputs():
             made = []
             with _internals.FAST_OP.wrapped(lambda run, *op: noted(made, run(*op))):
                 y = deep(x, wrap)
-        gc.collect()
         alive = sum(ref() is not None and ref().shape == [777] for ref in made)
         assert tape.gradient(y, x) is not None
         return alive

@@ -1,6 +1,7 @@
 """Gradient checkpointing: a function's inner tensors are computed again in the backward pass."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfgrads._core.rules.recomputation import checkpoint
 from tfgrads._core.tensors.precision import epsilon
 
 _SAMPLES = 64
+_with_effects: "weakref.WeakKeyDictionary[tf.Graph, bool]" = weakref.WeakKeyDictionary()
 
 
 @function_rule("tf.recompute_grad")
@@ -41,11 +43,11 @@ def _eagerly(run: Callable[[], Any]) -> Any:
     with _internals.stop_recording():
         result = _each(tf.identity, result)
     sources, outputs = list(recording.sources.values()), _numbers(result)
-    fingerprints = list(map(_fingerprint, outputs))
+    fingerprints, strays = list(map(_fingerprint, outputs)), recording.survivors()
 
     def recomputed() -> tuple[tf.GradientTape, list[tf.Tensor]]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
+            tape.watch(sources + strays)
             with recording.again(), tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False):
                 again = _numbers(run())
         _check_same(again, fingerprints)
@@ -53,7 +55,9 @@ def _eagerly(run: Callable[[], Any]) -> Any:
 
     def pulled_back(upstream: Sequence[Any]) -> list[Any]:
         tape, again = _internals.eagerly(recomputed)
-        gradients = tape.gradient(again, sources, list(upstream))
+        gradients, lost = tape.gradient(again, [sources, strays], list(upstream))
+        if any(g is not None for g in lost):  # The function has cached it.
+            _refuse_stray()
         return [_zeros_for(x) if g is None else g for g, x in zip(gradients, sources, strict=True)]
 
     def backward(*upstream: Any) -> list[Any]:
@@ -66,25 +70,24 @@ def _eagerly(run: Callable[[], Any]) -> Any:
                 carrying(g, Flow(g, flow.facts, probe, list(map(flow_of, upstream))))
         return gradients
 
-    returned = set(map(id, outputs))
-    strays = [y for y in recording.survivors() if id(y) not in returned]
     _internals.record_operation("recompute_grad", outputs, sources, backward)
     for y in strays:
         _internals.record_operation("recompute_grad", [y], sources, _refuse_stray)
     return result
 
 
-@functools.lru_cache(maxsize=256)
 def _has_effects(graph: tf.Graph) -> bool:
-    return bool(effects(graph.get_operations()))
+    if graph not in _with_effects:
+        _with_effects[graph] = bool(effects(graph.get_operations()))
+    return _with_effects[graph]
 
 
 def _each(convert: Callable[[Any], Any], structure: Any) -> Any:
     leaves = lambda x: x if x is None else convert(x)
-    read = tf.nest.map_structure(
-        lambda x: leaves(x) if isinstance(x, tf.Variable) else x, structure
+    read = lambda x: convert(x) if isinstance(x, tf.Variable) else x
+    return tf.nest.map_structure(
+        leaves, tf.nest.map_structure(read, structure), expand_composites=True
     )
-    return tf.nest.map_structure(leaves, read, expand_composites=True)
 
 
 def _numbers(result: Any) -> list[tf.Tensor]:
@@ -119,7 +122,7 @@ def _check_same(results: list[tf.Tensor], fingerprints: list[np.ndarray]) -> Non
         )
 
 
-def _refuse_stray(_: Any) -> Any:
+def _refuse_stray(*_: Any) -> Any:
     raise RuntimeError(
         "a tensor left the function of tf.recompute_grad by a side effect, such as add_loss, and "
         "cannot be differentiated eagerly. Return it, or run the step in a tf.function"
