@@ -180,15 +180,19 @@ def apply_partials(
     ranks = core_ranks if isinstance(core_ranks, list | tuple) else [core_ranks] * len(inputs)
 
     def gradient(partial: Partial, index: int) -> Gradient | None:
-        if isinstance(partial, minus):
-            return -gradient(partial.partial, index)  # type: ignore[operator]
         g, core = passage.in_input(index, partial, upstream), ranks[index]
         if g is None or core is None or inputs[index] is None:
             return g
         others = [x for i, x in enumerate(inputs) if i != index and x is not None]
         return unbroadcast(g, inputs[index], others if core_ranks == 0 else [g], core)
 
-    found = [p and (gradient(p, i) if wanted(i) else None) for i, p in enumerate(partials)]
+    def signed(partial: Partial, index: int) -> Gradient | None:
+        """Apart, since a closure that calls itself would keep the gradients until a collection."""
+        if isinstance(partial, minus):
+            return -gradient(partial.partial, index)  # type: ignore[operator]
+        return gradient(partial, index)
+
+    found = [p and (signed(p, i) if wanted(i) else None) for i, p in enumerate(partials)]
     return found + [None] * (len(inputs) - len(found))
 
 
