@@ -20,6 +20,7 @@ import wrapt
 from tfgrads._internals.modules import context, pywrap_tfe
 from tfgrads._internals.observers import Hook
 from tfgrads._internals.patches import PATCHES, Patch, switch_new_patches
+from tfgrads._internals.tapes import possible_gradient_order
 
 # Where a rule stands in for a part of the function, and gets that part's arguments.
 _BODIES = {
@@ -136,4 +137,4 @@ def may_be_differentiated(*arguments: Any) -> bool:
     tensors = [x for x in arguments if isinstance(x, tf.Tensor)]
     if not (tensors and context.executing_eagerly()):
         return bool(tensors)
-    return pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes(tensors) > 0
+    return possible_gradient_order(tensors) > 0

@@ -1,6 +1,5 @@
 """`tf.py_function`, whose call records a tape of its own. That tape serves every order."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors, link
 from tfgrads._core.rules.declare import rule
+from tfgrads._core.rules.flow import is_number
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.sparse import densify
 
@@ -21,14 +21,16 @@ _LATEST = (
 @rule("EagerPyFunc")
 def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     """Stock drops the path through the inputs past the first order."""
-    inputs, upstream = _numbers(op.inputs), tuple(_numbers(op.outputs, upstream))
+    inputs = list(filter(is_number, op.inputs))
+    upstream = tuple(g for g, y in zip(upstream, op.outputs, strict=True) if is_number(y))
     is_traced = not tf.executing_eagerly()  # Then all calls share one place for their tapes.
     latest = _internals.tape_of_py_function(op)
 
     def gradients(*tensors: tf.Tensor) -> Tensors:
         given, g = tensors[: len(inputs)], tensors[len(inputs) :]
         tape, sources, targets = latest() or (None, [], [])
-        sources, targets = _numbers(sources), _numbers(tf.nest.flatten(targets))
+        sources = list(filter(is_number, sources))
+        targets = list(filter(is_number, tf.nest.flatten(targets)))
         is_same = lambda x, y: np.array_equal(x, y, equal_nan=True)
         if tape is None or (is_traced and not all(map(is_same, given, sources))):
             raise RuntimeError(_LATEST)
@@ -37,7 +39,7 @@ def py_function(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     with tf.control_dependencies(op.outputs):
         given = [*inputs, *map(densify, upstream)]
         found = iter(tf.py_function(gradients, given, [x.dtype for x in inputs]))
-    return [shaped_like(next(found), x) if _numbers([x]) else None for x in op.inputs]
+    return [shaped_like(next(found), x) if is_number(x) else None for x in op.inputs]
 
 
 def _pulled_back(
@@ -55,9 +57,3 @@ def _pulled_back(
     inputs = [*given, *upstream]
     backward = lambda *g: _pulled_back(tape, found, [*sources, *own], g, inputs)
     return link(found, inputs, backward, None)
-
-
-def _numbers(tensors: Sequence[Any], beside: Sequence[Any] | None = None) -> list[Any]:
-    """The real and complex tensors, or what stands beside them."""
-    pairs = zip(tensors, tensors if beside is None else beside, strict=True)
-    return [item for x, item in pairs if x.dtype.is_floating or x.dtype.is_complex]

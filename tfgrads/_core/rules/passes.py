@@ -59,14 +59,8 @@ class Pass:
         self.reads |= fact
 
     def reach(self, upstream: Sequence[Any]) -> None:
-        self.latest = next(
-            (
-                g
-                for g in upstream
-                if tf.is_symbolic_tensor(g) and is_number(g) and g.graph is self.graph
-            ),
-            self.latest,
-        )
+        own = (g for g in upstream if tf.is_symbolic_tensor(g) and g.graph is self.graph)
+        self.latest = next(filter(is_number, own), self.latest)
 
     @functools.cached_property
     def sources(self) -> set[int]:

@@ -40,11 +40,8 @@ def checkpoint(ops: Sequence[tf.Operation], results: Sequence[Any]) -> None:
 def recomputing(here: Pass) -> Iterator[None]:
     """A block whose new ops read copies of what the pass's graph has checkpointed."""
     forward = here.body or here.graph
-    if (
-        tf.executing_eagerly()
-        or forward not in _BLOCKS
-        or (here.outer and here.outer.graph is here.graph)
-    ):
+    is_nested = here.outer is not None and here.outer.graph is here.graph  # It shares those copies.
+    if tf.executing_eagerly() or forward not in _BLOCKS or is_nested:
         yield
         return
     with _internals.replacing_inputs(here.graph, _Copies(forward).of):

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.ops.steps import effects
 from tfgrads._core.rules.declare import function_rule
-from tfgrads._core.rules.flow import Flow, carried, carrying, flow_of
+from tfgrads._core.rules.flow import Flow, carried, carrying, flow_of, is_number
 from tfgrads._core.rules.recomputation import checkpoint
 from tfgrads._core.tensors.precision import epsilon
 
@@ -91,8 +91,7 @@ def _each(convert: Callable[[Any], Any], structure: Any) -> Any:
 
 
 def _numbers(result: Any) -> list[tf.Tensor]:
-    leaves = tf.nest.flatten(result, expand_composites=True)
-    return [y for y in leaves if y is not None and (y.dtype.is_floating or y.dtype.is_complex)]
+    return list(filter(is_number, tf.nest.flatten(result, expand_composites=True)))
 
 
 def _zeros_for(source: tf.Tensor) -> tf.Tensor:

@@ -22,15 +22,12 @@ def kaiser(stock: Callable[..., tf.Tensor], length: Any, beta: Any, *rest: Any) 
 
     def slope(window: tf.Tensor, beta: tf.Tensor) -> Partials:
         """Of I₀(β r) / I₀(β), where r runs over a half circle."""
-        one, growth = (
-            tf.ones([], beta.dtype),
-            lambda x: tf.math.bessel_i1e(x) / tf.math.bessel_i0e(x),
-        )
+        growth = lambda x: tf.math.bessel_i1e(x) / tf.math.bessel_i0e(x)
+        one = tf.ones([], beta.dtype)
         r = tf.sqrt(tf.nn.relu(1 - tf.square(tf.linspace(-one, one, tf.shape(window)[-1]))))
         rate = r * growth(beta * r) - growth(beta)
-        if (
-            "abs" not in stock.__code__.co_names
-        ):  # Older releases scale it by exp(2 β (r − 1)) below 0.
+        # Older releases scale the window by exp(2 β (r − 1)) below 0.
+        if "abs" not in stock.__code__.co_names:
             rate += keep_where(beta < 0, 2 * (r - 1))
         return [lambda g: times(window * rate, g)]
 
