@@ -58,17 +58,21 @@ class Closure:
 
     def bind(self, operands: Sequence[tf.Tensor]) -> list[Function]:
         """The functions, with these operands standing in for the parameters."""
-        stand_ins = dict(zip(self.parameter_places, operands, strict=True))
+
+        def call(function: Any, *arguments: tf.Tensor) -> Any:
+            captures = self.captures_for(function, operands)
+            return _internals.call_with_captures(function, list(arguments), captures)
+
+        return [functools.partial(call, function) for function in self.functions]
+
+    def captures_for(self, function: Any, operands: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """What one of the functions reads, if the operands begin with the parameters' stand-ins."""
+        stand_ins = dict(zip(self.parameter_places, operands, strict=False))
         by_original = {
             id(original): stand_ins.get(place, self.captures[place])
             for place, original in enumerate(_captures_of(self.functions))
         }
-
-        def call(function: Any, *arguments: tf.Tensor) -> Any:
-            captures = [by_original[id(x)] for x in function.captured_inputs]
-            return _internals.call_with_captures(function, list(arguments), captures)
-
-        return [functools.partial(call, function) for function in self.functions]
+        return [by_original[id(x)] for x in function.captured_inputs]
 
     def holds(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
         """Whether the trainable variables still have the values that these begin with."""

@@ -60,6 +60,10 @@ def set_graph_gradient(op: tf.Operation, rule: Callable[..., Any]) -> None:
     op._gradient_function = rule
 
 
+def has_graph_gradient(op: tf.Operation) -> bool:
+    return op._gradient_function is not None
+
+
 def is_missing_rule(error: LookupError) -> bool:
     """Whether this is TensorFlow's error for an op without a gradient."""
     return type(error) is LookupError and "gradient" in str(error)

@@ -32,6 +32,7 @@ class Control:
     atol: float
     max_steps: int
     max_step: float
+    follows_scale: bool  # Whether `atol` is in units of each entry's own scale, as by default.
 
     def tolerance(self, size: tf.Tensor) -> tf.Tensor:
         return self.atol + self.rtol * size
@@ -104,7 +105,7 @@ def control_of(
     size = math.inf if max_step is None else _number("max_step", max_step, may_be_infinite=True)
     if size == 0:
         raise ValueError("max_step must be positive, got 0")
-    return Control(rtol, atol, min(int(steps), _MOST_STEPS), size)
+    return Control(rtol, atol, min(int(steps), _MOST_STEPS), size, given[1] is None)
 
 
 def _number(name: str, value: Any, may_be_infinite: bool = False) -> float:

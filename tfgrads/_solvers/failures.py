@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
 from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.tensors.loops import integer
 from tfgrads._core.tensors.placement import is_compiling
+from tfgrads._core.tensors.selection import keep_where
 
 
 class Cause(enum.Enum):
@@ -18,7 +20,10 @@ class Cause(enum.Enum):
     VARIABLE_CHANGED = "a variable that the function reads was assigned between solve and gradient"
     NOT_FINITE = "the function or the state became NaN or infinite"
     # Differential equations.
-    UNSORTED = "times is unsorted or not finite (it must only rise or only fall), or a jump is NaN"
+    UNSORTED = (
+        "times is unsorted or not finite (it must only rise or only fall), "
+        "or the time of a jump or an impulse is NaN"
+    )
     BLOW_UP = (
         "the solution blows up, or the tolerances are too tight for the dtype: "
         "the step size underflowed"
@@ -30,6 +35,23 @@ class Cause(enum.Enum):
         "let it, or count the time from the start"
     )
     DRIFT = "the state drifted from the forward solution: add more times to restart it from"
+    CHATTERING = (
+        "a switch of f is chattering, as the state is pushed back to it from both sides: "
+        "smooth the switch, or give f the slope along it"
+    )
+    TANGLED = (
+        "two switches of f in the state are met at once and one stops the other, so there is no "
+        "derivative: if they are the same switch, write one comparison for both"
+    )
+    HIDDEN_JUMP = (
+        "f or its derivative has a jump that cannot be located, as it comes from Python code that "
+        "cannot be traced, a loop, or an op such as argmax: write the switch as a comparison in "
+        "an f that tf.function can trace, or if it is at a known time, list that in jumps"
+    )
+    TIED_JUMPS = (
+        "jumps holds equal times, whose derivatives can be told apart only if f shows its switches: "
+        "write them as comparisons outside any loop, in an f that tf.function can trace"
+    )
     # Roots.
     NO_CONVERGENCE = "no convergence within max_steps: raise it or the tolerances, or start closer"
     STALLED = (
@@ -58,6 +80,11 @@ class Cause(enum.Enum):
         return tf.where(condition, Cause.NONE.code if otherwise is None else otherwise, self.code)
 
 
+def first_of(cause: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """The first of two codes, unless that is no failure."""
+    return tf.where(cause > 0, cause, other)
+
+
 class Outcome(NamedTuple):
     """The code of a `Cause`, and a number that says how far the solve got."""
 
@@ -75,26 +102,23 @@ class Reporter(NamedTuple):
     stage: str
     label: str
 
-    def enforce(
-        self, outcome: Outcome, causes: Sequence[Cause], results: Sequence[tf.Tensor]
-    ) -> list[tf.Tensor]:
-        """Raise for a failure with one of these causes. XLA cannot, so there results turn NaN.
+    def enforce(self, outcome: Outcome, results: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Raise for a failure. XLA cannot, so there the results turn NaN.
 
         An outcome may have an entry for each entry of the results.
         """
-        codes, figures = (tf.reshape(x, [-1]) for x in outcome)
         if tf.executing_eagerly():
-            for index in codes.numpy().nonzero()[0][:1]:
-                message = self._message(list(Cause)[int(codes[index])])
-                figure = float(figures[index])
-                raise tf.errors.InvalidArgumentError(None, None, f"{message} {figure:.12g}")
+            codes, figures = (np.ravel(x) for x in outcome)
+            for index in codes.nonzero()[0][:1]:
+                message = f"{self._messages[codes[index]]} {figures[index]:.12g}"
+                raise tf.errors.InvalidArgumentError(None, None, message)
             return list(results)
         assertions = []
-        for cause in [] if is_compiling() else causes:
-            failed = tf.equal(codes, cause.code)
-            figure = tf.reduce_max(tf.where(failed, figures, tf.constant(-math.inf, figures.dtype)))
-            data = [self._message(cause), figure]
-            assertions.append(tf.raw_ops.Assert(condition=~tf.reduce_any(failed), data=data))
+        if not is_compiling():
+            code = tf.maximum(tf.reduce_max(outcome.cause), 0)
+            figure = tf.reduce_max(keep_where(tf.equal(outcome.cause, code), outcome[1], -math.inf))
+            data = [tf.gather(self._messages, code), figure]
+            assertions.append(tf.raw_ops.Assert(condition=tf.equal(code, 0), data=data))
         with tf.control_dependencies(assertions):
             return nan_unless(outcome.succeeded, results)
 
@@ -106,12 +130,13 @@ class Reporter(NamedTuple):
             return compute()
         outcome = Outcome(Cause.VARIABLE_CHANGED.unless(closure.holds(values)), tf.zeros([]))
         reporter = self._replace(label="Assign it afterwards. Steps taken:")
-        checked = reporter.enforce(outcome, [Cause.VARIABLE_CHANGED], outcome[1:])
+        checked = reporter.enforce(outcome, outcome[1:])
         with tf.control_dependencies(checked):
             return nan_unless(outcome.succeeded, compute())
 
-    def _message(self, cause: Cause) -> str:
-        return f"{self.stage} failed: {cause.value}. {self.label}"
+    @property
+    def _messages(self) -> list[str]:
+        return [f"{self.stage} failed: {cause.value}. {self.label}" for cause in Cause]
 
 
 def nan_unless(condition: tf.Tensor, results: Sequence[tf.Tensor]) -> list[tf.Tensor]:

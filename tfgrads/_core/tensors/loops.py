@@ -1,13 +1,11 @@
 """Control flow and buffers that work eagerly, in graphs and under XLA."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.dimensions import dimensions, shaped_like
-
-Rows: TypeAlias = tf.Tensor | tf.TensorArray
+from tfgrads._core.tensors.dimensions import shaped_like
 
 
 def choose(condition: tf.Tensor, x: Any, otherwise: Any) -> Any:
@@ -35,29 +33,13 @@ def integer(value: Any) -> tf.Tensor:
     return tf.convert_to_tensor(value, tf.int32)
 
 
-def stack_from(first: tf.Tensor, length: Any) -> Rows:
-    """Room for vectors or scalars like `first`, which is the first of them."""
-    if tf.executing_eagerly():
-        return tf.TensorArray(first.dtype, length, clear_after_read=False).write(0, first)
-    # pfor cannot index a TensorArray differently in each of its iterations.
-    return tf.broadcast_to(first, [length, *dimensions(first)])
-
-
-def stacked(rows: Rows, like: tf.Tensor) -> tf.Tensor:
-    """A row for each entry of the vector `like`."""
-    result = rows.stack() if isinstance(rows, tf.TensorArray) else rows
-    result.set_shape(like.shape.concatenate(result.shape[1:]))
-    return result
-
-
-def written(stacks: Sequence[Rows], index: Any, values: Iterable[tf.Tensor]) -> list[Rows]:
-    def write(rows: Rows, value: tf.Tensor) -> Rows:
-        if isinstance(rows, tf.TensorArray):
-            return rows.write(index, value)
-        return shaped_like(with_row(rows, index, value), rows)
-
-    return [write(rows, value) for rows, value in zip(stacks, values, strict=True)]
+def written(
+    stacks: Sequence[tf.Tensor], index: Any, values: Iterable[tf.Tensor]
+) -> list[tf.Tensor]:
+    return [with_row(rows, index, value) for rows, value in zip(stacks, values, strict=True)]
 
 
 def with_row(matrix: tf.Tensor, index: Any, row: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_update(matrix, tf.reshape(index, [1, 1]), tf.expand_dims(row, 0))
+    """pfor cannot index a `TensorArray` differently in each of its iterations."""
+    place, rows = tf.reshape(index, [1, 1]), tf.expand_dims(row, 0)
+    return shaped_like(tf.tensor_scatter_nd_update(matrix, place, rows), matrix)

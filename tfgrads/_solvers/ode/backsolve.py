@@ -1,101 +1,152 @@
 """The gradient from the adjoint equation, solved backwards in time beside the state."""
 
-import dataclasses
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfgrads._calls.closure import trace
 from tfgrads._calls.layout import Layout
 from tfgrads._calls.structures import filled
-from tfgrads._calls.trace import Trace
-from tfgrads._core.tensors.dimensions import dimensions
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
-from tfgrads._numerics.systems.vectors import all_finite, dot, max_norm
+from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import all_finite, dot, limits, max_norm
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome, nan_unless
-from tfgrads._solvers.ode import adaptive
-from tfgrads._solvers.ode.adaptive import Progress, Stepper
-from tfgrads._solvers.ode.forward import Path
-from tfgrads._solvers.ode.system import REPORTER, Inputs, System
+from tfgrads._solvers.ode import accuracy, adaptive, dormand_prince
+from tfgrads._solvers.ode.lifts import traced_in
+from tfgrads._solvers.ode.method import Field
+from tfgrads._solvers.ode.path import Path
+from tfgrads._solvers.ode.system import System
 
-_REPORTER = REPORTER._replace(
+REPORTER = adaptive.REPORTER._replace(
     stage="The backward solve of odeint (which the direct adjoint does without)"
 )
 
 
+class _Progress(NamedTuple):
+    t: tf.Tensor
+    state: tf.Tensor
+    slope: tf.Tensor
+    size: tf.Tensor
+    count: tf.Tensor
+    cause: tf.Tensor
+
+
 def backsolve(
-    states: tf.Tensor, control: Control, system: System, path: Path, inputs: Inputs, g: tf.Tensor
-) -> list[tf.Tensor]:
-    """A gradient for each of the flat inputs. Any stop must be among the times.
+    system: System, p: Tensors, path: Path, states: tf.Tensor, g: tf.Tensor, *, control: Control
+) -> tuple[Tensors, Outcome]:
+    """`sweep`, for a plain equation without events.
 
     With the adjoint a, it solves y′ = f, a′ = −a ∂f/∂y and b′ = −a ∂f/∂θ from each time to the
     one before, where y restarts from the forward solution.
     """
-    [times], [y0], [stops], parameters = inputs
-    operands, zeros = system.operands(inputs), list(map(tf.zeros_like, parameters))
+    equation, states, g, peak = system.equation, states[:, 0], g[:, 0], path.peak[0]
+    (times, y0, *_), values = equation.given(p), equation.closure.values(p)
+    places = [i for i in system.swept or () if i < equation.places.times]
+    parameters = [values[i] for i in places]
     layout = Layout([y0, y0, *parameters], y0.dtype)
     [width], [length] = dimensions(y0), dimensions(times)
     # The equation is linear in g, and tolerances should not depend on how the loss is scaled.
     is_finite = all_finite(g)
     [scale] = nan_unless(is_finite, [max_norm(g)])
     g = choose(is_finite, tf.math.divide_no_nan(g, scale), tf.zeros_like(g))
+    one = tf.ones([], y0.dtype)
+    effect = max_norm(tf.reduce_sum(tf.abs(g * states), 1))
+    of_adjoint, *of_totals = accuracy.floors(control, one, one, peak, parameters, effect)
+    unit = peak if control.follows_scale else one
+    like = [tf.cast(tf.abs(x), y0.dtype) for x in (y0, y0, *parameters)]
+    floors = [
+        x + tf.zeros_like(y)
+        for x, y in zip([control.atol * unit, of_adjoint, *of_totals], like, strict=True)
+    ]
+    # Both parts of a complex number have the same floor.
+    doubled = [
+        tf.stack([x, x], -1) if y.dtype.is_complex else x
+        for x, y in zip(floors, [y0, y0, *parameters], strict=True)
+    ]
+    floor = tf.concat([tf.reshape(x, [-1]) for x in doubled], 0) + limits(y0)[1]
 
+    @tf.function(autograph=False)
     def augmented(t: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         y, adjoint, *_ = layout.split(state)
-        field = lambda sources: system.functions(sources[1:], None)[0](t, sources[0])
-        trace = Trace(field, [y, *operands], taped=False)
-        return layout.join([trace.output, *filled(trace.pull([-adjoint]), [y, *parameters])])
-
-    def norm(ratios: tf.Tensor) -> tf.Tensor:
-        # Where f has kinks the adjoint's slope jumps, and the worst entry would set every step.
-        of_state, *others = tf.split(ratios, [width, width, dimensions(ratios)[0] - 2 * width])
-        return tf.reduce_max([max_norm(of_state), *map(_root_mean_square, others)])
-
-    first = layout.join([y0, tf.zeros_like(y0), *zeros])
-    [field] = trace([augmented], times[0], first)[0].functions
-    back = dataclasses.replace(system, equation=field, control=control)
+        trace = traced_in(lambda y, p: equation.slope(t, y, p, ()), y, p, places)
+        slopes = filled(trace.pull([-adjoint]), [y, *parameters])
+        return shaped_like(layout.join([trace.output, *slopes]), state)
 
     def retreat(index: Any, state: tf.Tensor, size: Any, _: Any, in_times: Any) -> Any:
         _, adjoint, *totals = layout.split(state)
-        adjoint += g[index]
-        t, t_before, window = times[index], times[index - 1], back.window(times, index - 1)
-        state = layout.join([states[index], adjoint, *totals])
-        attempt = lambda now, t_next: (back.step(now.t, t_next, now.y, now.slope, [], window), None)
-        stepper = Stepper(back, attempt, t, [t_before], back.max_steps, None, norm, 2 * width)
-        begun = Progress.at_start([t], [state], size, Cause.NONE.code)
-        begun = stepper.restart(begun, back.slope([t], [state], [], window))
-        [done] = loop(Progress.is_under_way, lambda now: stepper.attempt(now)[:1], begun)
-        y, earlier, *_ = layout.split(done.y[0])
+        t, t_before = times[index], times[index - 1]
+        state = shaped_like(layout.join([states[index], adjoint + g[index], *totals]), state)
+        begun = _Progress(t, state, augmented(t, state), size, integer(0), Cause.NONE.code)
+        done = _integrated(augmented, begun, t_before, floor, width, control)
+        y, earlier, *_ = layout.split(done.state)
         weight = tf.abs(earlier) * tf.abs(y - states[index - 1])
         # Where the flow contracts, the way back is unstable and can end on another trajectory.
-        rtol, atol = max(system.control.rtol, control.rtol), max(system.control.atol, control.atol)
-        allowed = max(0.02, 100 * rtol) * path.peak + 1000 * atol
-        is_close = tf.reduce_sum(weight) <= dot(tf.abs(earlier) + tf.abs(adjoint), allowed)
-        outcome = Outcome(tf.where(done.arrived, Cause.DRIFT.unless(is_close), done.cause), *done.t)
-        # The gradient in each end of this interval is the adjoint times f on the inside of that
-        # end.
-        at_start = system.slope([t_before], [states[index - 1]], operands, window)[0]
-        changes = [-dot(earlier, at_start), dot(adjoint, layout.split(begun.slope[0])[0])]
-        in_times = tf.tensor_scatter_nd_add(
-            in_times, [[index - 1], [index]], tf.cast(tf.stack(changes), times.dtype)
+        rtol, atol = (
+            max(equation.control.rtol, control.rtol),
+            max(equation.control.atol, control.atol),
         )
-        return index - 1, done.y[0], done.size, outcome, in_times
+        allowed = max(0.02, 100 * rtol) * peak + 1000 * atol * unit
+        is_close = tf.reduce_sum(weight) <= dot(
+            tf.abs(earlier) + tf.abs(adjoint + g[index]), allowed
+        )
+        cause = tf.where(done.cause > 0, done.cause, Cause.DRIFT.unless(is_close))
+        in_time = tf.cast(dot(g[index], layout.split(begun.slope)[0]), times.dtype)
+        in_times = tf.tensor_scatter_nd_add(in_times, [[index]], [in_time])
+        return index - 1, done.state, done.size, Outcome(cause, done.t), in_times
 
     _, state, _, outcome, in_times = loop(
         lambda index, _, __, outcome, ___: (index > 0) & outcome.succeeded & path.outcome.succeeded,
         retreat,
         integer(length - 1),
-        first,
-        tf.abs(times[-1] - times[0]) / tf.cast(tf.maximum(path.counts[-1], 1), times.dtype),
+        layout.join([y0, *map(tf.zeros_like, [y0, *parameters])]),
+        tf.abs(times[-1] - times[0]) / tf.cast(tf.maximum(path.count, 1), times.dtype),
         Outcome(Cause.NONE.code, times[-1]),
         tf.zeros_like(times),
     )
-    in_y0 = (layout.split(state)[1] + g[0]) * scale
-    gradients = [in_times * tf.cast(scale, times.dtype), in_y0, tf.zeros_like(stops)]
-    gradients += layout.split(state * scale)[2:]
-    causes = *adaptive.CAUSES, back.too_many_steps, Cause.DRIFT
-    return _REPORTER.enforce(outcome, causes, gradients)
+    _, adjoint, *totals = layout.split(state * scale)
+    in_start = tf.cast(-dot(adjoint, equation.slope(times[0], y0, p, ())), times.dtype)
+    in_times = tf.tensor_scatter_nd_add(in_times * tf.cast(scale, times.dtype), [[0]], [in_start])
+    found = dict(zip(places, totals, strict=True))
+    found |= {equation.places.times: in_times, equation.places.y0: adjoint + scale * g[0]}
+    return [found[i] if i in found else tf.zeros_like(p[i]) for i in system.swept or ()], outcome
+
+
+def _integrated(
+    field: Field, start: _Progress, end: tf.Tensor, floor: tf.Tensor, width: Any, control: Control
+) -> _Progress:
+    """Only the state and the adjoint, which have `width` entries each, need to stay finite."""
+
+    def attempt(now: _Progress) -> list[_Progress]:
+        least = adaptive.least_size(now.t, start.t, now.state, is_stiff=False)
+        planned = adaptive.bounded(now.size, least, control)
+        t_next, size, is_cut = adaptive.plan(now.t, end, planned)
+        trial = dormand_prince.step(field, now.t, t_next, now.state, now.slope)
+        tolerance = floor + control.rtol * tf.maximum(tf.abs(now.state), tf.abs(trial.y))
+        ratios = tf.abs(trial.error) / tolerance
+        # Where f has kinks the adjoint's slope jumps, and the worst entry would set every step.
+        of_state, *others = tf.split(
+            finite_part(ratios), [width, width, dimensions(ratios)[0] - 2 * width]
+        )
+        ratio = tf.reduce_max([max_norm(of_state), *map(_root_mean_square, others)])
+        is_sound = all_finite((trial.y + ratios)[: 2 * width])
+        ratio = choose(is_sound, ratio, tf.constant(math.inf, ratio.dtype))
+        accepted, size_next = ratio <= 1, size * accuracy.growth(ratio)
+        count = now.count + tf.cast(accepted, tf.int32)
+        cause = choose(
+            accepted | (size > least),
+            Cause.MAYBE_STIFF.unless(count <= control.max_steps),
+            adaptive.why_stuck(now.state[: 2 * width], ratio),
+        )
+        size_next = choose(accepted & is_cut, tf.maximum(planned, size_next), size_next)
+        reached = choose(accepted, (t_next, trial.y, trial.slope), tuple(now[:3]))
+        return [
+            tf.nest.map_structure(shaped_like, _Progress(*reached, size_next, count, cause), now)
+        ]
+
+    return loop(lambda now: tf.not_equal(now.t, end) & tf.equal(now.cause, 0), attempt, start)[0]
 
 
 def _root_mean_square(ratios: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""The gradient of a solve: its steps, differentiated from last to first.
+"""The gradient of a solve: its steps and events, differentiated from last to first.
 
 A step whose gradient misses the tolerances is split. Each part starts from the state that one
 shorter step from the same start gives, which is at least as accurate as the step that was accepted.
@@ -9,24 +9,27 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.structures import dense, filled
 from tfgrads._calls.trace import Trace
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
-from tfgrads._core.tensors.loops import choose, integer, loop, stack_from, stacked, written
-from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import dot, limits, max_norm
-from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
-from tfgrads._solvers.arguments import Control
+from tfgrads._core.tensors.loops import choose, integer, loop
+from tfgrads._core.tensors.selection import finite_part, keep_where
+from tfgrads._numerics.systems.vectors import limits
 from tfgrads._solvers.failures import Cause, Outcome
-from tfgrads._solvers.ode import accuracy, rosenbrock
+from tfgrads._solvers.ode import accuracy, forward, rosenbrock
 from tfgrads._solvers.ode.accuracy import Judge
+from tfgrads._solvers.ode.adaptive import forever
 from tfgrads._solvers.ode.checkpoints import Checkpoints
-from tfgrads._solvers.ode.dormand_prince import Piece
-from tfgrads._solvers.ode.forward import Path, Schedule
-from tfgrads._solvers.ode.method import Trial
-from tfgrads._solvers.ode.system import Inputs, System, Tensors, forever, still
+from tfgrads._solvers.ode.clock import direction_of
+from tfgrads._solvers.ode.dormand_prince import DEFECT
+from tfgrads._solvers.ode.events import Events
+from tfgrads._solvers.ode.lifts import traced_in
+from tfgrads._solvers.ode.path import Entry, Path
+from tfgrads._solvers.ode.system import OfState, System
 
 _STRETCH = 1.5  # A step this much longer than planned is still tried whole.
 # A stiff step's slope in a fast state is off by a multiple of h². With few dampings, steps of
@@ -37,216 +40,220 @@ _DAMPINGS = 12
 class _Position(NamedTuple):
     """Where the sweep is, and the gradients of all that comes later."""
 
-    k: tf.Tensor  # The step that the time lies in, or at the end of.
+    k: tf.Tensor  # The entry that the time lies in, or at the end of.
     t: tf.Tensor
-    index: tf.Tensor  # Of the last time whose gradient is still to be collected.
-    splits: tf.Tensor  # Since the last such time.
-    adjoint: Tensors
-    in_parameters: Tensors
-    in_stops: Tensors
+    index: tf.Tensor  # Of the last output whose gradient is still to be collected.
+    splits: tf.Tensor  # Since the last such output.
+    adjoint: tf.Tensor
+    totals: list[tf.Tensor]  # In the parameters.
+    effect: tf.Tensor  # The most that the state has mattered: the sum of |adjoint · state|.
 
 
 class _Plan(NamedTuple):
     size: tf.Tensor
-    is_new: tf.Tensor  # Whether this step has not been tried yet.
+    is_new: tf.Tensor  # Whether this entry has not been tried yet.
     judge: Judge
 
 
-class BackwardSweep:
-    """The sweep over `path`, for the gradients `upstream` of the lanes of the states."""
+def sweep(system: System, p: Tensors, path: Path, upstream: tf.Tensor) -> tuple[Tensors, Outcome]:
+    """The gradients in the parameters that the system is swept in, from that in its states."""
+    return _Sweep(system, p, path, upstream).run()
 
-    def __init__(self, system: System, path: Path, inputs: Inputs, upstream: Tensors) -> None:
-        self._system, self._path, self._inputs, self._upstream = system, path, inputs, upstream
-        self._operands, self._schedule = system.operands(inputs), Schedule(inputs.times[0])
-        self._stop_count: Any = dimensions(inputs.stops[0])[0]
-        self._checkpoints = Checkpoints(
-            path.counts[-1], system.max_steps, self._stop_count, inputs.y0[0]
+
+class _Sweep:
+    def __init__(self, system: System, p: Tensors, path: Path, upstream: tf.Tensor) -> None:
+        self._system, self._p, self._path, self._upstream = system, p, path, upstream
+        self._equation, self._places = system.equation, system.swept or ()
+        self._times, y0, *_ = self._equation.given(p)
+        self._direction, values = direction_of(self._times), self._equation.closure.values(p)
+        self._values = [values[i] for i in self._places]
+        self._events = Events(self._equation, p) if self._equation.has_events else None
+        mode = self._events.first_mode(self._times[0], y0) if self._events else ()
+        self._start = passage, t, nothing = system.start(p, mode)
+        self._first = tf.nest.flatten([system.passing(passage, t)(nothing, p), mode])
+        self._checkpoints = Checkpoints(path.count, forward.most_entries(system, p, mode), nothing)
+        self._field = system.field(p)
+        largest = self._spread(tf.reduce_max(finite_part(tf.abs(upstream)), 0))
+        scales = system.scales(p, y0.dtype)
+        self._floors = functools.partial(
+            accuracy.floors, self._equation.control, largest, scales, path.peak, self._values
         )
-        self._is_small = is_worth_setting_apart(inputs.y0 + inputs.parameters)
-        scales, sizes = inputs.scales(), [max_norm(finite_part(g)) for g in upstream]
-        # Lane i of the state feeds each lane j that differentiates it further.
-        self._scales = [
-            tf.reduce_max([size * scales[j - i] for j, size in enumerate(sizes) if j & i == i])
-            for i in range(len(sizes))
-        ]
 
     def run(self) -> tuple[Tensors, Outcome]:
-        """A gradient for each of the flat inputs."""
-        times, y0, stops, parameters = self._inputs
-        count, most = self._path.counts[-1], self._system.max_steps
-        zeros = [list(map(tf.zeros_like, group)) for group in (y0, parameters, stops)]
-        end, last = tf.gather(self._path.nodes, count), integer(self._schedule.length - 1)
-        done, _, _, rows = loop(
+        path, (passage, t, nothing) = self._path, self._start
+        most = forward.ROOM * self._equation.control.max_steps
+        last, zeros = dimensions(self._times)[0] - 1, list(map(tf.zeros_like, self._values))
+        effect = tf.zeros([], nothing.dtype)
+        done, *_ = loop(
             lambda at, *_: (at.k >= 0) & (at.splits <= most),
             self._attempt,
-            _Position(count - 1, end, last, integer(0), *zeros),
+            _Position(
+                path.count - 1,
+                path.outcome.figure,
+                integer(last),
+                integer(0),
+                nothing,
+                zeros,
+                effect,
+            ),
             _Plan(forever(), tf.constant(True), Judge.strict()),
-            self._checkpoints.start(y0),
-            [stack_from(tf.zeros([], t.dtype), self._schedule.length) for t in times],
+            self._checkpoints.start(self._first),
         )
-        in_y0 = [a + g[0] for a, g in zip(done.adjoint, self._upstream, strict=True)]
-        in_times = [stacked(r, times[0]) for r in rows]
-        gradients = Inputs(in_times, in_y0, done.in_stops, done.in_parameters)
-        return gradients.flat(), Outcome(Cause.TOO_MANY_STEPS.unless(done.k < 0), done.t)
+        done = self._through(
+            self._system.passing_nearby(passage, t, nothing, self._p), nothing, done
+        )
+        return done.totals, Outcome(Cause.TOO_MANY_STEPS.unless(done.k < 0), done.t)
 
-    def _attempt(self, at: _Position, plan: _Plan, kept: Any, rows: Any) -> Any:
-        node = tf.gather(self._path.nodes, at.k)
-        remaining, least = tf.abs(at.t - node), 8 * limits(node)[0] * tf.abs(at.t)
+    def _attempt(self, at: _Position, plan: _Plan, kept: Any) -> Any:
+        entry = self._path.entry(at.k)
+        remaining, least = tf.abs(at.t - entry.t), 8 * limits(at.t)[0] * tf.abs(at.t)
         planned = tf.maximum(plan.size, least)
         is_whole = remaining <= _STRETCH * planned
         size = tf.where(is_whole, remaining, remaining / tf.math.ceil(remaining / planned))
-        t = tf.where(is_whole, node, at.t - self._schedule.direction * size)
+        t = tf.where(is_whole, entry.t, at.t - self._direction * size)
 
-        def advance(i: tf.Tensor, y: Tensors) -> Tensors:
-            t_next = tf.where(i < at.k, tf.gather(self._path.nodes, i + 1), t)
-            bounds = self._bounds(i, tf.gather(self._path.nodes, i), t_next)
-            start, end = bounds.ends
-            return self._system.step(start, end, y, [], self._operands, bounds.window).y
+        def advance(i: tf.Tensor, state: Tensors) -> Tensors:
+            own, t_next = self._path.entry(i), tf.where(i < at.k, self._path.entry(i + 1).t, t)
+            y, mode = _parts(state)
+            field = self._field(mode)
+            step = lambda: [self._system.step(field, own.t, t_next, y, self._p, mode).y, *state[1:]]
+            return self._by_kind(own, lambda: self._replayed_event(own, y, mode), step, state)
 
-        y, kept = self._checkpoints.recall(at.k, plan.is_new, ~is_whole, advance, kept)
-        after, ratio, rows = self._pulled(at, t, is_whole, y, rows)
-        accepted, factor, judge = plan.judge.verdict(ratio, size, self._system.control)
+        state, kept = self._checkpoints.recall(at.k, plan.is_new, ~is_whole, advance, kept)
+        y, mode = _parts(state)
+        exact = tf.zeros([], y.dtype)
+        after, ratio = self._by_kind(
+            entry,
+            lambda: (self._through_event(at, entry, y, mode), exact),
+            lambda: self._through_step(at, entry, t, y, mode),
+            (at, exact),
+        )
+        splits = tf.where(after.index < at.index, 0, at.splits + tf.cast(~is_whole, tf.int32))
+        after = after._replace(k=at.k - tf.cast(is_whole, tf.int32), t=t, splits=splits)
+        accepted, factor, judge = plan.judge.verdict(ratio, size, self._equation.control)
         accepted |= planned <= least
         size = tf.where(accepted, tf.maximum(plan.size, size * factor), size * factor)
-        return choose(accepted, after, at), _Plan(size, accepted & is_whole, judge), kept, rows
+        return choose(accepted, after, at), _Plan(size, accepted & is_whole, judge), kept
 
-    def _pulled(
-        self, at: _Position, t: tf.Tensor, is_whole: tf.Tensor, y: Tensors, rows: Any
-    ) -> tuple[_Position, tf.Tensor, Any]:
+    def _by_kind(self, entry: Entry, event: Any, step: Callable[[], Any], like: Any) -> Any:
+        found = tf.cond(entry.guard >= 0, event, step) if self._events else step()
+        return tf.nest.map_structure(shaped_like, found, like, check_types=False)
+
+    def _replayed_event(self, entry: Entry, y: tf.Tensor, mode: tf.Tensor) -> Tensors:
+        assert self._events is not None
+        passage, mode = self._events.passage(entry.t, y[0], mode, entry.guard, entry.side)
+        return [self._system.passing(passage, entry.t)(y, self._p), mode]
+
+    def _through_event(self, at: _Position, entry: Entry, y: tf.Tensor, mode: Any) -> _Position:
+        assert self._events is not None
+        passage, _ = self._events.passage(entry.t, y[0], mode, entry.guard, entry.side)
+        return self._through(self._system.passing_nearby(passage, entry.t, y, self._p), y, at)
+
+    def _through(self, function: OfState, y: tf.Tensor, at: _Position) -> _Position:
+        in_y, *found = traced_in(function, y, self._p, self._places).pull([at.adjoint])
+        return at._replace(adjoint=filled([in_y], [y])[0], totals=_added(at.totals, found))
+
+    def _through_step(
+        self, at: _Position, entry: Entry, t: tf.Tensor, y: tf.Tensor, mode: Any
+    ) -> tuple[_Position, tf.Tensor]:
         """The position after going back to the state y at t, and the error ratio of doing so."""
-        bounds = self._bounds(at.k, t, at.t)
-        retaken: Callable[[], Trace] = functools.partial(self._retaken, bounds, y)
-        # Gradients can be taken only of ops in the same computation.
-        retaken = retaken if self._is_small else functools.cache(retaken)
-        if self._system.lands:
-            # Of several equal stops, each ends a step of its own.
-            index = at.index - tf.cast(bounds.at_stop[1], tf.int32)
-            landed = [a + g[at.index] for a, g in zip(at.adjoint, self._upstream, strict=True)]
-            adjoint = choose(bounds.at_stop[1], landed, at.adjoint)
-            in_piece: Tensors = []
-        else:
-            is_first, adjoint = tf.equal(at.k, 0) & is_whole, at.adjoint
-            piece = retaken().output.piece
-            index, in_piece, rows = self._collected(at.index, t, is_first, piece, rows)
-        start = tf.stop_gradient(self._inputs.stops[0][0])
-        pull = lambda: self._through(retaken(), adjoint, in_piece, at.in_parameters, start)
-        earlier, totals, in_ends, ratio = set_apart(pull, at.k >= 0) if self._is_small else pull()
-        in_stops, places = at.in_stops, tf.range(self._stop_count) - bounds.index
-        for side, in_end in enumerate(in_ends):
-            is_here = bounds.at_stop[side] & tf.equal(places, side)
-            in_stops = _added(in_stops, [tf.where(is_here, g, tf.zeros_like(g)) for g in in_end])
-        splits = tf.where(index < at.index, integer(0), at.splits + tf.cast(~is_whole, tf.int32))
-        k = at.k - tf.cast(is_whole, tf.int32)
-        return _Position(k, t, index, splits, earlier, totals, in_stops), ratio, rows
-
-    def _retaken(self, bounds: "_Bounds", y: Tensors) -> Trace:
-        """A trial of the step, from the lanes of the state, the operands and its two ends."""
-
-        def step(point: list[Tensors]) -> Trial:
-            y, operands, t, t_next = point
-            return self._system.step(
-                t, t_next, y, [], operands, bounds.window, is_differentiated=True
-            )
-
-        return Trace(step, [y, self._operands, *bounds.ends], taped=False)
-
-    def _through(
-        self, step: Trace, adjoint: Tensors, in_piece: Tensors, totals: Tensors, start: tf.Tensor
-    ) -> Any:
-        """The gradients in the step's state, parameters and two ends, and their error ratio."""
-        trial, lanes, control = step.output, len(adjoint), self._system.control
-        sources, ends = step.inputs[: -2 * lanes], step.inputs[-2 * lanes :]
-        found = step.pull_between(trial.y + trial.piece, step.inputs, adjoint + in_piece)
-        earlier = filled(found[:lanes], adjoint)
-        summed = _added(totals, found[lanes : len(sources)])
-        in_ends = filled(found[len(sources) :], ends)
-        h = ends[lanes] - ends[0]
-        weights = _with_interpolated(adjoint, in_piece, h) if in_piece else adjoint
-        errors = [dense(g, None) for g in step.pull_between(trial.error, sources, weights)]
+        system = self._system
+        retake = lambda y, p: system.step(system.field(p)(mode), t, at.t, y, p, mode)
+        step = traced_in(retake, y, self._p, self._places)
+        trial = step.output
+        index, weights, gradients, defects = self._collected(at, entry, t, trial.piece, mode)
+        moving, count = list(trial.piece[2:]), len(trial.piece) - 2
+        found = step.pull_between([trial.y, *moving], step.inputs, [at.adjoint, *gradients[:count]])
+        [earlier] = filled(found[:1], [y])
+        totals = _added(_added(at.totals, found[1:]), gradients[count:])
+        errors = step.pull_between([trial.error, *moving], step.inputs, [weights, *defects[:count]])
+        errors = [dense(g, None) for g in errors]
+        if defects[count:] and defects[0] is not None:
+            errors[1:] = _added(defects[count:], errors[1:])
         if trial.damping:
-            errors = _damped(errors, step, tf.abs((ends[0] - start) / h), control)
-        groups, ratios = (weights + totals, earlier + summed, errors), []
-        for i, scale in enumerate(self._scales):
-            before, after, error = (_lane(x, i, lanes) for x in groups)
-            ratios.append(accuracy.error_ratio(before, after, error, scale, control))
-        return earlier, summed, (in_ends[:lanes], in_ends[lanes:]), tf.reduce_max(ratios)
+            errors = self._damped(errors, step, tf.abs((t - self._times[0]) / (at.t - t)))
+        sizes = tf.abs(weights) * tf.maximum(tf.abs(y), tf.abs(trial.y))
+        effect = tf.maximum(at.effect, tf.reduce_sum(finite_part(sizes)))
+        before, after = [weights, *at.totals], [earlier, *totals]
+        ratio = accuracy.error_ratio(
+            before, after, errors, self._floors(effect), self._equation.control
+        )
+        return at._replace(index=index, adjoint=earlier, totals=totals, effect=effect), ratio
 
-    def _collected(
-        self, index: tf.Tensor, t: tf.Tensor, is_first: tf.Tensor, piece: Tensors, rows: Any
-    ) -> Any:
-        """The gradient in the interpolant from the times after t, and theirs written to `rows`."""
+    def _collected(self, at: _Position, entry: Entry, t: tf.Tensor, piece: Any, mode: Any) -> Any:
+        """From the outputs after t: the next index, the weight of the step's error, the gradients in
+        the piece and the parameters, and those of the defects that a forced f shows at them."""
+        system, p, moving = self._system, self._p, list(piece[2:])
+        is_probed = self._equation.is_forced and not self._equation.is_stiff
 
-        def collect(index: Any, sums: Tensors, rows: Any) -> Any:
-            time = [tf.gather(x, index) for x in self._inputs.times]
-            trace = Trace(lambda x: self._system.interpolated(*x), [time, piece], taped=False)
-            found = trace.pull([tf.gather(g, index) for g in self._upstream])
-            rows = written(rows, index, filled(found[: len(time)], time))
-            return index - 1, _added(sums, found[len(time) :]), rows
+        def pulled(function: Callable[..., tf.Tensor], g: tf.Tensor, sums: Any) -> Any:
+            whole = lambda parts, p: function(type(piece)(*piece[:2], *parts), p)
+            return _added(sums, traced_in(whole, moving, p, self._places).pull([g]))
 
-        is_inside = lambda i, *_: (i > 0) & (is_first | ~self._schedule.is_due(i, t))
-        return loop(is_inside, collect, index, list(map(tf.zeros_like, piece)), rows)
+        def collect(index: Any, weights: tf.Tensor, gradients: Any, defects: Any) -> Any:
+            g, time = self._spread(tf.gather(self._upstream, index)), tf.gather(self._times, index)
+            gradients = pulled(
+                system.output(piece, index, p, mode, system.passing_nearby), g, gradients
+            )
+            if is_probed:
+                inside = system.window(t, at.t, p)(time)
+                defect = lambda x, p: system.field(p)(mode)(inside, x.at(time)) - x.slope_at(time)
+                share = tf.cast(tf.abs(at.t - t) / DEFECT / count, g.dtype)
+                defects = pulled(defect, share * (weights + g), defects)
+            return index - 1, shaped_like(weights + g, weights), gradients, defects
 
-    def _bounds(self, k: tf.Tensor, t: tf.Tensor, t_next: tf.Tensor) -> "_Bounds":
-        """For a part of step k. Only an end that is a stop moves with the inputs."""
-        nodes, counts, stops = self._path.nodes, self._path.counts, self._inputs.stops
-        index = 0 if counts.shape[0] == 2 else tf.reduce_sum(tf.cast(counts[1:] <= k, tf.int32))
-        at_stop, ends = [], []
-        for side, time in enumerate((t, t_next)):
-            is_outer = tf.equal(k + side, tf.gather(counts, index + side))
-            at_stop.append(is_outer & tf.equal(time, tf.gather(nodes, k + side)))
-            moving = [time, *(tf.gather(x, index + side) for x in stops[1:])]
-            ends.append(choose(at_stop[-1], moving, still(time, stops)) if stops[1:] else moving)
-        return _Bounds(index, at_stop, ends, self._system.window(stops[0], index))
+        def is_inside(index: tf.Tensor, *_: Any) -> tf.Tensor:
+            time = tf.gather(self._times, tf.maximum(index, 0))
+            return (index >= entry.index) & (self._direction * (time - t) >= 0)
 
+        count = tf.cast(tf.maximum(at.index + 1 - entry.index, 1), t.dtype)
+        zeros = list(map(tf.zeros_like, [*moving, *at.totals]))
+        *found, defects = loop(is_inside, collect, at.index, at.adjoint, zeros, zeros * is_probed)
+        return *found, defects or [None] * len(moving)
 
-class _Bounds(NamedTuple):
-    index: Any  # Of the stop before.
-    at_stop: Tensors
-    ends: list[Tensors]
-    window: Any
+    def _spread(self, shown: tf.Tensor) -> tf.Tensor:
+        """A state with these shown rows, and zeros in the others."""
+        nothing = self._start[2]
+        if shown.shape[0] == nothing.shape[0]:
+            return shown
+        return tf.tensor_scatter_nd_update(nothing, np.c_[self._system.shown], shown)
 
+    def _damped(self, errors: list[Any], step: Trace, elapsed: tf.Tensor) -> list[Any]:
+        """The errors of a stiff step's gradient, after some implicit Euler steps further back.
 
-def _with_interpolated(adjoint: Tensors, in_piece: Tensors, h: tf.Tensor) -> Tensors:
-    """The weight of a step's error. An interpolated state's grows as the mean slope's does."""
-    in_mean = in_piece[Piece._fields.index("mean_slope") :: len(Piece._fields)]
-    h = tf.cast(h, adjoint[0].dtype)
-    return [a + tf.math.divide_no_nan(g, h) for a, g in zip(adjoint, in_mean, strict=True)]
+        Moving a parameter or a fast state alone starts a transient. No step resolves it and none
+        needs to, as the errors cancel in the steps before, of which there is room for `elapsed`.
+        Euler's method also damps oscillations, so what two of its steps leave must be below √rtol.
+        """
+        (resolvent, change), control = step.output.damping, self._equation.control
+        count = tf.cast(tf.minimum(finite_part(elapsed) / rosenbrock.GAMMA, _DAMPINGS), tf.int32)
+        [left], depths = (
+            filled(errors[:1], step.inputs[:1]),
+            np.hstack(self._system.depths)[:, None],
+        )
+        damped, in_parameters = tf.zeros_like(left), errors[1:]
 
+        def damp(i: tf.Tensor, error: tf.Tensor, total: tf.Tensor, second: tf.Tensor) -> Any:
+            error = shaped_like(tf.matmul(error, resolvent), error)
+            return i + 1, error, shaped_like(total + error, total), choose(i < 2, error, second)
 
-def _damped(errors: list[Any], step: Trace, elapsed: tf.Tensor, control: Control) -> list[Any]:
-    """The errors of a stiff step's gradient, after some implicit Euler steps further back.
-
-    Moving a parameter or a fast state alone starts a transient. No step resolves it and none needs
-    to, as the errors cancel in the steps before, of which there is room for `elapsed`. Euler's
-    method also damps oscillations, so what two of its steps leave must at least be below √rtol.
-    """
-    sources, damping = step.inputs, step.output.damping
-    errors, transposed = list(errors), tf.transpose(damping[0])
-    count = tf.cast(tf.minimum(finite_part(elapsed) / rosenbrock.GAMMA, _DAMPINGS), tf.int32)
-
-    def damp(i: tf.Tensor, error: tf.Tensor, total: tf.Tensor, second: tf.Tensor) -> Any:
-        error = shaped_like(dot(transposed, error), error)
-        return i + 1, error, shaped_like(total + error, total), choose(i < 2, error, second)
-
-    for lane, change in reversed(list(enumerate(damping[1::2]))):
-        [first] = filled([errors[lane]], [sources[lane]])
-        start = integer(0), first, tf.zeros_like(first), first
-        _, last, total, second = loop(lambda i, *_: i < count, damp, *start)
-        share = math.sqrt(control.rtol or control.atol)
-        errors[lane] = tf.maximum(tf.abs(last), share * tf.abs(second))
-        others = [i for i, e in enumerate(errors) if i != lane and e is not None]
-        passed = step.pull_between([change], [sources[i] for i in others], [total])
-        for i, error in zip(others, _added([errors[i] for i in others], passed), strict=True):
-            errors[i] = error
-    return errors
-
-
-def _lane(tensors: list[Any], index: int, lanes: int) -> list[Any]:
-    """Of the lanes of a state followed by those of the parameters."""
-    each = len(tensors) // lanes - 1
-    return [tensors[index], *tensors[lanes + index * each :][:each]]
+        for depth in range(depths.max(), -1, -1):
+            first = shaped_like(keep_where(depths == depth, left), left)
+            start = integer(0), first, tf.zeros_like(first), first
+            _, last, total, second = loop(lambda i, *_: i < count, damp, *start)
+            share = math.sqrt(control.rtol or control.atol)
+            damped += tf.maximum(tf.abs(last), share * tf.abs(second))
+            in_y, *passed = step.pull_between([change], step.inputs, [total])
+            [left] = _added([left], [in_y])
+            pairs = zip(in_parameters, passed, strict=True)
+            in_parameters = [x if x is None else _added([x], [more])[0] for x, more in pairs]
+        return [damped, *in_parameters]
 
 
-def _added(totals: Tensors, terms: list[Any]) -> Tensors:
+def _parts(state: Tensors) -> tuple[tf.Tensor, Any]:
+    return state[0], state[1] if state[1:] else ()
+
+
+def _added(totals: Tensors, terms: list[Any]) -> list[tf.Tensor]:
     pairs = zip(totals, terms, strict=True)
     return [x if term is None else shaped_like(x + dense(term, None), x) for x, term in pairs]

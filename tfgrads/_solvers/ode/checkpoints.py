@@ -6,13 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.loops import integer, loop, stack_from, written
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.dimensions import dimensions
+from tfgrads._core.tensors.loops import integer, loop, written
 from tfgrads._core.tensors.placement import is_compiling
-from tfgrads._solvers.ode.system import Tensors
 
 # A buffer of up to so many numbers has a fixed size, so that `tape.jacobian` can vectorize solves
 # that take different numbers of steps.
 _MOST_RESERVED = 1 << 19
+_LEAST_BLOCK = 32
 
 
 class Checkpoints:
@@ -20,19 +22,22 @@ class Checkpoints:
 
     Args:
         count: the number of steps.
-        most, more: their sum bounds it, since XLA must know the size of each buffer.
+        most: a bound on it, since XLA must know the size of each buffer.
         like: a state.
     """
 
-    def __init__(self, count: tf.Tensor, most: int, more: Any, like: tf.Tensor) -> None:
-        block, size = math.isqrt(most - 1) + 1, like.shape[0]
-        self._count, self._block, self._spare = count, block, (most + more) // block + 1
-        if not is_compiling() and (size is None or 2 * block * size > _MOST_RESERVED):
-            self._block = tf.clip_by_value(count, 1, block)
+    def __init__(self, count: tf.Tensor, most: Any, like: tf.Tensor) -> None:
+        self._count, size = count, like.shape.num_elements()
+        is_known = isinstance(most, int) and size is not None
+        if is_compiling() or (is_known and 2 * math.isqrt(most) * size <= _MOST_RESERVED):
+            self._block = math.isqrt(most) if isinstance(most, int) else _root(most)
+            self._spare = most // self._block + 1
+        else:
+            self._block = tf.maximum(_root(count), tf.clip_by_value(count, 1, _LEAST_BLOCK))
             self._spare = count // self._block + 1
 
     def start(self, state: Tensors) -> Tensors:
-        return [stack_from(x, self._spare + self._block) for x in state]
+        return [tf.broadcast_to(x, [self._spare + self._block, *dimensions(x)]) for x in state]
 
     def recall(
         self,
@@ -62,3 +67,7 @@ class Checkpoints:
     def _slot(self, k: tf.Tensor) -> tf.Tensor:
         within = k % self._block
         return tf.where(within > 0, self._spare + within, k // self._block)
+
+
+def _root(n: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.sqrt(tf.cast(n, tf.float64)), tf.int32)

@@ -6,54 +6,46 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfgrads._calls.arguments import float_tensors
-from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._solvers.failures import nan_unless
-from tfgrads._solvers.ode.forward import Schedule
+from tfgrads._core.tensors.selection import keep_where
 
 _T = TypeVar("_T")
 
 
-def as_times(times: Any) -> tuple[tf.Tensor, bool]:
-    """A float64 vector, and whether the times may be finer than float32."""
+def as_times(times: Any) -> tf.Tensor:
     times = _as_floats("times", times)
     if times.shape.rank not in (1, None) or times.shape.num_elements() == 0:
         raise ValueError(
             f"times must be a vector that begins with the start, got shape {times.shape}"
         )
-    vector = times if times.shape.rank else tf.reshape(times, [-1])
-    return tf.cast(vector, tf.float64), times.dtype == tf.float64
+    return times if times.shape.rank else tf.reshape(times, [-1])
 
 
-def as_jumps(jumps: Any) -> tf.Tensor | None:
-    """A float64 vector, from a time, a tensor of them, or a list of either."""
-    if jumps is None:
-        return None
-    if isinstance(jumps, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(jumps))):
-        return tf.concat([as_jumps(x) for x in jumps], 0)
-    return tf.cast(tf.reshape(_as_floats("jumps", jumps), [-1]), tf.float64)
+def as_instants(name: str, instants: Any) -> tf.Tensor:
+    """A vector, from a time, a tensor of them, or a list of either. None is no time."""
+    if isinstance(instants, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(instants))):
+        parts = [as_instants(name, x) for x in instants]
+        finest = max((x.dtype for x in parts), key=lambda dtype: dtype.size)
+        return tf.concat([tf.cast(x, finest) for x in parts], 0)
+    return tf.reshape(_as_floats(name, [] if instants is None else instants), [-1])
 
 
-def stops_of(times: tf.Tensor, jumps: tf.Tensor | None, lands: bool) -> tuple[tf.Tensor, Any]:
-    """The times that steps must land on, in order, and if those include `times`, their places."""
-    start, end = times[:1], times[-1:]
-    fixed = times if lands and times.shape[0] != 1 else tf.concat([start, end], 0)
-    if jumps is None:
-        return fixed, tf.range(1) if lands and times.shape[0] == 1 else None
-    schedule = Schedule(times)
-    rising = lambda t: tf.stop_gradient(schedule.direction * t)
-    jumps = tf.where(rising(jumps) < rising(start), start, jumps)
-    jumps = tf.where(rising(jumps) > rising(end), end, jumps)
-    # The sort is stable, so the start and the end keep their places among equal jumps.
-    inner = tf.concat([fixed[1:-1], jumps], 0)
-    order = tf.argsort(rising(inner), stable=True)
-    is_sound = schedule.is_sorted() & ~tf.reduce_any(tf.math.is_nan(jumps))
-    stops = tf.concat([start, *nan_unless(is_sound, [tf.gather(inner, order)]), end], 0)
-    if not lands:
-        return stops, None
-    places = tf.argsort(order)[: dimensions(fixed)[0] - 2] + 1
-    places = tf.concat([[0], places, [dimensions(stops)[0] - 1]], 0)
-    return stops, places[: dimensions(times)[0]]
+def snapped(instants: tf.Tensor, times: tf.Tensor) -> tf.Tensor:
+    """In float64, and equal to any of the times from which only rounding sets them apart."""
+    eps = min(max(epsilon(instants.dtype), epsilon(times.dtype)), epsilon(tf.float32))
+    instants, times = tf.cast(instants, tf.float64), tf.cast(times, tf.float64)
+    if instants.shape[0] == 0:
+        return instants
+    rising, fixed = (direction_of(times) * tf.stop_gradient(x) for x in (times, instants))
+    reach = 2 * eps * tf.abs(fixed)
+    places = tf.minimum(tf.searchsorted(rising, fixed - reach), tf.size(times) - 1)
+    gap = tf.gather(rising, places) - fixed
+    return instants + direction_of(times) * keep_where(tf.abs(gap) <= reach, gap)
+
+
+def direction_of(times: tf.Tensor) -> tf.Tensor:
+    """−1 if the times fall, and else 1."""
+    return 1 - 2 * tf.cast(tf.gather(times, tf.size(times) - 1) < tf.gather(times, 0), times.dtype)
 
 
 def with_time_dtype(
@@ -85,8 +77,11 @@ def is_blurred(times: Any, dtype: tf.DType, share: float) -> Any:
     return (epsilon(dtype) / 2 * abs(times[0]) > share * span) & (span > 0)
 
 
+def holds_tensors(given: Any) -> bool:
+    return any(tf.is_tensor(x) or hasattr(x, "__tf_tensor__") for x in tf.nest.flatten(given))
+
+
 def _as_floats(name: str, times: Any) -> tf.Tensor:
     if tf.is_tensor(times) and times.dtype.is_integer:
         times = tf.cast(times, tf.float64)
-    is_typed = any(tf.is_tensor(x) or hasattr(x, "__tf_tensor__") for x in tf.nest.flatten(times))
-    return float_tensors(None if is_typed else tf.float64, **{name: times})[0]
+    return float_tensors(None if holds_tensors(times) else tf.float64, **{name: times})[0]

@@ -1,111 +1,256 @@
-"""Giving a solve its derivatives, each of which has derivatives in turn."""
+"""Giving a solve its derivatives, each of which has derivatives in turn.
+
+In few parameters, all the partial derivatives of the next order come from one forward solve, which
+every row of a Jacobian or Hessian then shares. In many, each gradient takes a backward sweep.
+"""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._calls.closure import Closure, captured
+from tfgrads import _internals
+from tfgrads._calls.closure import captured
+from tfgrads._calls.layout import Layout
 from tfgrads._calls.structures import dense
-from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._solvers.failures import Cause, nan_unless, only_by_rule
-from tfgrads._solvers.ode import forward
-from tfgrads._solvers.ode.backward import BackwardSweep
-from tfgrads._solvers.ode.forward import Path
-from tfgrads._solvers.ode.system import REPORTER, Inputs, System
+from tfgrads._core.primitives.attach import Tensors, link, localize
+from tfgrads._core.rules import passes
+from tfgrads._core.rules.dependence import Dependence
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._solvers.arguments import Control
+from tfgrads._solvers.failures import Cause, Outcome, first_of, nan_unless, only_by_rule
+from tfgrads._solvers.ode import backsolve, backward, forward
+from tfgrads._solvers.ode.adaptive import REPORTER
+from tfgrads._solvers.ode.lifts import Rows, Tangent, real_size
+from tfgrads._solvers.ode.path import Path
+from tfgrads._solvers.ode.system import System
 
-Pullback = Callable[[System, Path, Inputs, tf.Tensor], Tensors]
+Places = tuple[int, ...]
 
 _IN_GRADIENT = REPORTER._replace(stage="The gradient of odeint")
+# Forward mode takes so many parameters of any equation, and up to the second number of a small one.
+_FEW, _MOST_COLUMNS = 5, 64
+# An equation is small if its rows compute under so many numbers: for a gradient, and beyond.
+_MOST_WORK, _MOST_WORK_BEYOND = 2**14, 2**21
+_MOST_NUMBERS = 2**24  # In the derivatives at all the times.
 
 
-class Integration:
-    """A traced system as a function of its flat inputs, with the path of its solve if it is known.
+class Solution:
+    """A system as a function of its parameters, at one value of them. It is solved at most once.
 
-    Eagerly, each sweep is traced once however many derivatives are taken. A `backward`
-    takes the sweep's place, in first derivatives only.
+    Args:
+        fixed: the places of parameters that are not the user's tensors.
+        adjoint: the control of `backsolve`, if first derivatives in reverse mode come from that.
     """
 
-    def __init__(
-        self, system: System, path: Path | None = None, backward: Pullback | None = None
-    ) -> None:
-        assert isinstance(system.equation, Closure)
-        self.system, self.closure, self.path = system, system.equation, path
-        self._backward = backward
-        self._inputs = functools.partial(Inputs.from_flat, order=system.order)
-        self._solve, self._sweep = system.in_graph(forward.solve), system.in_graph(_swept)
+    def __init__(self, system: System, fixed: Places, adjoint: Control | None = None) -> None:
+        self._system, self._fixed, self._adjoint = system, fixed, adjoint
+        self._kept: dict[Any, tuple[Any, Any]] = {}
+        self._wider: dict[Places, tuple[Solution, Any]] = {}
+        self._home: Any = None
 
-    @functools.cached_property
-    def tangent(self) -> "Integration":
-        return Integration(dataclasses.replace(self.system, order=self.system.order + 1))
+    def states(self, p: Tensors) -> tf.Tensor:
+        """For each time, the rows that the system shows."""
+        compute = lambda p, taped: [only_by_rule(self._values(p, taped), p)]
+        return self._primitive(compute, p, self._pullback, self._pushforward)[0]
 
-    def localized(self) -> "Integration":
-        if tf.executing_eagerly():
-            return self
-        system = dataclasses.replace(self.system, equation=self.closure.localized())
-        return Integration(system, self.path and Path(*captured(self.path)), self._backward)
+    def _values(self, p: Tensors, taped: Places) -> tf.Tensor:
+        """With what a gradient in the parameters `taped` will need, where that saves a solve."""
+        self._home = self._home or tf.compat.v1.get_default_graph()
+        if self._system.lifts:
+            return self._solved(p, None)[0]
+        if taped and not self._adjoint and self._prefers_columns(p, taped):
+            return self._columns(p, taped)[0]._values(p, ())[:, :1]
+        return self._solved(p, taped or None)[0]
 
-    def states(self, x: Tensors) -> Tensors:
-        states, path = self._solve(self._inputs(x))
-        return path.enforce(self.system, states)
+    def _solved(self, p: Tensors, swept: Places | None) -> tuple[tf.Tensor, Path]:
+        """The states, and the path, which has entries if it is to be swept."""
+        key = swept is not None
+        graph, found = self._kept.get(key, (None, None))
+        is_known = found is not None and (graph is None or graph in (self._home, _graph()))
+        if is_known:
+            return tf.nest.pack_sequence_as(found, captured(tf.nest.flatten(found)))
+        system = self._local(swept=() if key else None)
 
-    def gradients(self, x: Tensors, g: Tensors) -> Tensors:
-        path = self.path or self._solve(self._inputs(x))[1]
-        if self._backward:
-            found = self._backward(self.system, path, self._inputs(x), *g)
-        else:
-            found, outcome = self._sweep(path, self._inputs(x), list(g))
-            found = _IN_GRADIENT.enforce(outcome, [Cause.TOO_MANY_STEPS], found)
-        if self.path:  # Any error was raised with the solve.
-            return nan_unless(path.outcome.succeeded, found)
-        return path.enforce(self.system, list(found))
+        def solve() -> list[tf.Tensor]:
+            states, paths[0] = system.in_graph(forward.solve)(p)
+            outcome = paths[0].outcome
+            if self._system.lifts:
+                outcome = _with_doubts(system, p, paths[0], outcome)
+            return REPORTER.enforce(outcome, [states])
+
+        paths: list[Any] = [None]
+        is_first = not self._kept and self._home is tf.compat.v1.get_default_graph()
+        [states] = solve() if is_first else REPORTER.if_unchanged(system.equation.closure, p, solve)
+        self._kept[key] = _graph(), (states, paths[0])
+        return states, paths[0]
+
+    def _pullback(self, p: Tensors, upstream: Sequence[Any], wanted: Places) -> list[Any]:
+        g = tf.convert_to_tensor(upstream[0])
+        if self._adjoint or not self._prefers_columns(p, wanted):
+            return self._gradients(p, g, wanted)
+        slopes, layout = self._slopes(p, wanted)
+        vector = tf.einsum("trn,trcn->c", g[:, -slopes.shape[1] :], slopes)
+        return _placed(layout.split(vector), wanted, p)
+
+    def _pushforward(self, p: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
+        moving = _moving(tangents)
+        given = [dense(tangents[i], p[i]) for i in moving]
+        if self._system.lifts and self._prefers_columns(p, moving):
+            slopes, layout = self._slopes(p, moving)
+            change = tf.einsum("c,trcn->trn", layout.join(given), slopes)
+            return [tf.pad(change, [[0, 0], [1, 0], [0, 0]])]
+        both = self._tangent(moving).states([*p, *given])
+        return [both[:, len(self._system.shown) :]]
+
+    def _prefers_columns(self, p: Tensors, wanted: Places) -> bool:
+        lifts, equation = self._system.lifts, self._system.equation
+        is_known = all(p[i].shape.is_fully_defined() for i in wanted)
+        if not (is_known and equation.suits_forward_mode) or (
+            lifts and isinstance(lifts[-1], Tangent)
+        ):
+            return False
+        columns, order = sum(real_size(p[i]) for i in wanted), self._system.order + 1
+        rows = columns * (len(self._system.shown) - bool(lifts))
+        times, y0, *_ = equation.given(p)
+        numbers = rows * math.prod(x.shape[0] or 1 for x in (times, y0))
+        is_small = rows * equation.work <= (_MOST_WORK if order == 1 else _MOST_WORK_BEYOND)
+        return 0 < columns <= (_MOST_COLUMNS if is_small else _FEW) and numbers <= _MOST_NUMBERS
+
+    def _columns(self, p: Tensors, wanted: Places) -> tuple["Solution", Any]:
+        """The solution with the derivatives of the next order, and `Rows.widened`'s table."""
+        if wanted not in self._wider:
+            specs = {i: tf.TensorSpec(p[i].shape, p[i].dtype) for i in wanted}
+            own = self._system.lifts[-1] if self._system.lifts else Rows()
+            assert isinstance(own, Rows)
+            rows, lookup = own.widened(specs)
+            wider = Solution(self._system.changed(lifts=(*rows.tangents, rows)), self._fixed)
+            self._wider[wanted] = wider, lookup
+        return self._wider[wanted]
+
+    def _slopes(self, p: Tensors, wanted: Places) -> tuple[tf.Tensor, Layout]:
+        """By time, row, column and entry. Of `Rows`, nothing reads the first row, the plain state."""
+        wider, lookup = self._columns(p, wanted)
+        slopes = tf.gather(wider.states(p), lookup + 1, axis=1)
+        return slopes, Layout([p[i] for i in wanted], slopes.dtype)
+
+    def _tangent(self, moving: Places) -> "Solution":
+        return Solution(
+            self._system.changed(lifts=(*self._system.lifts, Tangent(moving))), self._fixed
+        )
+
+    def _gradients(self, p: Tensors, g: tf.Tensor, wanted: Places) -> list[Any]:
+        """Jᵀg by a sweep, for the Jacobian J at p."""
+
+        def pushforward(both: Tensors, tangents: Sequence[Any]) -> list[Any]:
+            found = second(both, tangents[:-1], dense(tangents[-1], both[-1]), wanted)
+            return [found[i] for i in wanted]
+
+        def second(both: Tensors, tangents: Sequence[Any], dg: tf.Tensor, wanted: Places) -> Any:
+            # Second derivatives commute, so this is the gradient in p of ⟨dg, y⟩ + ⟨g, J dp⟩.
+            (*p, g), moving = both, _moving(tangents)
+            wider = [*p, *(dense(tangents[i], p[i]) for i in moving)]
+            return self._tangent(moving)._gradients(wider, tf.concat([dg, g], 1), wanted)[: len(p)]
+
+        def pullback(both: Tensors, cotangents: Sequence[Any], again: Places) -> list[Any]:
+            (*p, g), tangents = both, _placed(cotangents, wanted, both[:-1])
+            in_p = tuple(i for i in again if i < len(p))
+            found = second(both, tangents, tf.zeros_like(g), in_p) if in_p else [None] * len(p)
+            return [*found, self._pushforward(p, tangents)[0] if len(p) in again else None]
+
+        compute = lambda both, _: self._swept(both[:-1], both[-1], wanted)
+        return _placed(self._primitive(compute, [*p, g], pullback, pushforward), wanted, p)
+
+    def _swept(self, p: Tensors, g: tf.Tensor, wanted: Places) -> list[tf.Tensor]:
+        system = self._local(swept=wanted)
+        equation = system.equation
+        is_backsolved = self._adjoint and not (equation.has_events or equation.switches.is_blind)
+
+        def gradients() -> list[tf.Tensor]:
+            states, path = self._solved(p, wanted)
+            if is_backsolved:
+                found, outcome = system.in_graph(_backsolver(self._adjoint))(p, path, states, g)
+                found = backsolve.REPORTER.enforce(outcome, found)
+            else:
+                found, outcome = system.in_graph(backward.sweep)(p, path, g)
+                found = _IN_GRADIENT.enforce(_with_doubts(system, p, path, outcome), found)
+            return nan_unless(path.outcome.succeeded, found)  # Any error came with the solve.
+
+        found = REPORTER.if_unchanged(equation.closure, p, gradients)
+        return [shaped_like(x, p[i]) for x, i in zip(found, wanted, strict=True)]
+
+    def _local(self, **changes: Any) -> System:
+        equation = self._system.equation
+        if not tf.executing_eagerly():
+            equation = dataclasses.replace(equation, closure=equation.closure.localized())
+        return self._system.changed(equation=equation, **changes)
+
+    def _primitive(
+        self,
+        compute: Callable[[Tensors, Places], Tensors],
+        inputs: Tensors,
+        pullback: Callable[[Tensors, Sequence[Any], Places], Sequence[Any]],
+        pushforward: Callable[[Tensors, Sequence[Any]], Sequence[Any]],
+    ) -> list[tf.Tensor]:
+        """`attach`, with the places of the inputs whose gradient may be wanted."""
+        inputs = [localize(x) for x in inputs]
+        free = [i for i in range(len(inputs)) if i not in self._fixed]
+        taped = tuple(i for i in free if _internals.is_taped(inputs[i]))
+        with _internals.stop_recording():
+            values = compute(inputs, taped)
+
+        def backward(wanted: Places, upstream: Sequence[Any]) -> Sequence[Any]:
+            return pullback(inputs, upstream, wanted) if wanted else [None] * len(inputs)
+
+        return link(
+            values,
+            inputs,
+            lambda *upstream: backward(taped, upstream),
+            lambda *tangents: pushforward(inputs, tangents),
+            in_graph=lambda _, g: backward(tuple(i for i in free if _may_move(inputs[i])), g),
+        )
 
 
-def _swept(system: System, path: Path, inputs: Inputs, upstream: list[tf.Tensor]) -> Any:
-    return BackwardSweep(system, path, inputs, upstream).run()
+@functools.cache
+def _backsolver(control: Control) -> Callable[..., Any]:
+    return functools.partial(backsolve.backsolve, control=control)
 
 
-def solution(integration: Integration, inputs: Tensors, known: Tensors = ()) -> list[tf.Tensor]:
-    """The lanes of the states, unless they are `known`."""
-    integration = integration.localized()
-
-    def compute(*x: tf.Tensor) -> Tensors:
-        if known:
-            return [only_by_rule(known[0], x)]
-        return REPORTER.if_unchanged(integration.closure, x[3:], lambda: integration.states(x))
-
-    def pullback(x: Tensors, upstream: Sequence[Any]) -> Tensors:
-        like = lambda: tf.zeros(tf.concat([tf.shape(x[0]), tf.shape(x[1])], 0), x[1].dtype)
-        upstream = [like() if g is None else tf.convert_to_tensor(g) for g in upstream]
-        return _gradients(integration, x, upstream)
-
-    return attach(compute, inputs, pullback, functools.partial(_pushed, integration))
-
-
-def _pushed(integration: Integration, inputs: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
-    outputs = solution(integration.tangent, [*inputs, *map(dense, tangents, inputs)])
-    return outputs[len(outputs) // 2 :]
+def _with_doubts(system: System, p: Tensors, path: Path, outcome: Outcome) -> Outcome:
+    """The outcome of a derivative."""
+    equation, doubt = system.equation, path.doubt
+    if equation.has_jumps and equation.switches.is_blind and system.moves(equation.places.jumps):
+        times, _, jumps, _ = equation.given(p)
+        jumps = tf.sort(jumps)
+        is_inside = (jumps[1:] - times[0]) * (jumps[1:] - times[-1]) <= 0
+        is_tied = is_inside & (jumps[1:] - jumps[:-1] <= 2 * equation.clearance(jumps[1:]))
+        doubt = doubt._replace(
+            cause=first_of(doubt.cause, Cause.TIED_JUMPS.unless(~tf.reduce_any(is_tied)))
+        )
+    return Outcome(
+        first_of(outcome.cause, doubt.cause),
+        tf.where(outcome.succeeded, doubt.figure, outcome.figure),
+    )
 
 
-def _gradients(integration: Integration, inputs: Tensors, upstream: Tensors) -> list[tf.Tensor]:
-    """Jᵀg, for the Jacobian J at the inputs x and the upstream gradient g."""
-    count, integration = len(inputs), integration.localized()
+def _may_move(x: tf.Tensor) -> bool:
+    """In a pass over a graph. With the rules off, its sources are not known."""
+    here = passes.innermost()
+    if here is None or x.graph is not (here.body or here.graph):
+        return True
+    return not Dependence(here.sources).is_still(x)
 
-    def compute(*both: tf.Tensor) -> Tensors:
-        x, g = both[:count], both[count:]
-        gradients = lambda: integration.gradients(x, g)
-        return REPORTER.if_unchanged(integration.closure, x[3:], gradients)
 
-    def pushforward(both: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
-        # Second derivatives commute, so this is the gradient in x of ⟨dg, y⟩ + ⟨g, J dx⟩.
-        x, g, tangents = both[:count], both[count:], list(map(dense, tangents, both))
-        dx, dg = tangents[:count], tangents[count:]
-        return _gradients(integration.tangent, [*x, *dx], [*dg, *g])[:count]
+def _moving(tangents: Sequence[Any]) -> Places:
+    return tuple(i for i, x in enumerate(tangents) if not _internals.is_unused(x))
 
-    def pullback(both: Tensors, cotangents: Sequence[Any]) -> Tensors:
-        in_inputs = pushforward(both, [*cotangents, *[None] * len(upstream)])
-        return in_inputs + _pushed(integration, both[:count], cotangents)
 
-    return attach(compute, [*inputs, *upstream], pullback, pushforward)
+def _placed(values: Sequence[Any], places: Places, like: Tensors) -> list[Any]:
+    return list(map(dict(zip(places, values, strict=True)).get, range(len(like))))
+
+
+def _graph() -> Any:
+    return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()

@@ -3,8 +3,7 @@
 Its interpolant has order 4 (Hairer, Nørsett and Wanner, Solving ODEs I, section II.6).
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -30,6 +29,8 @@ _BULGE = (
 )
 # On y′ = λy, a step's estimated relative error is this multiple of (λh)⁵.
 LINEAR_ERROR = 97 / 120000
+# Where f is resolved, h times the gap between it and the slope of the piece is under so many errors.
+DEFECT = 30
 
 
 class Piece(NamedTuple):
@@ -44,24 +45,32 @@ class Piece(NamedTuple):
     bulge: tf.Tensor
 
     def at(self, time: tf.Tensor) -> tf.Tensor:
-        t, t_next, y, first, mean, last, bulge = self
-        elapsed, one, is_instant = time - t, tf.ones_like(t), tf.equal(t, t_next)
-        share = tf.where(is_instant, one, elapsed / tf.where(is_instant, one, t_next - t))
-        elapsed, share = tf.cast(elapsed, y.dtype), tf.cast(share, y.dtype)
-        rest = 1 - share
-        bend = first - mean + share * (2 * mean - first - last + rest * bulge)
-        return y + elapsed * (mean + rest * bend)
+        elapsed, share = self._progress(time)
+        return self.y + elapsed * (self.mean_slope + (1 - share) * self._bend(share)[0])
+
+    def slope_at(self, time: tf.Tensor) -> tf.Tensor:
+        share = self._progress(time)[1]
+        bend, turn = self._bend(share)
+        rise = turn - share * self.bulge
+        return self.mean_slope + (1 - 2 * share) * bend + share * (1 - share) * rise
+
+    def _progress(self, time: tf.Tensor) -> list[tf.Tensor]:
+        share = tf.math.divide_no_nan(time - self.t, self.t_next - self.t)
+        return [tf.cast(x, self.y.dtype) for x in (time - self.t, share)]
+
+    def _bend(self, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        first, mean, last = self.first_slope, self.mean_slope, self.last_slope
+        turn = 2 * mean - first - last + (1 - share) * self.bulge
+        return first - mean + share * turn, turn
 
 
-def step(
-    field: Field, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, slope: Sequence[tf.Tensor]
-) -> Trial:
-    """From y at t to t_next. `slope` holds the field at the start, or is empty."""
-    h, slopes = tf.cast(t_next - t, y.dtype), list(slope) or [field(t, y)]
+def step(field: Field, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, slope: Any) -> Trial:
+    """From y at t to t_next. `slope` is the field at the start, or ()."""
+    h, slopes = tf.cast(t_next - t, y.dtype), [slope if tf.is_tensor(slope) else field(t, y)]
     for share, weights in _STAGES:
         slopes.append(field(time_at(share, t, t_next), y + h * combine(weights, slopes)))
     mean = combine(_MEAN, slopes)
     y_next = y + h * mean
     slopes.append(field(t_next, y_next))
     piece = Piece(t, t_next, y, slopes[0], mean, slopes[-1], combine(_BULGE, slopes))
-    return Trial([y_next], [h * combine(_ERROR, slopes)], slopes[-1:], list(piece), [])
+    return Trial(y_next, h * combine(_ERROR, slopes), slopes[-1], piece)

@@ -1,57 +1,51 @@
-"""A user's f and Jacobian as functions of a float64 time and a state vector."""
+"""A user's f, Jacobian and impulses, traced as functions of a float64 time and a state vector."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfgrads._calls.closure import Closure, trace_user_code
+from tfgrads._calls.closure import Closure
 from tfgrads._calls.trace import Trace
-from tfgrads._core.tensors.dimensions import dimensions
-from tfgrads._solvers.arguments import State
-from tfgrads._solvers.ode.method import Field
+from tfgrads._core.ops.records import record_of
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.dimensions import dimensions, shaped_like
+from tfgrads._core.tensors.precision import epsilon
+from tfgrads._solvers.arguments import Control, State
+from tfgrads._solvers.ode import levels
+from tfgrads._solvers.ode.program import Follows, Program
+from tfgrads._solvers.ode.switches import Switches
+from tfgrads._switch import is_enabled
 from tfgrads._transforms.matrices import jacobians
 
 
+class Given(NamedTuple):
+    """The tensors that a solve takes beside its closure's parameters. They come after those."""
+
+    times: Any
+    y0: Any
+    jumps: Any
+    doses: Any  # The times of the impulses.
+
+
 @dataclasses.dataclass(frozen=True)
-class Equation:
-    f: Callable[..., Any]
-    jacobian: Callable[..., Any] | None
+class UserCode:
+    """Each method gives the function of that name, as one of a float64 scalar and a vector."""
+
     state: State
-    is_stiff: bool
     time_dtype: tf.DType
 
-    def field(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        return self.state.flattened(self._call(self.f, t, y), "f(t, y)", "slope")
+    def f(self, f: Callable[..., Any], t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return self.state.flattened(self._call(f, t, y), "f(t, y)", "slope")
 
-    def linearized(self, t: tf.Tensor, y: tf.Tensor) -> list[tf.Tensor]:
-        """The slope, and its derivatives in the time and in the state. It needs a graph."""
-        if self.jacobian is None:
-            trace = Trace(lambda point: self.field(*point), (t, y), taped=False)
-            in_time, in_state = jacobians(trace, unrolled=True)
-            return [trace.output, tf.cast(in_time, y.dtype), in_state]
-        trace = Trace(lambda t: self.field(t, y), t, taped=False)
-        return [trace.output, *trace.pushforward([tf.ones_like(t)]), self._given_jacobian(t, y)]
+    def apply(self, apply: Callable[..., Any], i: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        after = apply(tf.cast(i, tf.int32), self.state.unpacked(y))
+        return self.state.flattened(after, "apply(i, y)", "value")
 
-    def check(self, t: tf.Tensor) -> tf.Tensor:
-        """Call the user's code eagerly, so that its faults are raised as they are."""
-        if self.jacobian is not None:
-            self._given_jacobian(t, self.state.vector)
-        return self.field(t, self.state.vector)
-
-    def traced(self, t: tf.Tensor, need: str = "") -> tuple[Closure, list[tf.Tensor]]:
-        """Eagerly, `need` names what an error blames if the code cannot be traced."""
-
-        def functions(convert: Callable[[Any], Any]) -> list[Field]:
-            jacobian = self.jacobian and convert(self.jacobian)
-            converted = dataclasses.replace(self, f=convert(self.f), jacobian=jacobian)
-            return [converted.field, converted.linearized] if self.is_stiff else [converted.field]
-
-        return trace_user_code(functions, t, self.state.vector, need=need)
-
-    def _given_jacobian(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        value = self._call(self.jacobian, t, y)
+    def jacobian(self, jacobian: Callable[..., Any], t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        value = self._call(jacobian, t, y)
         if value is None:
             raise TypeError("jacobian(t, y) must return a matrix, got None")
         matrix = tf.convert_to_tensor(value, dtype_hint=self.state.finest)
@@ -69,3 +63,98 @@ class Equation:
 
     def _call(self, function: Any, t: tf.Tensor, y: tf.Tensor) -> Any:
         return function(tf.cast(t, self.time_dtype), self.state.unpacked(y), *self.state.args)
+
+
+class Programs:
+    """What is read off a closure's functions, whose `names` are those of `UserCode`'s methods."""
+
+    def __init__(self, closure: Closure, names: list[str]) -> None:
+        programs = [Program(function, levels.is_flat) for function in closure.functions]
+        self.by_name = dict(zip(names, programs, strict=True))
+        self.switches = functools.cache(functools.partial(Switches, self.by_name["f"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Equation:
+    """Equations that are equal, and whose closures have one fingerprint, share their traces.
+
+    Its methods take the parameters `p`, with handles for variables, and a `mode`: a vector that
+    begins with the levels of the switches.
+    """
+
+    closure: Closure = dataclasses.field(compare=False)
+    programs: Programs = dataclasses.field(compare=False)
+    control: Control
+    time_dtype: tf.DType
+    is_stiff: bool
+    has_jumps: bool
+    kinks: bool = False
+
+    @property
+    def switches(self) -> Switches:
+        return self.programs.switches(self.kinks)
+
+    @property
+    def has_impulses(self) -> bool:
+        return "apply" in self.programs.by_name
+
+    @property
+    def has_events(self) -> bool:
+        return self.has_jumps or self.has_impulses or bool(self.switches.located)
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether f may change with the time between its events."""
+        follows = self.programs.by_name["f"].results[0].node.follows
+        return bool(follows & Follows.TIME) or self.switches.hides_time
+
+    @property
+    def suits_forward_mode(self) -> bool:
+        """With the rules off, a root at 0 would make every tangent NaN, and few gradients."""
+        programs = self.programs.by_name.values()
+        has_root = any(record_of(op.type).root for x in programs for op in x.ops)
+        return all(x.is_plain for x in programs) and (is_enabled() or not has_root)
+
+    @property
+    def work(self) -> int:
+        return self.programs.by_name["f"].work
+
+    @property
+    def places(self) -> Given:
+        """Of the given tensors, among the parameters."""
+        first = len(self.closure.parameter_places)
+        return Given._make(range(first, first + len(Given._fields)))
+
+    def given(self, p: Tensors) -> Given:
+        return Given._make(p[i] for i in self.places)
+
+    def clearance(self, t: tf.Tensor) -> tf.Tensor:
+        """How far from an event f must be evaluated, to be on one side of it despite rounding."""
+        return 4 * epsilon(self.time_dtype) * tf.abs(t) + 1e-30
+
+    def arguments(self, t: tf.Tensor, y: tf.Tensor, p: Tensors, name: str = "f") -> Tensors:
+        function = self.closure.functions[list(self.programs.by_name).index(name)]
+        return [t, y, *self.closure.captures_for(function, p)]
+
+    def slope(self, t: tf.Tensor, y: tf.Tensor, p: Tensors, mode: Any) -> tf.Tensor:
+        if not self.switches.located:
+            return shaped_like(self.call("f", t, y, p), y)
+        build, _ = self.switches.read(self.arguments(t, y, p), mode)
+        return shaped_like(build.results(self.programs.by_name["f"].results, 1)[0], y)
+
+    def linearized(self, t: tf.Tensor, y: tf.Tensor, p: Tensors, mode: Any) -> list[tf.Tensor]:
+        """The slope, and its derivatives in the time and in the state."""
+        if "jacobian" in self.programs.by_name:
+            trace = Trace(lambda t: self.slope(t, y, p, mode), t, taped=False)
+            [in_time] = trace.pushforward([tf.ones_like(t)])
+            return [trace.output, in_time, self.call("jacobian", t, y, p)]
+        trace = Trace(lambda point: self.slope(point[0], point[1], p, mode), (t, y), taped=False)
+        in_time, in_state = jacobians(trace, unrolled=True)
+        return [trace.output, tf.cast(in_time, y.dtype), in_state]
+
+    def call(self, name: str, t: tf.Tensor, y: tf.Tensor, p: Tensors) -> tf.Tensor:
+        """Ops are far cheaper to differentiate than a call of them."""
+        program = self.programs.by_name[name]
+        if program.is_plain:
+            return program.build(self.arguments(t, y, p, name)).results(program.results, 1)[0]
+        return self.closure.bind(p)[list(self.programs.by_name).index(name)](t, y)

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-# Maps a float64 time and a state vector to the slope there.
+# Maps a float64 time and a state to the slope there.
 Field = Callable[[tf.Tensor, tf.Tensor], Any]
 
 
 class Trial(NamedTuple):
-    """One step, as lists with an entry for the solution and for each of its tangents."""
+    """One step."""
 
-    y: list[tf.Tensor]
-    error: list[tf.Tensor]  # An estimate that shrinks as the fifth power of the step size.
-    slope: list[tf.Tensor]  # At the end, if the next step can use it.
-    piece: list[tf.Tensor]  # The interpolant's tensors, if the method has one.
-    damping: list[tf.Tensor]  # If stiff, (I − γ h ∂f/∂y)⁻¹ and γ h f.
+    y: tf.Tensor
+    error: tf.Tensor  # An estimate that shrinks as the fifth power of the step size.
+    slope: Any  # At the end, if the next step can use it, and else ().
+    piece: Any  # What the states inside the step are read from.
+    damping: Any = ()  # If stiff, (I − γ h ∂f/∂y)⁻¹ and γ h f.
 
 
 def combine(weights: Sequence[float], vectors: Sequence[tf.Tensor]) -> tf.Tensor:

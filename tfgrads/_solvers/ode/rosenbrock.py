@@ -9,10 +9,11 @@ There is no Newton iteration, so a step is a fixed formula that can be different
 
 import tensorflow as tf
 
+from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions
 from tfgrads._numerics.systems import elimination
 from tfgrads._numerics.systems.vectors import dot
-from tfgrads._solvers.ode.method import Field, Trial, combine, time_at
+from tfgrads._solvers.ode.method import Field, combine, time_at
 
 GAMMA = 0.21193756319429014
 _SHARES = (0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1)
@@ -47,14 +48,15 @@ _C = (
 
 
 def step(
-    field: Field, linearized: Field, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, order: int
-) -> Trial:
+    field: Field, linearized: Tensors, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, order: int
+) -> list[tf.Tensor]:
     """From y at t to t_next, with derivatives that are right up to this order.
 
-    `linearized` gives the slope, and its derivatives in the time and in the state.
+    `linearized` holds the slope at the start, and its derivatives in the time and in the state.
+    The results are the next state, its error, γ h f and W⁻¹.
     """
     h = tf.cast(t_next - t, y.dtype)
-    slope, in_time, jacobian = linearized(t, y)
+    slope, in_time, jacobian = linearized
     resolvent = _resolvent((GAMMA * h) * jacobian, order)
     solver, drift = GAMMA * resolvent, h * in_time
     stages, state = [dot(solver, h * (slope + GAMMA * drift))], y
@@ -62,8 +64,7 @@ def step(
         state = y + combine(a, stages) if a else state + stages[-1]
         forcing = combine((1, d), [field(time_at(share, t, t_next), state), drift])
         stages.append(dot(solver, h * forcing + combine(c, stages)))
-    damping = [tf.stop_gradient(resolvent), (GAMMA * h) * slope]
-    return Trial([state + stages[-1]], stages[-1:], [], [], damping)
+    return [state + stages[-1], stages[-1], (GAMMA * h) * slope, tf.stop_gradient(resolvent)]
 
 
 def _resolvent(matrix: tf.Tensor, order: int) -> tf.Tensor:

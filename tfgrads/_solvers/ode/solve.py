@@ -1,5 +1,6 @@
-"""`odeint`: its arguments, and the choice of a way to differentiate it."""
+"""`odeint`: its arguments, and the equation that they make."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -9,18 +10,17 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
-from tfgrads._calls.closure import Closure, NotTraceableError
-from tfgrads._core.tensors.precision import epsilon
-from tfgrads._solvers.arguments import TOLERANCES, Control, State, control_of
+from tfgrads._calls.closure import Closure, Function, NotTraceableError, trace_user_code
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._solvers.arguments import TOLERANCES, State, control_of
 from tfgrads._solvers.failures import Cause, Outcome
-from tfgrads._solvers.ode import clock, derivatives, forward
-from tfgrads._solvers.ode.backsolve import backsolve
-from tfgrads._solvers.ode.equation import Equation
-from tfgrads._solvers.ode.system import REPORTER, ROOM_FOR_DERIVATIVES, Inputs, System, Tensors
-from tfgrads._solvers.ode.taped import TapedTrials
+from tfgrads._solvers.ode import clock
+from tfgrads._solvers.ode.adaptive import REPORTER
+from tfgrads._solvers.ode.derivatives import Solution
+from tfgrads._solvers.ode.equation import Equation, Given, Programs, UserCode
+from tfgrads._solvers.ode.system import System
+from tfgrads._solvers.ode.untraced import Untraced
 
-# Past this many steps, tracing an eager solve costs less than taping it.
-_MOST_TAPED_STEPS = 64
 # Rounding the time to f's dtype may move it by at most this many default rtols of the span.
 _MOST_BLUR = 100
 
@@ -42,114 +42,140 @@ def odeint(
     jacobian: Callable[..., Any] | None = None,
     jumps: Any = None,
     max_step: float | None = None,
+    impulses: tuple[Any, Callable[..., Any]] | None = None,
 ) -> Any:
     """Solve y′ = f(t, y, *args) from `y0` at `times[0]`, by adaptive steps of order 5.
 
-    Gradients reach `y0`, `times`, `jumps`, `args`, and the tensors and variables that `f` closes
-    over. They are held to the tolerances too.
+    Gradients reach `y0`, `times`, `args`, the impulses, and the tensors and variables that `f`
+    closes over. They are held to the tolerances too. Switches in `f` are found and located.
 
     Args:
         f: a deterministic function that returns the structure, shapes and dtypes of `y0`.
         y0: a float or complex tensor, or a nested structure of them.
         times: a vector that only rises or only falls.
         args: further arguments for `f`, of any kind.
-        rtol, atol: each step keeps each entry's error below `atol + rtol * abs(y)`.
-        max_steps: the most steps to accept.
-        adjoint: "direct" differentiates the accepted steps. "backsolve" solves the adjoint
-            equation, in memory that does not grow with their number.
+        rtol, atol: each step keeps each entry's error below `atol + rtol * abs(y)`. By default
+            `atol` follows each entry's own scale.
+        max_steps: the most steps to accept, from the start or from an impulse on.
+        adjoint: "direct" differentiates the steps, forwards or backwards. "backsolve" solves the
+            adjoint equation, in memory that does not grow with their number.
         adjoint_rtol, adjoint_atol: the tolerances of "backsolve", if not the forward ones.
         method: "explicit" (Dormand–Prince), or "stiff" (Rodas5P, which is L-stable).
         jacobian: for "stiff", `jacobian(t, y, *args)` may give the matrix ∂f/∂y.
-        jumps: the times at which `f` is discontinuous, in any order.
+        jumps: times to land on, in any order, for an `f` that does not show where it jumps.
         max_step: the longest step to take.
+        impulses: `(at, apply)`. At each time `at[i]`, the state becomes `apply(i, y)`.
 
     Returns:
         The structure of `y0`, with a leading axis on each tensor for the times.
 
     Raises:
-        tf.errors.InvalidArgumentError: for blow-up, NaN, too many steps or unsorted times.
-            Under XLA the result and its derivatives are NaN instead.
+        tf.errors.InvalidArgumentError: for blow-up, NaN, too many steps, unsorted times or a
+            switch that cannot be located. Under XLA the result and its derivatives are NaN instead.
     """
-    f = with_autograph(f)
-    jacobian = None if jacobian is None else with_autograph(jacobian, "jacobian")
     _check_choices(adjoint, method, jacobian)
-    state = State(y0, "y0", args, times, jumps)
+    at, apply = _checked_impulses(impulses)
+    state = State(y0, "y0", args, times, jumps, at)
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps, max_step)
     given, tolerances = (adjoint_rtol, adjoint_atol), (control.rtol, control.atol)
     backward = control_of(given, tolerances, max_steps, max_step, "adjoint_")
+    backward = dataclasses.replace(backward, follows_scale=atol is None and adjoint_atol is None)
+    originals = Given(times, y0, jumps, at)
 
     with tf.name_scope("odeint"):
-        (times, is_fine), jumps = clock.as_times(times), clock.as_jumps(jumps)
-        is_stiff, start = method == "stiff", tf.stop_gradient(times[0])
-        equation_in = functools.partial(Equation, f, jacobian, state, is_stiff)
-        call = Equation.check if tf.executing_eagerly() else Equation.traced
-        usual = TOLERANCES[state.finest][0]
-        found, dtype = clock.with_time_dtype(
-            lambda dtype: call(equation_in(dtype), start), times, is_fine, state.finest, usual
+        times = clock.as_times(times)
+        at = clock.snapped(clock.as_instants("impulses[0]", at), times)
+        jumps = tf.cast(clock.as_instants("jumps", jumps), tf.float64)
+        is_fine, times = times.dtype == tf.float64, tf.cast(times, tf.float64)
+        start, usual = tf.stop_gradient(times[0]), TOLERANCES[state.finest][0]
+        functions = {"f": with_autograph(f)}
+        if jacobian is not None:
+            functions["jacobian"] = with_autograph(jacobian, "jacobian")
+        if at.shape[0] != 0:
+            functions["apply"] = with_autograph(apply, "impulses[1]")
+        need = 'method="stiff"' if method == "stiff" else ""
+        if adjoint == "backsolve" and _internals.could_possibly_record():
+            need = 'adjoint="backsolve", unlike "direct",'
+        code, dtype = clock.with_time_dtype(
+            lambda dtype: _Code(functions, UserCode(state, dtype), start, need),
+            times,
+            is_fine,
+            state.finest,
+            usual,
         )
-        lands = is_stiff or (adjoint == "backsolve" and jumps is not None)
-        stops, places = clock.stops_of(times, jumps, lands)
-        inputs = Inputs([stops if lands else times], [state.vector], [stops], [])
-        equation = equation_in(dtype)
-        margin = 0 if jumps is None else 2 * epsilon(dtype)
-        system = System(equation.field, control, is_stiff, lands, margin)
-        adjoint_control = backward if adjoint == "backsolve" else None
-        if tf.executing_eagerly():
-            states = _solve_eagerly(system, inputs, adjoint_control, equation, found)
-        else:
-            states = _solve_traced(system, inputs, adjoint_control, *found)
+
+        def solve(closure: Closure, parameters: Tensors) -> tf.Tensor:
+            programs = Programs(closure, list(functions))
+            equation = Equation(
+                closure, programs, control, dtype, method == "stiff", jumps.shape[0] != 0
+            )
+            pairs = zip(equation.places, originals, strict=True)
+            fixed = tuple(i for i, x in pairs if not clock.holds_tensors(x))
+            solution = Solution(
+                System(equation), fixed, backward if adjoint == "backsolve" else None
+            )
+            return solution.states([*parameters, times, state.vector, jumps, at])[:, 0]
+
+        states = code.solved(solve)
         if is_fine and dtype != tf.float64:
             cause = Cause.BLURRED.unless(~clock.is_blurred(times, dtype, _MOST_BLUR * usual))
-            [states] = REPORTER.enforce(Outcome(cause, start), [Cause.BLURRED], [states])
-        return state.unpacked(states if places is None else tf.gather(states, places))
+            [states] = REPORTER.enforce(Outcome(cause, start), [states])
+        return state.unpacked(states)
 
 
-def _solve_traced(
-    system: System, inputs: Inputs, adjoint: Control | None, closure: Closure, parameters: Tensors
-) -> tf.Tensor:
-    """With an adjoint's control, the first derivative in reverse mode comes from `backsolve`."""
-    system = dataclasses.replace(system, equation=closure)
-    inputs = inputs._replace(parameters=parameters)
-    solve = functools.partial(forward.solve, system) if adjoint else system.in_graph(forward.solve)
-    with _internals.stop_recording():
-        states, path = solve(inputs)
-        states = path.enforce(system, states)
-        backward = None
-        if adjoint:
-            backward = functools.partial(backsolve, tf.stop_gradient(states[0]), adjoint)
-    integration = derivatives.Integration(system, path, backward)
-    return derivatives.solution(integration, inputs.flat(), states)[0]
+class _Code:
+    """The user's functions, by name. Eagerly, `need` names what asks that they can be traced."""
 
+    def __init__(
+        self, functions: dict[str, Function], user: UserCode, t: tf.Tensor, need: str
+    ) -> None:
+        self._functions, self._user, self._like = functions, user, (t, user.state.vector)
+        self._need, self._untraced = need, dict[str, Untraced]()
+        if tf.executing_eagerly():  # A fault of their own is raised as it is.
+            for name, function in functions.items():
+                getattr(user, name)(function, 0 * t if name == "apply" else t, user.state.vector)
+        else:
+            self._traced = self._trace(list(functions))
 
-def _solve_eagerly(
-    system: System, inputs: Inputs, adjoint: Control | None, equation: Equation, slope: tf.Tensor
-) -> tf.Tensor:
-    """A short explicit solve is left to the tape. Only a trace serves the rest, if f allows one."""
-
-    def traced(need: str) -> tf.Tensor:
-        return _solve_traced(system, inputs, adjoint, *equation.traced(inputs.stops[0][0], need))
-
-    def taped(max_steps: int) -> tuple[list[tf.Tensor], forward.Path]:
-        control = dataclasses.replace(system.control, max_steps=max_steps)
-        limited = dataclasses.replace(system, control=control)
-        return forward.solve(limited, inputs, TapedTrials(system))
-
-    if system.is_stiff:
-        return traced('method="stiff"')
-    if not _internals.could_possibly_record():
-        states, path = forward.solve(system, inputs)
-    elif adjoint:
-        return traced('adjoint="backsolve", unlike "direct",')
-    else:
-        if _internals.possible_gradient_order([*inputs.flat(), slope]) < 2:
-            states, path = taped(min(system.max_steps, _MOST_TAPED_STEPS))
-            if path.cause != system.too_many_steps.code:
-                return path.enforce(system, states)[0]
+    def solved(self, solve: Callable[[Closure, Tensors], tf.Tensor]) -> tf.Tensor:
+        names = list(self._functions)
+        if not tf.executing_eagerly():
+            return solve(*self._traced)
+        with contextlib.suppress(NotTraceableError):
+            return solve(*self._trace(names))
+        for name in names:
+            try:
+                self._trace([name])
+            except NotTraceableError:
+                if self._need and name != "apply":
+                    raise
+                self._untraced[name] = Untraced(self._bound(name, lambda f: f))
         try:
-            return traced("odeint")
-        except NotTraceableError:
-            states, path = taped(ROOM_FOR_DERIVATIVES * system.max_steps)
-    return path.enforce(system, states)[0]
+            if _internals.could_possibly_record():
+                with _internals.stop_recording():  # This solve shows what the functions read.
+                    solve(*self._trace(names))
+                for function in self._untraced.values():
+                    function.settle()
+            return solve(*self._trace(names))
+        except tf.errors.OpError as error:
+            raise next((e for x in self._untraced.values() for e in x.errors), error) from None
+
+    def _bound(self, name: str, convert: Callable[[Function], Function]) -> Function:
+        return functools.partial(getattr(self._user, name), convert(self._functions[name]))
+
+    def _trace(self, names: list[str]) -> tuple[Closure, list[tf.Tensor]]:
+        wrapped = lambda convert: [self._untraced.get(x) or self._bound(x, convert) for x in names]
+        return trace_user_code(wrapped, *self._like, need=self._need)
+
+
+def _checked_impulses(impulses: Any) -> tuple[Any, Any]:
+    if impulses is None:
+        return None, None
+    if not (isinstance(impulses, tuple | list) and len(impulses) == 2 and callable(impulses[1])):
+        raise TypeError(
+            f"impulses must be a pair (at, apply) of times and a function, got {impulses!r:.60}"
+        )
+    return impulses[0], impulses[1]
 
 
 def _check_choices(adjoint: str, method: str, jacobian: Any) -> None:

@@ -1,179 +1,289 @@
-"""An equation together with its tangents, which are solved as one wider system.
+"""An equation together with its derivatives, as one wider equation of the same kind.
 
 So one solve and one backward sweep serve every order, and TensorFlow never differentiates a loop.
-Every quantity is a list of *lanes*: its value, then its tangent, then the tangents of both, and so
-on. A list of several tensors holds all of them for lane 0, then all for lane 1.
+Outside this module the state is a matrix, with a row for each lane or for each row of one.
 """
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._calls.closure import Closure
 from tfgrads._calls.trace import Trace
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._numerics.systems.vectors import max_norm
-from tfgrads._solvers.arguments import Control
-from tfgrads._solvers.failures import Cause, Reporter
 from tfgrads._solvers.ode import dormand_prince, rosenbrock
+from tfgrads._solvers.ode.clock import direction_of
+from tfgrads._solvers.ode.equation import Equation
+from tfgrads._solvers.ode.events import Passage, Side
+from tfgrads._solvers.ode.lifts import Lanes, OfLanes, Rows, Tangent
 from tfgrads._solvers.ode.method import Field, Trial
 
-Tensors = list[tf.Tensor]
-Window = tuple[tf.Tensor, tf.Tensor] | None
-
-REPORTER = Reporter("odeint", "The time reached is t =")
-# A solve whose steps must also suit derivatives may take this many times `max_steps`.
-ROOM_FOR_DERIVATIVES = 4
+OfState = Callable[[tf.Tensor, Tensors], tf.Tensor]
+Passing = Callable[[Passage, tf.Tensor, tf.Tensor, Tensors], OfState]
 
 
-class Inputs(NamedTuple):
-    """The lanes of what a solve depends on."""
+class Ends(NamedTuple):
+    """Of a stiff step."""
 
-    times: Tensors
-    y0: Tensors
-    stops: Tensors  # The start, the times that steps must land on, and the end.
-    parameters: Tensors
+    t: tf.Tensor
+    t_next: tf.Tensor
+    y: tf.Tensor
+    y_next: tf.Tensor
 
-    @classmethod
-    def from_flat(cls, tensors: Sequence[tf.Tensor], order: int) -> "Inputs":
-        each = len(tensors) >> order
-        parameters = [x for i, x in enumerate(tensors) if i % each >= 3]
-        return cls(*(list(tensors[i::each]) for i in range(3)), parameters)  # type: ignore[call-arg]
-
-    def flat(self) -> Tensors:
-        return [x for lane in range(len(self.y0)) for x in self.lane(lane)]
-
-    def lane(self, index: int) -> Tensors:
-        each = len(self.parameters) // len(self.y0)
-        leading = self.times[index], self.y0[index], self.stops[index]
-        return [*leading, *self.parameters[index * each : (index + 1) * each]]
-
-    def scales(self) -> Tensors:
-        """How large each lane would be for an indifferent equation. Tangents have no set size."""
-        dtype = self.y0[0].dtype
-        scales = [tf.ones([], dtype)]
-        for lane in range(1, len(self.y0)):
-            pairs = zip(self.lane(0), self.lane(lane), strict=True)
-            sizes = [tf.cast(max_norm(tf.abs(d) / (1 + tf.abs(x))), dtype) for x, d in pairs]
-            if rest := lane & (lane - 1):
-                sizes.append(scales[rest] * scales[lane - rest])
-            scales.append(tf.reduce_max(sizes))
-        return scales
+    def at(self, _: tf.Tensor) -> tf.Tensor:
+        """Stiff steps land on the times that are asked for."""
+        return self.y_next
 
 
 @dataclasses.dataclass(frozen=True)
 class System:
-    """An equation with `order` nested tangents.
+    """An equation with these lifts, innermost first. `swept` holds the places of the parameters
+    in which a backward sweep may differentiate it, or None."""
 
-    Args:
-        equation: a closure of the field, and if stiff its linearization; or an eager field.
-        lands: whether the times are the stops. Otherwise their states are interpolated.
-        margin: if f may jump at the stops, the share of a stop's time by which f keeps clear of it.
-    """
+    equation: Equation
+    lifts: tuple[Tangent | Rows, ...] = ()
+    swept: tuple[int, ...] | None = None
 
-    equation: Closure | Field
-    control: Control
-    is_stiff: bool = False
-    lands: bool = False
-    margin: float = 0
-    order: int = 0
+    def changed(self, **changes: Any) -> "System":
+        """With the switches that its order then calls for."""
+        system = dataclasses.replace(self, **changes)
+        equation = dataclasses.replace(system.equation, kinks=system.order > 1)
+        return dataclasses.replace(system, equation=equation)
 
     @property
-    def max_steps(self) -> int:
-        return self.control.max_steps * (ROOM_FOR_DERIVATIVES if self.order else 1)
+    def order(self) -> int:
+        return sum(isinstance(x, Tangent) for x in self.lifts) + (self.swept is not None)
 
-    @property
-    def too_many_steps(self) -> Cause:
-        return Cause.TOO_MANY_STEPS if self.is_stiff else Cause.MAYBE_STIFF
+    @functools.cached_property
+    def depths(self) -> list[Any]:
+        """For each lane, the order of its derivative, or an array of that for its rows."""
+        depths: list[Any] = [0]
+        for lift in self.lifts:
+            if isinstance(lift, Tangent):
+                depths += [depth + 1 for depth in depths]
+            else:
+                depths[1:] = [np.full(len(lift.table), depth) for depth in depths[1:]]
+        return depths
+
+    @functools.cached_property
+    def shown(self) -> list[int]:
+        """The rows of the state that a solve returns. Of `Rows`, those are the first and last lane."""
+        rows, count = [0], 1
+        for i, lift in enumerate(self.lifts):
+            if isinstance(lift, Tangent):
+                rows, count = rows + [count + row for row in rows], 2 * count
+            else:
+                count = 1 + (2**i - 1) * len(lift.table)
+                rows = [0, *range(count - len(lift.table), count)]
+        return rows
+
+    def moves(self, place: int) -> bool:
+        """Whether any of its derivatives is in this parameter."""
+        moving = [x.moving for x in self.lifts if isinstance(x, Tangent)]
+        return any(place in places for places in (*moving, self.swept or ()))
 
     def in_graph(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function(self, *tensors)`, which eager solves of one traced equation trace once."""
-        assert isinstance(self.equation, Closure)
-        job = function, dataclasses.replace(self, equation=None)  # type: ignore[arg-type]
-        return self.equation.in_graph(job, functools.partial(function, self))
+        """`function(self, p, *tensors)` for the values p. Eager solves of an equation trace it once."""
+        closure = self.equation.closure
+        unbound = dataclasses.replace(self.equation, closure=None, programs=None)  # type: ignore[arg-type]
+        run = lambda p, *tensors: function(self, closure.operands(p), *tensors)
+        return closure.in_graph((function, unbound, self.lifts, self.swept), run)
 
-    def operands(self, inputs: Inputs) -> Tensors:
-        is_traced = isinstance(self.equation, Closure)
-        return self.equation.operands(inputs.parameters) if is_traced else []  # type: ignore[union-attr]
+    def scales(self, p: Tensors, dtype: tf.DType) -> tf.Tensor:
+        """A column of how large each row would be for an indifferent equation."""
+        values = self.equation.closure.values(p)
 
-    def window(self, stops: tf.Tensor, segment: Any) -> Window:
-        """The times at which f shows what it is between this stop and the next."""
-        if not self.margin:
-            return None
-        stops = tf.stop_gradient(stops)
-        one, other = tf.gather(stops, segment), tf.gather(stops, segment + 1)
-        low, high = tf.minimum(one, other), tf.maximum(one, other)
-        clearance = lambda t: self.margin * tf.abs(t) + 1e-30
-        high = tf.maximum(high - clearance(high), tf.minimum(stops[0], stops[-1]))
-        return tf.minimum(low + clearance(low), high), high
+        def lanes(system: System, p: Tensors) -> Lanes:
+            if not system.lifts:
+                return [tf.ones([1], dtype)]
+            lift, inner = system.lifts[-1], functools.partial(lanes, system._inner)
+            if isinstance(lift, Rows):
+                return lift.lifted(lambda _, p: [inner(p)], [p[0]], p, True)[0]
+            count = len(p) - len(lift.moving)
+            pairs = zip(lift.moving, p[count:], strict=True)
+            sizes = [tf.cast(max_norm(tf.abs(d) / (1 + tf.abs(p[i]))), dtype) for i, d in pairs]
+            size, found = tf.reduce_max([tf.zeros([], dtype), *sizes]), inner(p[:count])
+            return [*found, *(size * x for x in found)]
 
-    def functions(self, operands: Tensors, window: Window) -> list[Field]:
-        """Of lane 0."""
-        equation = self.equation
-        if isinstance(equation, Closure):
-            functions = equation.bind(operands[: len(equation.parameter_places)])
-        else:
-            functions = [equation]
-        return [functools.partial(_confined, f, window) if window else f for f in functions]
+        return _joined(lanes(self, values))
 
-    def slope(self, t: Tensors, y: Tensors, operands: Tensors, window: Window) -> Tensors:
-        def slope(t: Tensors, y: Tensors, operands: Tensors) -> list[Tensors]:
-            return [[self.functions(operands, window)[0](*t, *y)]]
+    def field(self, p: Tensors) -> Callable[[Any], Field]:
+        """The field in each mode, as a function that is traced once for all its calls."""
 
-        return self._lifted(slope)(t, y, operands)[0]
+        @functools.partial(tf.function, autograph=False)
+        def slope(t: tf.Tensor, y: tf.Tensor, mode: Any) -> tf.Tensor:
+            return shaped_like(_joined(self._slope(t, self._split(y), p, mode)), y)
+
+        return lambda mode: lambda t, y: slope(t, y, mode)
 
     def step(
         self,
-        t: Tensors,
-        t_next: Tensors,
-        y: Tensors,
-        slope: Tensors,
-        operands: Tensors,
-        window: Window,
-        is_differentiated: bool = False,
+        field: Field,
+        t: tf.Tensor,
+        t_next: tf.Tensor,
+        y: tf.Tensor,
+        p: Tensors,
+        mode: Any,
+        slope: Any = (),
     ) -> Trial:
-        def step(t: Tensors, t_next: Tensors, y: Tensors, slope: Tensors, operands: Tensors) -> Any:
-            field, *linearized = self.functions(operands, window)
-            if self.is_stiff:
-                order = self.order + is_differentiated
-                trial = rosenbrock.step(field, linearized[0], t[0], t_next[0], y[0], order)
-            else:
-                trial = dormand_prince.step(field, t[0], t_next[0], y[0], slope)
-            trial.y[0].set_shape(y[0].shape)
-            return trial
+        """`slope` may hold the field at the start."""
+        window = self.window(t, t_next, p)
+        if not self.equation.is_stiff:
+            return dormand_prince.step(lambda t, y: field(window(t), y), t, t_next, y, slope)
+        *groups, resolvent = self._stiff_step(t, lambda _: t_next, window, y, p, mode)
+        y_next, error, change = (shaped_like(_joined(lanes), y) for lanes in groups)
+        return Trial(y_next, error, (), Ends(t, t_next, y, y_next), (resolvent[0], change))
 
-        return Trial(*self._lifted(step)(t, t_next, y, slope, operands))
+    def window(
+        self, t: tf.Tensor, t_next: tf.Tensor, p: Tensors
+    ) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Maps the times of a step to those at which f shows its side of any event at an end."""
+        if not self.equation.has_events:
+            return lambda time: time
+        direction = direction_of(self.equation.given(p).times)
+        first, last = (direction * x for x in (t, t_next))
+        first, last = first + self.equation.clearance(t), last - self.equation.clearance(t_next)
 
-    def interpolated(self, time: Tensors, piece: Tensors) -> Tensors:
-        read = lambda time, piece: [[dormand_prince.Piece(*piece).at(*time)]]
-        return self._lifted(read)(time, piece)[0]
+        def confined(time: tf.Tensor) -> tf.Tensor:
+            fixed = tf.stop_gradient(time)
+            return direction * tf.maximum(tf.minimum(direction * fixed, last), first) + (
+                time - fixed
+            )
 
-    def _lifted(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A map of lists of tensors, as the map of their lanes."""
-        for _ in range(self.order):
-            function = functools.partial(_with_tangents, function)
-        return function
+        return confined
+
+    def start(self, p: Tensors, mode: Any) -> tuple[Passage, tf.Tensor, tf.Tensor]:
+        """The passage from nothing to y0, its time, and the state before it."""
+        given = self.equation.given
+        t, y0 = tf.stop_gradient(given(p).times[0]), given(p).y0
+        offset = direction_of(given(p).times) * self.equation.clearance(t)
+        after = Side(offset * float(self.equation.has_events), mode)
+        passage = Passage(lambda _, p: given(p).y0, self._margin_of_output(0), None, after)
+        return passage, t, tf.zeros([sum(map(np.size, self.depths)), *dimensions(y0)], y0.dtype)
+
+    def output(self, piece: Any, index: Any, p: Tensors, mode: Any, passing: Passing) -> Any:
+        """The state at one of the times, as a function of a step's piece and of p."""
+        times = lambda p: tf.gather(self.equation.given(p).times, index)
+        time, margin = times(p), self._margin_of_output(index)
+        if not margin:
+            return lambda piece, _: piece.at(time)
+        window = self.window(piece.t, piece.t_next, p)
+        if self.equation.is_stiff:
+            # A stiff f magnifies the error of the state, so it cannot give the slope in the time.
+            return lambda x, p: _joined(self._stiff_step(piece.t, times, window, x.y, p, mode)[0])
+        passage = Passage(lambda y, _: y, margin, Side(window(time) - time, mode), None)
+        passed = passing(passage, time, piece.at(time), p)
+        return lambda piece, p: passed(piece.at(time), p)
+
+    def passing(self, passage: Passage, t: tf.Tensor, *_: Any) -> OfState:
+        """The state after a passage at the time t."""
+        return lambda y, p: shaped_like(_joined(self._passed(passage, t, self._split(y), p)), y)
+
+    def passing_nearby(self, passage: Passage, t: tf.Tensor, y: tf.Tensor, p: Tensors) -> OfState:
+        """`passing`, with the first derivative at (y, p) that comes from a change of its time too."""
+        near, slopes = self._near(passage, t, self._split(y), p), None
+        if passage.margin and passage.after:
+            after = self._passed(passage, t, self._split(y), p)
+            slopes = _joined(self._on_side(passage.after, t, after, p))
+
+        def passed(y: tf.Tensor, p: Tensors) -> tf.Tensor:
+            after, [delay] = near(self._split(y), p)
+            return shaped_like(
+                _joined(after) if slopes is None else _joined(after) - delay * slopes, y
+            )
+
+        return passed
+
+    @property
+    def _inner(self) -> "System":
+        return dataclasses.replace(self, lifts=self.lifts[:-1], swept=())
+
+    def _lifted(self, function: OfLanes, y: Lanes, p: Tensors) -> list[Lanes]:
+        """From a function of the inner system."""
+        lift = self.lifts[-1]
+        if isinstance(lift, Rows):
+            return lift.lifted(function, y, p, is_final=self.swept is None)
+        return lift.lifted(function, y, p)
+
+    def _everywhere(self, function: OfLanes, y: Lanes, p: Tensors) -> list[Lanes]:
+        """From a function of the plain equation."""
+        if not self.lifts:
+            return function(y, p)
+        return self._lifted(functools.partial(self._inner._everywhere, function), y, p)
+
+    def _slope(self, t: tf.Tensor, y: Lanes, p: Tensors, mode: Any) -> Lanes:
+        return self._everywhere(lambda y, p: [[self.equation.slope(t, y[0], p, mode)]], y, p)[0]
+
+    def _stiff_step(
+        self, t: tf.Tensor, end: Any, window: Any, y: tf.Tensor, p: Tensors, mode: Any
+    ) -> list[Lanes]:
+        """The step is differentiated, and not f, so that only the plain Jacobian is inverted."""
+
+        def step(y: Lanes, p: Tensors) -> list[Lanes]:
+            field = lambda t, y: self.equation.slope(window(t), y, p, mode)
+            linearized = self.equation.linearized(window(t), y[0], p, mode)
+            return [[x] for x in rosenbrock.step(field, linearized, t, end(p), y[0], self.order)]
+
+        return self._everywhere(step, self._split(y), p)
+
+    def _passed(self, passage: Passage, t: tf.Tensor, y: Lanes, p: Tensors) -> Lanes:
+        if not self.lifts:
+            return [passage.apply(y[0], p)]
+        lift, inner = self.lifts[-1], self._inner
+        if isinstance(lift, Rows):
+            return self._lifted(lambda y, p: [inner._passed(passage, t, y, p)], y, p)[0]
+        point, fixed = lift.point(y, p)
+        after, (_, delay) = lift.lifted(inner._near(passage, t, point, fixed), y, p)
+        values, tangents = after[: len(point)], after[len(point) :]
+        if passage.margin and passage.after:
+            slopes = inner._on_side(passage.after, t, values, fixed)
+            tangents = [x - delay * slope for x, slope in zip(tangents, slopes, strict=True)]
+        return values + tangents
+
+    def _near(self, passage: Passage, t: tf.Tensor, y: Lanes, p: Tensors) -> OfLanes:
+        """For a neighbouring solution: its state after the passage, and how much later that comes.
+
+        Both are right to first order, as each lift needs them (Hiskens and Pai, "Trajectory
+        sensitivity analysis of hybrid systems", 2000).
+        """
+        dtype, margin = y[0].dtype, passage.margin
+        if margin is None:
+            return lambda y, p: [self._passed(passage, t, y, p), [tf.zeros([], dtype)]]
+        slopes = self._on_side(passage.before, t, y, p)
+        trace = Trace(lambda point: margin(point[0], point[1], p), [t, y[0]], taped=False)
+        [rate] = trace.pushforward([tf.ones_like(t), slopes[0]])
+
+        def nearby(y: Lanes, p: Tensors) -> list[Lanes]:
+            delay = tf.math.divide_no_nan(trace.output - margin(t, y[0], p), rate)
+            short = tf.cast(delay, dtype)
+            y = [x + short * slope for x, slope in zip(y, slopes, strict=True)]
+            return [self._passed(passage, t + delay, y, p), [short]]
+
+        return nearby
+
+    def _on_side(self, side: Side | None, t: tf.Tensor, y: Lanes, p: Tensors) -> Lanes:
+        return (
+            self._slope(t + side.offset, y, p, side.mode) if side else list(map(tf.zeros_like, y))
+        )
+
+    def _margin_of_output(self, index: Any) -> Any:
+        if not self.moves(self.equation.places.times):
+            return None
+        return lambda t, _, p: tf.gather(self.equation.given(p).times, index) - t
+
+    def _split(self, y: tf.Tensor) -> Lanes:
+        sizes = [np.size(depth) for depth in self.depths]
+        parts = tf.split(y, sizes) if sizes[1:] else [y]
+        return [
+            x if np.ndim(d) else tf.squeeze(x, 0) for x, d in zip(parts, self.depths, strict=True)
+        ]
 
 
-def still(t: tf.Tensor, like: Tensors) -> Tensors:
-    """The lanes of a time that no input moves."""
-    return [t, *[tf.zeros([], t.dtype)] * (len(like) - 1)]
-
-
-def forever() -> tf.Tensor:
-    return tf.constant(math.inf, tf.float64)
-
-
-def _confined(f: Field, window: tuple[tf.Tensor, tf.Tensor], t: tf.Tensor, y: tf.Tensor) -> Any:
-    fixed = tf.stop_gradient(t)
-    return f(tf.minimum(tf.maximum(fixed, window[0]), window[1]) + (t - fixed), y)
-
-
-def _with_tangents(function: Callable[..., Any], *groups: Tensors) -> list[Tensors]:
-    points = [list(group[: len(group) // 2]) for group in groups]
-    trace = Trace(lambda points: list(function(*points)), points, taped=False)
-    pushed = iter(trace.pushforward([x for group in groups for x in group[len(group) // 2 :]]))
-    return [group + [next(pushed) for _ in group] for group in trace.output]
+def _joined(lanes: Lanes) -> tf.Tensor:
+    parts = [x if x.shape.rank == 2 else tf.expand_dims(x, 0) for x in lanes]
+    return tf.concat(parts, 0) if parts[1:] else parts[0]

@@ -74,7 +74,7 @@ def _solved(equations: Equations, transposed: bool, point: Tensors, b: tf.Tensor
         causes = Cause.SINGULAR, Cause.UNSOLVED, Cause.NOT_ELEMENTWISE
         outcome = Outcome(cause, tf.abs(x) if cause.shape.rank else tf.reduce_max(tf.abs(x)))
         found = nan_unless(tf.math.is_finite(x), [v])  # Under XLA, a failed solve left a NaN.
-        return equations.reporter.enforce(outcome, causes, found)
+        return equations.reporter.enforce(outcome, found)
 
     guarded = lambda *tensors: equations.guarded(compute, *tensors)[0]
     equation = partial_map(residual.linear_residual, transposed)

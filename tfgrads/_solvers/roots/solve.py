@@ -157,7 +157,7 @@ def _solve(
         def found(residual: Residual) -> tf.Tensor:
             x, outcome = find(residual, start)
             x.set_shape(start.shape)
-            return Reporter(name, "The residual is").enforce(outcome, causes, [x])[0]
+            return Reporter(name, "The residual is").enforce(outcome, [x])[0]
 
         equations = rule.Equations(name, closure, epsilon(state.coarsest), choice)
         return state.unpacked(rule.root(equations, parameters, found))

@@ -33,14 +33,16 @@ def map_rows(
     *,
     summed: bool = False,
     unrolled: bool = False,
+    is_final: bool = False,
 ) -> Tensors:
     """Each of the tensors `row(k)`, stacked along a new first axis for k from 0 to `count` - 1.
 
     Args:
         summed: add them up instead. They must be zero for any k past the last.
         unrolled: if the count is known, put no loop in the graph, as XLA may not differentiate it.
+        is_final: nothing will differentiate the results, so they need keep no custom rule.
     """
-    mapping = _Mapping(row, count, chunk_size, summed, math.inf if unrolled else 0)
+    mapping = _Mapping(row, count, chunk_size, summed, math.inf if unrolled else 0, is_final)
     if isinstance(count, int) and count == 1:
         return looped(row, count, (), summed=summed, most_copies=1)
     return mapping.eagerly() if tf.executing_eagerly() else mapping.in_graph()
@@ -53,6 +55,7 @@ class _Mapping:
     chunk_size: int | None
     summed: bool
     most_chunks: float  # That a graph holds as copies, and not in a loop.
+    is_final: bool
 
     @property
     def most_copies(self) -> float:
@@ -67,7 +70,7 @@ class _Mapping:
 
     def in_graph(self) -> Tensors:
         plan, fast = Plan(self.row), None
-        loses_rule = loses_a_rule(plan.needed)
+        loses_rule = not self.is_final and loses_a_rule(plan.needed)
         # Copies of an op with a seed all draw the same noise, so that must be one op in a loop.
         draws = any(_internals.is_seeded_by_attributes(op.type) for op in effects(plan.row_ops))
         has_copies = is_unrolled(self.count, self.most_copies)

@@ -1,0 +1,116 @@
+"""A function that cannot be traced, as an op that calls it, and whose derivatives call it on a tape."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._calls.structures import filled, is_differentiable
+from tfgrads._calls.trace import Trace
+from tfgrads._core.primitives.attach import Tensors, attach
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._solvers.ode.method import Field
+
+_COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
+
+
+class Untraced:
+    """A function of a time and a state. Until `settle`, its calls note the tensors that they read.
+
+    Attributes:
+        errors: those that its calls raised, which the graph around them would hide.
+    """
+
+    def __init__(self, function: Field) -> None:
+        self._function, self._age = function, _internals.serial_number(tf.constant(0))
+        self._read: dict[int, Any] = {}
+        self._variables: dict[int, tf.Variable] = {}
+        self._first: list[Any] = []
+        self._parameters: list[Any] | None = None
+        self.errors: list[Exception] = []
+
+    def __call__(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        sources = self._parameters or []
+        values = [_value_of(x) for x in sources]
+        return self._op(lambda t, y: [self._checked(t, y)], [t, y], [y], values)[0]
+
+    def settle(self) -> bool:
+        """Take what it has read and a tape follows for its parameters. Whether there are any."""
+        for variable in self._variables.values():
+            tf.convert_to_tensor(variable)  # A tape watches the variables that are read.
+        followed = [x for x in self._read.values() if _internals.is_followed([x])]
+        self._parameters = [self._variables.get(id(x), x) for x in followed]
+        return bool(followed)
+
+    def _checked(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        """A derivative starts with the first call again, so that shows whether Python has moved on."""
+        point, known = [t.numpy(), y.numpy()], len(self._read)
+        is_again = bool(self._first) and all(map(np.array_equal, point, self._first))
+        if self._parameters is not None and not is_again:
+            return self._function(t, y)
+        with tf.GradientTape() as tape, _internals.observing_ops(self._note):
+            with _internals.reading_variables_apart():
+                result = self._function(t, y)
+        self._variables.update((id(x.handle), x) for x in tape.watched_variables())
+        self._first = self._first or [*point, result.numpy()]
+        is_same = np.array_equal(result, self._first[2], equal_nan=True) and known == len(
+            self._read
+        )
+        if is_again and not is_same:
+            raise RuntimeError(
+                "odeint's function has changed since the solve, and as it cannot be traced its "
+                "gradient must call it again. Pass what changes in args, or take the gradient sooner"
+            )
+        return result
+
+    def _note(self, _: str, inputs: Sequence[Any], *__: Any) -> None:
+        for x in tf.nest.flatten(inputs):
+            is_source = isinstance(x, _internals.EagerTensor) and (
+                is_differentiable(x) or x.dtype == tf.resource
+            )
+            if is_source and _internals.serial_number(x) < self._age:
+                self._read[id(x)] = x
+
+    def _op(
+        self, function: Callable[..., Tensors], given: Tensors, like: Tensors, values: Tensors
+    ) -> Tensors:
+        """`function(*given)`, whose results are `like` these. It reads the parameters by itself."""
+        count, sources = len(given), self._parameters or []
+
+        def run(*arrays: Any) -> list[Any]:
+            with self._noting_errors():
+                return [x.numpy() for x in function(*map(tf.constant, arrays))]
+
+        def compute(*tensors: tf.Tensor) -> Tensors:
+            results = tf.numpy_function(
+                run, tensors[:count], [x.dtype for x in like], stateful=False
+            )
+            return list(map(shaped_like, tf.nest.flatten(results), like))
+
+        def pulled(*both: tf.Tensor) -> Tensors:
+            inputs = [*both[:count], *sources]
+            isolate = [i < count for i in range(len(inputs))]
+            trace = Trace(lambda x: function(*x[:count]), inputs, isolate=isolate)
+            return filled(trace.pull(both[count:]), [*both[:count], *map(_value_of, sources)])
+
+        def pullback(known: Tensors, upstream: Sequence[Any]) -> Tensors:
+            return self._op(pulled, [*known[:count], *filled(upstream, like)], known, known[count:])
+
+        return attach(compute, [*given, *values], pullback)
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Any:
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(error)
+            raise
+
+
+def _value_of(x: Any) -> tf.Tensor:
+    if x.dtype == tf.resource:
+        return tf.raw_ops.ReadVariableOp(resource=x, dtype=_internals.variable_dtype(x))
+    return tf.convert_to_tensor(x)
