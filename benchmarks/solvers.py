@@ -35,9 +35,10 @@ class Case(NamedTuple):
     ours: Callable[[Any], Any]
     peer_name: str
     peer: Callable[[Any], Any]
+    order: int = 1
 
 
-def with_diffrax(f: Any, y0: Any, times: Any, args: Any, solver: Any) -> Any:
+def with_diffrax(f: Any, y0: Any, times: Any, args: Any, solver: Any, adjoint: Any = None) -> Any:
     return diffrax.diffeqsolve(
         diffrax.ODETerm(f),
         solver,
@@ -48,6 +49,7 @@ def with_diffrax(f: Any, y0: Any, times: Any, args: Any, solver: Any) -> Any:
         args,
         saveat=diffrax.SaveAt(ts=times),
         stepsize_controller=diffrax.PIDController(rtol=RTOL, atol=ATOL),
+        adjoint=adjoint or diffrax.RecursiveCheckpointAdjoint(),
     ).ys
 
 
@@ -62,6 +64,27 @@ def lotka_volterra() -> Case:
         lambda k: tfgrads.odeint(ours, y0, TIMES, args=(k,)),
         "diffrax Dopri5",
         lambda k: with_diffrax(theirs, y0, TIMES, k, diffrax.Dopri5()),
+    )
+
+
+def hessian(count: int) -> Case:
+    """A fit of the Lotka–Volterra equations in so many parameters. The fifth is the first state."""
+    data, rest = np.random.default_rng(0).uniform(1, 3, (11, 2)), np.array([1.5, 1, 1, 3, 1, 1])
+
+    def squares(xp: Any, solve: Callable[..., Any], x: Any) -> Any:
+        k = (tf.concat if xp is tf else jnp.concatenate)([x, rest[count:]], 0)
+        y0 = k[4:] if count > 4 else rest[4:]
+        return (solve(functools.partial(predation, xp), y0, k[:4]) - data) ** 2
+
+    def in_diffrax(f: Any, y0: Any, k: Any) -> Any:
+        return with_diffrax(f, y0, TIMES, k, diffrax.Dopri5(), diffrax.ForwardMode())
+
+    return Case(
+        rest[:count],
+        functools.partial(squares, tf, lambda f, y0, k: tfgrads.odeint(f, y0, TIMES, args=(k,))),
+        "diffrax Dopri5, forward twice",
+        functools.partial(squares, jnp, in_diffrax),
+        order=2,
     )
 
 
@@ -174,28 +197,47 @@ _SOLVERS = (
     bracket,
     equilibrium,
 )
-CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in _SOLVERS} | {
+CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in _SOLVERS}
+CASES |= {f"hessian_{count}": functools.partial(hessian, count) for count in (2, 5)}
+CASES |= {
     f"{name}_{dtype}": functools.partial(quantile, name, dtype)
     for name in ("igammainv", "betaincinv")
     for dtype in ("float32", "float64")
 }
 
 
-def in_tensorflow(f: Callable[[Any], Any], point: np.ndarray) -> Callable[[], Any]:
+def in_tensorflow(f: Callable[[Any], Any], point: np.ndarray, order: int) -> Callable[[], Any]:
     @tf.function(jit_compile=True, autograph=False)
-    def run(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def run(x: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        if order == 2:
+            return (tfgrads.hessian(lambda x: tf.reduce_sum(f(x)), x),)
         with tf.GradientTape() as tape:
             tape.watch(x)
             y = tf.reduce_sum(f(x))
         return y, tape.gradient(y, x)
 
     x = tf.constant(point)
-    return lambda: run(x)[1].numpy()
+    return lambda: run(x)[-1].numpy()
 
 
-def in_jax(f: Callable[[Any], Any], point: np.ndarray) -> Callable[[], Any]:
-    run, x = jax.jit(jax.value_and_grad(lambda x: jnp.sum(f(x)))), jnp.asarray(point)
+def in_jax(f: Callable[[Any], Any], point: np.ndarray, order: int) -> Callable[[], Any]:
+    total, x = lambda x: jnp.sum(f(x)), jnp.asarray(point)
+    if order == 2:
+        hessian = jax.jit(jax.jacfwd(jax.jacfwd(total)))
+        return lambda: np.asarray(hessian(x))
+    run = jax.jit(jax.value_and_grad(total))
     return lambda: np.asarray(run(x)[1])
+
+
+def eager_gradients() -> list[float]:
+    """The seconds that the first short eager gradient takes, and a later one."""
+
+    def gradient(k: float) -> Any:
+        solve = lambda k: tfgrads.odeint(lambda _, y: -k * y, np.ones(2), [0, 2])[-1, 0]
+        return tfgrads.value_and_gradient(solve, np.float64(k))
+
+    tf.function(tf.square)(tf.ones([]))  # TensorFlow's first trace loads more modules.
+    return [first_call(functools.partial(gradient, k))[0] for k in (0.5, 0.6)]
 
 
 def first_call(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -205,12 +247,15 @@ def first_call(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def main() -> None:
+    first, later = eager_gradients()
+    print(f"A short eager gradient takes {first:.2f} s, and {later:.3f} s the next time.\n")
     print("| case | peer | ms | peer's ms | ratio | first call, s | peer's | gradients differ by |")
     print("| --- | --- |" + " --: |" * 6)
     for name in sys.argv[1:] or CASES:
         case = CASES[name]()
         wrap = in_tensorflow if case.peer_name == "TFP" else in_jax
-        calls = {"ours": in_tensorflow(case.ours, case.point), "peer": wrap(case.peer, case.point)}
+        sides = {"ours": (in_tensorflow, case.ours), "peer": (wrap, case.peer)}
+        calls = {side: wrap(f, case.point, case.order) for side, (wrap, f) in sides.items()}
         (wait, gradient), (peer_wait, peer_gradient) = map(first_call, calls.values())
         ours, peer = (
             1e3 * seconds for seconds in interleaved(calls, 2.0, clock=time.process_time).values()

@@ -34,8 +34,9 @@ class Control:
     max_step: float
     follows_scale: bool  # Whether `atol` is in units of each entry's own scale, as by default.
 
-    def tolerance(self, size: tf.Tensor) -> tf.Tensor:
-        return self.atol + self.rtol * size
+    def tolerance(self, size: Any, unit: Any) -> tf.Tensor:
+        """For an entry of this size, whose scale is `unit`."""
+        return self.atol * (unit if self.follows_scale else 1) + self.rtol * size
 
 
 class State:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop, with_row
 from tfgrads._core.tensors.selection import finite_part
-from tfgrads._numerics.systems.vectors import length, max_norm
+from tfgrads._numerics.systems.vectors import all_finite, length, max_norm
 
 Product = Callable[[tf.Tensor], tf.Tensor]
 
@@ -35,6 +35,34 @@ class _Run(NamedTuple):
     directions: tf.Tensor
     rotation: tf.Tensor  # The product of the Givens rotations, without its last row,
     last_row: tf.Tensor  # which the next rotation still changes.
+
+
+def solve_in_units(
+    product: Product, b: tf.Tensor, rtol: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor
+) -> list[tf.Tensor]:
+    """`solve` for equations and unknowns that have these units, and its backward error in them.
+
+    Scaling would spoil a symmetry, so it is only for what a first try leaves in those units.
+    """
+
+    def attempt(_: Any, is_scaled: Any, missing: Any, x: Any, left: Any, before: Any) -> Any:
+        down, across = choose(is_scaled, (rows, columns), (tf.ones_like(b), tf.ones_like(b)))
+        change, rest = solve(lambda v: product(v * across) / down, missing / down, rtol)
+        found = shaped_like(x + change * across, x)
+        missing = shaped_like(b - product(found), b)
+        size = tf.maximum(max_norm(b / rows), max_norm(found / columns))
+        gap = tf.math.divide_no_nan(max_norm(missing / rows), size)
+        is_unseen = (gap > tf.minimum(1000 * rtol, 0.01)) & ((gap > 10 * rest) | is_uneven)
+        rest = choose(is_scaled, tf.minimum(max_norm(missing) / max_norm(b), gap), rest)
+        is_better = (gap < before) & (rest <= 10 * tf.maximum(left, rtol)) & all_finite(found)
+        is_kept = ~is_scaled | is_better
+        kept = choose(is_kept, (found, rest, gap), (x, left, before))
+        return ~is_scaled & is_unseen, tf.constant(True), missing, *kept
+
+    one = tf.ones([], b.dtype)
+    is_uneven = tf.reduce_any([max_norm(x) > 1e4 * tf.reduce_min(x) for x in (rows, columns)])
+    start = tf.constant(True), tf.constant(False), b, tf.zeros_like(b), one, one
+    return list(loop(lambda goes_on, *_: goes_on, attempt, *start)[-3:])
 
 
 def solve(product: Product, b: tf.Tensor, rtol: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

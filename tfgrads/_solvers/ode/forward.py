@@ -1,6 +1,5 @@
 """The solve itself: the states at the requested times, and the path that led there."""
 
-import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -65,17 +64,16 @@ class _Solve:
         blank = _Log(states, entries, integer(0), Outcome(Cause.NONE.code, start.t))
 
         def once(_: Any, passes: Any, guess: tf.Tensor, __: Any, log: _Log) -> Any:
+            first = start._replace(sizes=start.sizes._replace(guess=guess))
             log = blank._replace(states=log.states, entries=log.entries)
-            last, log = loop(
-                self._is_under_way, functools.partial(self._advance, guess), start, log
-            )
-            is_wrong, better = stepper.gauge.next_guess(guess, last.sizes)
+            last, log = loop(self._is_under_way, self._advance, first, log)
+            is_wrong, better = stepper.gauge.next_guess(last.sizes)
             again = is_wrong & (passes + 1 < gauge.MOST_PASSES)
             ending = last.t, last.cause, last.sizes.peak
             return again, passes + 1, shaped_like(better, guess), ending, log
 
         ending = start.t, start.cause, start.sizes.peak
-        state = tf.constant(True), integer(0), stepper.first_guess, ending, blank
+        state = tf.constant(True), integer(0), start.sizes.guess, ending, blank
         if self._equation.control.follows_scale:
             *_, (t, cause, peak), log = loop(lambda again, *_: again, once, *state)
         else:
@@ -87,13 +85,13 @@ class _Solve:
     def _is_under_way(self, now: Progress, _: Any = None) -> tf.Tensor:
         return (now.index < self._length) & tf.equal(now.cause, Cause.NONE.code)
 
-    def _advance(self, guess: tf.Tensor, now: Progress, log: _Log) -> tuple[Progress, _Log]:
+    def _advance(self, now: Progress, log: _Log) -> tuple[Progress, _Log]:
         """Pass the events that are due, and try a step."""
         stepper, system, p = self._stepper, self._system, self._p
         if self._lookout:
             is_due = lambda now, _: tf.reduce_any(stepper.due(now)) & self._is_under_way(now)
             now, log = loop(is_due, self._pass_event, now, log)
-        after, accepted, piece, is_rough = stepper.attempt(now, guess)
+        after, accepted, piece, is_rough = stepper.attempt(now)
 
         def write(index: tf.Tensor, states: tf.Tensor) -> Any:
             y = system.output(piece, index, p, now.mode, system.passing)(piece, p)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.loops import choose
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
-from tfgrads._numerics.systems.vectors import limits, max_norm
+from tfgrads._numerics.systems.vectors import limits, max_norm, units
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.ode.accuracy import ALLOWANCE
 
@@ -20,6 +20,7 @@ MOST_PASSES = 8
 _MOST_EXCESS = 100  # A guess that is less than this many times too high stands.
 # An entry that has fallen by n of these e-folds gets 1 + n² times the relative tolerance.
 _FOLDS = 8
+_FAINT = 1e-20  # An entry that starts at this share of the largest counts as starting at 0.
 _BINDING = 30  # An error that is so many times smaller allows a step that is twice as long.
 
 
@@ -27,6 +28,7 @@ class Sizes(NamedTuple):
     """What a solve has learnt of each entry."""
 
     peak: tf.Tensor
+    guess: tf.Tensor  # Of the peak. It is 0 for an entry that shows its own scale.
     worst: tf.Tensor  # Of its errors over their tolerances.
     noise: tf.Tensor  # The part of its error estimate that is rounding.
 
@@ -48,30 +50,31 @@ class Gauge:
         rows = range(y.shape[0])
         self._if_broken = tf.constant([[0 if row else math.inf] for row in rows], y.dtype)
         self._allowances = tf.constant([[ALLOWANCE if row else 1] for row in rows], y.dtype)
-        self._floor = control.atol
+        self._is_state, self._floor = tf.constant([[row == 0] for row in rows]), control.atol
         if control.follows_scale and control.rtol:
             self._floor = min(control.atol, control.rtol / _MOST_EXCESS)
 
-    def first_guess(self, y: tf.Tensor) -> tf.Tensor:
-        """Of the peaks. It is 0 for an entry that shows its own scale from the start."""
-        return keep_where(tf.equal(y, 0), self._scales * units(y[0]))
-
-    def next_guess(self, guess: tf.Tensor, sizes: Sizes) -> tuple[tf.Tensor, tf.Tensor]:
-        """Whether the solve must be repeated, and the peaks to expect then."""
-        excess = guess * tf.minimum(sizes.worst / self._allowances, 1)
-        is_wrong = (excess > _MOST_EXCESS * sizes.peak) & (sizes.peak > self._tiny / self._floor)
-        return tf.reduce_any(is_wrong), tf.where(sizes.peak > 0, sizes.peak, guess)
-
     def start(self, y: tf.Tensor) -> Sizes:
-        return Sizes(finite_part(tf.abs(y)), tf.zeros_like(y), tf.zeros_like(y))
+        size, zeros = finite_part(tf.abs(y)), tf.zeros_like(y)
+        unit = units(keep_where(size[0] > _FAINT * max_norm(size[0]), size[0]))
+        return Sizes(size, keep_where(size <= _FAINT * unit, self._scales * unit), zeros, zeros)
+
+    def next_guess(self, sizes: Sizes) -> tuple[tf.Tensor, tf.Tensor]:
+        """Whether the solve must be repeated, and the peaks to expect then."""
+        excused = sizes.guess * tf.minimum(sizes.worst / self._allowances, 1)
+        peak = tf.maximum(sizes.peak, self._floor * excused)
+        is_wrong = (excused > _MOST_EXCESS * peak) & (self._floor * peak > self._tiny)
+        return tf.reduce_any(is_wrong), tf.where(
+            peak > 0, tf.minimum(sizes.guess, peak), sizes.guess
+        )
 
     def ratios(
-        self, y: tf.Tensor, y_next: tf.Tensor, error: tf.Tensor, sizes: Sizes, guess: tf.Tensor
+        self, y: tf.Tensor, y_next: tf.Tensor, error: tf.Tensor, tangent: tf.Tensor, sizes: Sizes
     ) -> tuple[Ratios, Sizes]:
-        """Also the sizes, should the step be accepted."""
+        """Also the sizes, should the step be accepted. `tangent` is its first slope times h."""
         control, is_finite = self._control, tf.math.is_finite(y_next + error)
         size = keep_where(is_finite, tf.maximum(tf.abs(y), tf.abs(y_next)))
-        peak = tf.maximum(sizes.peak, size)
+        peak, guess = tf.maximum(sizes.peak, size), sizes.guess
         relative = control.rtol * size + self._tiny
         largest = tf.reduce_max(peak, 1, keepdims=True)
 
@@ -81,26 +84,24 @@ class Gauge:
         if control.follows_scale:
             coarse = over(relative + control.atol * tf.maximum(self._scales, largest))
             fade = replace_where(tf.equal(y[:1], 0), tf.maximum(size[:1] / peak[:1], self._tiny), 1)
+            # A seed that then grows would magnify the errors that a guess excuses.
+            guess = replace_where(
+                tf.equal(y[:1], 0) & (1000 * tf.abs(tangent[:1]) > size[:1]) & self._is_state, guess
+            )
             floor = self._floor * tf.maximum(peak, guess) * fade
             looseness = 1 + tf.square(tf.math.log(fade) / _FOLDS)
             entries = over((relative + floor) * looseness + sizes.noise)
         else:
             # A derivative that cancels to 0 keeps the rounding errors of the others.
-            rounding = limits(y)[0] * largest * tf.sign(self._allowances - 1)
+            rounding = replace_where(self._is_state, limits(y)[0] * largest)
             entries = coarse = over(relative + control.atol * self._scales + rounding)
         rows, coarse = (tf.maximum(tf.reduce_max(x, 1), 0) for x in (entries, coarse))
         is_met = tf.reduce_all(coarse <= self._allowances[:, 0])
         is_binding = _BINDING * coarse[0] >= tf.reduce_max(rows)
         ratios = Ratios(rows[0], max_norm(rows[1:]), is_met, is_binding)
-        return ratios, Sizes(peak, tf.maximum(sizes.worst, entries), 0.9 * sizes.noise)
+        return ratios, Sizes(peak, guess, tf.maximum(sizes.worst, entries), 0.9 * sizes.noise)
 
     def with_noise(self, sizes: Sizes, is_measured: tf.Tensor, change: Any) -> Sizes:
         """`change` is in the error of a step that was repeated from a state a rounding away."""
         noise = tf.maximum(sizes.noise, 32 * finite_part(tf.abs(change)))
         return sizes._replace(noise=choose(is_measured, noise, sizes.noise))
-
-
-def units(y: tf.Tensor) -> tf.Tensor:
-    """The size of each entry, and for a zero that of the largest, or else 1."""
-    size = finite_part(tf.abs(y))
-    return tf.where(size > 0, size, keep_where(max_norm(size) > 0, max_norm(size), 1))

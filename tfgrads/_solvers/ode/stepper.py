@@ -12,7 +12,7 @@ from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
-from tfgrads._numerics.systems.vectors import all_finite, limits, max_norm, uneven
+from tfgrads._numerics.systems.vectors import all_finite, limits, max_norm, uneven, units
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause
@@ -21,7 +21,7 @@ from tfgrads._solvers.ode.accuracy import Judge, growth
 from tfgrads._solvers.ode.adaptive import Verdict, forever
 from tfgrads._solvers.ode.clock import direction_of
 from tfgrads._solvers.ode.dormand_prince import DEFECT, LINEAR_ERROR
-from tfgrads._solvers.ode.gauge import Gauge, Ratios, Sizes, units
+from tfgrads._solvers.ode.gauge import Gauge, Ratios, Sizes
 from tfgrads._solvers.ode.method import Trial
 from tfgrads._solvers.ode.system import System
 from tfgrads._solvers.ode.watch import Lookout
@@ -72,7 +72,6 @@ class Stepper:
         mode = lookout.first_mode if lookout else ()
         slope = self.slope_after(t, y, mode)
         self.gauge = Gauge(self._control, y, system.scales(p, y.dtype))
-        self.first_guess = self.gauge.first_guess(y)
         self._limit: Callable[[tf.Tensor], tf.Tensor] | None = None
         if not self._equation.is_stiff:
             field = lambda y: self._field(mode)(self._after(t), y)
@@ -118,9 +117,9 @@ class Stepper:
 
         return is_behind
 
-    def attempt(self, now: Progress, guess: tf.Tensor) -> tuple[Progress, tf.Tensor, Any, Any]:
+    def attempt(self, now: Progress) -> tuple[Progress, tf.Tensor, Any, Any]:
         """The progress, whether the step was accepted, its piece, and whether it hides a jump."""
-        attempt = functools.partial(self._attempt, now, guess)
+        attempt = functools.partial(self._attempt, now)
         is_small = is_worth_setting_apart(
             [*tf.nest.flatten(now), *self._p[self._equation.places.y0 :]]
         )
@@ -132,7 +131,7 @@ class Stepper:
         )
         return after, accepted, piece, is_rough
 
-    def _attempt(self, now: Progress, guess: tf.Tensor) -> tuple[Progress, tf.Tensor, Any]:
+    def _attempt(self, now: Progress) -> tuple[Progress, tf.Tensor, Any]:
         lookout, control = self._lookout, self._control
         least = adaptive.least_size(now.t, self._origin, now.y, self._equation.is_stiff)
         planned = now.size if self._limit is None else tf.minimum(now.size, self._limit(now.y))
@@ -146,7 +145,8 @@ class Stepper:
             sizes = self.gauge.with_noise(now.sizes, now.retry[0], trial.error - now.retry[1])
             now = now._replace(sizes=sizes)
         error, is_missed = self._probed(now, trial, then)
-        ratios, sizes = self.gauge.ratios(now.y, trial.y, error, now.sizes, guess)
+        tangent = tf.cast(size, error.dtype) * now.slope
+        ratios, sizes = self.gauge.ratios(now.y, trial.y, error, tangent, now.sizes)
         verdict, judge = self._by_accuracy(now, ratios, size, least)
         bound = now.bound
         if lookout:

@@ -22,8 +22,6 @@ from tfgrads._solvers.arguments import Control, State
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.roots.residual import Residual
 
-CAUSES = Cause.NOT_FINITE, Cause.NO_SIGN_CHANGE, Cause.DISCONTINUOUS, Cause.NO_CONVERGENCE
-
 _FREE_STEPS = 16
 # At a root, f's change across the bracket falls below this share of that across a wide one.
 _FALL = 0.1
@@ -72,6 +70,7 @@ def solve(
     _, tiny, huge = limits(x0)
     low, high = (tf.where(tf.math.is_inf(x), tf.sign(x) * huge, x) for x in (low, high))
     f_low, f_high = f.value(low), f.value(high)
+    unit = tf.minimum(tf.abs(high - low), 1)
 
     def narrow(count: tf.Tensor, now: _Bracket) -> Any:
         a, fa = now.trial, f.value(now.trial)
@@ -79,12 +78,12 @@ def solve(
         b, fb = tf.where(keeps_b, now.b, now.a), tf.where(keeps_b, now.fb, now.fa)
         c, fc = tf.where(keeps_b, now.a, now.b), tf.where(keeps_b, now.fa, now.fb)
         width, size = tf.abs(b - a), tf.minimum(tf.abs(a), tf.abs(b))
-        tolerance = control.tolerance(size)
+        tolerance = control.tolerance(size, 0)
         trial = a + _share((a, b, c), (fa, fb, fc), 0.5 * tolerance / width) * (b - a)
         may_interpolate = (count < _FREE_STEPS) | tf.equal(count % 2, 1)
         trial = tf.where(may_interpolate & _is_between(trial, a, b), trial, _middle_float(a, b))
         after = _Bracket(a, fa, b, fb, trial, now.scale, now.is_open)
-        is_wide = width > 1e-2 * size + 1e5 * control.atol
+        is_wide = width > 1e-2 * size + 1e5 * control.tolerance(0, unit)
         scale = tf.where(is_wide, tf.maximum(finite_part(after.gap), now.scale / 2), now.scale)
         is_close = (width <= tolerance) & (after.gap <= _FALL * scale)
         can_split = _is_between(trial, a, b) & (width > 4 * tiny) & ~tf.math.is_nan(fa)

@@ -10,13 +10,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.selection import finite_part
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._core.tensors.loops import integer, loop
+from tfgrads._core.tensors.selection import finite_part, replace_where
 from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import all_finite, dot, limits, max_norm, uneven
+from tfgrads._numerics.systems.vectors import (
+    all_finite,
+    dot,
+    least_units,
+    limits,
+    max_norm,
+    uneven,
+    units,
+)
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.roots.residual import Residual
 
-_MOST_CHANGE = 0.25
+_MOST_CHANGE, _SLIGHT_CHANGE = 0.25, 1e-4
 _MOST_ROUNDING = 0.02  # The condition number times the rounding unit.
 _NEWTON_RTOL = 1e-3
 
@@ -24,10 +34,12 @@ _NEWTON_RTOL = 1e-3
 class Dense:
     """The matrix and its inverse."""
 
-    def __init__(self, f: Residual, x: tf.Tensor) -> None:
-        self.f, self.x, matrix = f, x, f.matrix(x)
-        self._inverse = elimination.inverse(matrix)
-        self._condition = elimination.condition_number(matrix, self._inverse)
+    is_exact = True  # Whether `weighed` solves with the Jacobian.
+
+    def __init__(self, f: Residual, x: tf.Tensor, _: Any = None) -> None:
+        self.f, self.x, self._matrix = f, x, f.matrix(x)
+        self._inverse = elimination.inverse(self._matrix)
+        self._condition = elimination.condition_number(self._matrix, self._inverse)
 
     def newton_step(self, residual: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """−J⁻¹ residual, and whether there is one."""
@@ -37,42 +49,100 @@ class Dense:
         """The residual, as nearly in the units of x as is cheap."""
         return dot(self._inverse, residual)
 
+    def weights(self, tolerance: tf.Tensor) -> tf.Tensor:
+        """A unit for each entry of a residual that has been weighed."""
+        return tolerance
+
+    def reach(self, size: tf.Tensor) -> tf.Tensor:
+        """How far each entry of the root moves if those of x are off by these sizes (Skeel)."""
+        return finite_part(dot(tf.abs(self._inverse), dot(tf.abs(self._matrix), size)))
+
+    def change(self, moved: tf.Tensor) -> tf.Tensor:
+        """The share by which J differs at another point."""
+        x, transposed = self.x, lambda b: tf.reduce_sum(b[:, None] * self._inverse, 0)
+        unit = units(self.reach(tf.maximum(tf.abs(x), tf.abs(moved))))
+        given = uneven(x) / unit
+        probe = transposed(given)
+        # Twice through the change, so that it shows whatever the units are.
+        once = (self.f.pulled(moved, probe) - given) * unit
+        twice = (self.f.pulled(moved, transposed(once / unit)) - once / unit) * unit
+        share = tf.sqrt(max_norm(twice))
+        return tf.where(all_finite(twice), share, tf.constant(math.inf, x.dtype))
+
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """J⁻¹ b or J⁻ᵀ b at a root, and the code of a `Cause`."""
-        f, x, inverse = self.f, self.x, self._inverse
-        probe = tf.reduce_sum(uneven(x)[:, None] * inverse, 0)
-        moved = f.pulled(x - self.weighed(f.value(x)), probe)
-        change = tf.reduce_sum((moved - uneven(x))[:, None] * inverse, 0)
+        x, inverse = self.x, self._inverse
         is_regular = self._condition * limits(x)[0] <= _MOST_ROUNDING
-        is_regular &= all_finite(change) & (max_norm(change) <= _MOST_CHANGE * max_norm(probe))
+        is_regular &= self.change(x - self.weighed(_left(self.f, x))) <= _MOST_CHANGE
         solution = tf.reduce_sum(b[:, None] * inverse, 0) if transposed else dot(inverse, b)
         return solution, Cause.SINGULAR.unless(is_regular)
 
 
 class MatrixFree:
-    """Products with J, in a Krylov method."""
+    """Products with J, in a Krylov method. The `sizes` of the entries are by default those of x."""
 
-    def __init__(self, f: Residual, x: tf.Tensor) -> None:
+    is_exact = False
+
+    def __init__(self, f: Residual, x: tf.Tensor, sizes: Any = None) -> None:
         self.f, self.x = f, x
+        # Only their ratios matter. Around 1, a product with a tiny slope does not underflow.
+        size = least_units(x if sizes is None else sizes)
+        if sizes is None:  # A root's entry of 0 must not set the scale for the others.
+            size = tf.where(
+                tf.equal(x, 0), tf.maximum(size * limits(x)[0] ** 2, limits(x)[1]), size
+            )
+        self._columns = size / tf.sqrt(tf.reduce_max(size)) / tf.sqrt(tf.reduce_min(size))
+        self._rows = f.response(x, self._columns)
 
     def newton_step(self, residual: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        step, left = self._solve(-residual, False, max(_NEWTON_RTOL, self.f.eps))
+        step, left, _ = self._solve(-residual, False, max(_NEWTON_RTOL, self.f.eps))
         return step, left <= 0.1
 
     def weighed(self, residual: tf.Tensor) -> tf.Tensor:
         return residual
 
+    def weights(self, _: tf.Tensor) -> tf.Tensor:
+        return self._rows
+
+    def reach(self, size: tf.Tensor) -> tf.Tensor:
+        return size
+
+    def change(self, moved: tf.Tensor) -> tf.Tensor:
+        """The largest share by which J⁻¹ J′ moves a vector that it has moved before."""
+        x, columns = self.x, self._columns
+
+        def changed(_: Any, count: Any, v: tf.Tensor, __: Any) -> Any:
+            gap = self.f.pushed(moved, v) - self.f.pushed(x, v)
+            found = shaped_like(self._solve(gap, False, 0.03)[0], v)
+            share = tf.where(
+                all_finite(found), max_norm(found / columns), math.inf * tf.ones([], x.dtype)
+            )
+            goes_on = (count < 1) & (share > _SLIGHT_CHANGE) & tf.math.is_finite(share)
+            return goes_on, count + 1, shaped_like(found / share, v), share
+
+        start = (
+            tf.constant(True),
+            integer(0),
+            columns * (0.5 + uneven(x) / 2),
+            tf.zeros([], x.dtype),
+        )
+        return loop(lambda goes_on, *_: goes_on, changed, *start)[-1]
+
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         eps = self.f.eps
-        solution, left = self._solve(b, transposed, eps**0.75)
+        solution, left, gap = self._solve(b, transposed, eps**0.75)
         # If a singular J solves for a gradient, that gradient is right. A tangent would be one of
         # many, so J must prove regular by solving for an arbitrary vector too.
         if not transposed:
-            left = tf.maximum(left, self._solve(uneven(b), False, eps**0.4)[1])
-        return solution, Cause.UNSOLVED.unless(left <= eps**0.4)
+            left = tf.maximum(left, self._solve(uneven(b) * self._rows, False, eps**0.4)[1])
+        step, *_ = self._solve(_left(self.f, self.x), False, _NEWTON_RTOL)
+        cause = Cause.SINGULAR.unless(self.change(self.x - step) <= _MOST_CHANGE)
+        is_solved = (left <= eps**0.4) & ~((gap > eps**0.25) & transposed)
+        return solution, Cause.UNSOLVED.unless(is_solved, cause)
 
     def _solve(self, b: tf.Tensor, transposed: bool, rtol: float) -> list[tf.Tensor]:
-        return self.f.iterated[transposed](self.x, b, tf.constant(rtol, b.dtype))
+        scales = (1 / self._columns, 1 / self._rows) if transposed else (self._rows, self._columns)
+        return self.f.iterated[transposed](self.x, b, tf.constant(rtol, b.dtype), *scales)
 
 
 class Diagonal:
@@ -84,11 +154,17 @@ class Diagonal:
     def checked_solve(self, b: tf.Tensor, _: bool) -> tuple[tf.Tensor, tf.Tensor]:
         f, x, ones, weights = self.f, self.x, tf.ones_like(self.x), 1 + uneven(self.x)
         slope = f.pulled(x, ones)
-        moved = f.pulled(x - finite_part(f.value(x) / slope), ones)
+        moved = f.pulled(x - finite_part(_left(f, x) / slope), ones)
         is_regular = tf.abs(moved - slope) < _MOST_CHANGE * tf.abs(slope)
         is_mixed = tf.abs(f.pulled(x, weights) / (weights * slope) - 1) > f.eps**0.3
         cause = Cause.SINGULAR.unless(is_regular, Cause.NOT_ELEMENTWISE.unless(~is_mixed))
         return b / slope, cause
+
+
+def _left(f: Residual, x: tf.Tensor) -> tf.Tensor:
+    """The residual. Where that is 0 it may have underflowed, as x² does."""
+    value = f.value(x)
+    return replace_where(tf.equal(value, 0) & tf.not_equal(x, 0), value, limits(x)[1])
 
 
 Jacobian = Dense | MatrixFree

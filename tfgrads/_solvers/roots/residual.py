@@ -1,7 +1,8 @@
 """A traced residual F(θ, x), and the maps that differentiating it leads to."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,6 +12,7 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._numerics.systems import krylov
+from tfgrads._numerics.systems.vectors import least_units, uneven
 from tfgrads._transforms.matrices import jacobians
 
 # Builds ops, from a closure and tensors that begin with its parameters.
@@ -64,18 +66,32 @@ class Residual:
     """F and its Jacobian as functions of x alone. Eagerly, each is traced once."""
 
     def __init__(self, closure: Closure, parameters: Tensors, eps: float) -> None:
+        self._closure, self._parameters = closure, parameters
         self.eps = eps  # The rounding unit of the least precise dtype.
         bound = lambda function: functools.partial(runnable(function, closure), *parameters)
         single = lambda run: lambda *vectors: run(*vectors)[0]
         self.value, self.matrix = single(bound(value)), single(bound(_matrix))
         self.pulled = single(bound(partial_map(product, True)))  # Jᵀ v, from x and v.
-        # From x, b and rtol, `krylov.solve`'s results for J (False) or for Jᵀ (True).
+        self.pushed = single(bound(partial_map(product, False)))
+        # From x, and b, rtol and the scales, `krylov.solve`'s results for J (False) or for Jᵀ (True).
         self.iterated = {flag: bound(partial_map(_iterated, flag)) for flag in (False, True)}
+
+    def traced(self, search: Callable[..., Any], option: Hashable) -> Callable[[tf.Tensor], Any]:
+        """`search(self, x, option)` in a graph, which eager calls of one equation share."""
+        closure, eps = self._closure, self.eps
+        run = lambda x, *parameters: search(Residual(closure, parameters, eps), x, option)
+        return lambda x: closure.in_graph((search, option, eps), run)(x, *self._parameters)
+
+    def response(self, x: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        """A unit for each equation: about how much it changes if the entries move by these sizes."""
+        moves = sizes * (uneven(x) - 0.5), sizes * (uneven(x, 0.7548776662466927) - 0.5)
+        return least_units(tf.maximum(*(tf.abs(self.pushed(x, v)) for v in moves)))
 
 
 def _iterated(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
-    *point, b, rtol = tensors
-    return list(krylov.solve(lambda v: product(transposed, closure, [*point, v])[0], b, rtol))
+    *point, b, rtol, rows, columns = tensors
+    times = lambda v: product(transposed, closure, [*point, v])[0]
+    return krylov.solve_in_units(times, b, rtol, rows, columns)
 
 
 def _matrix(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads._calls.closure import Closure, Function
 from tfgrads._calls.structures import dense
 from tfgrads._core.primitives.attach import Tensors, attach
-from tfgrads._solvers.failures import Cause, Outcome, Reporter, nan_unless, only_by_rule
+from tfgrads._solvers.failures import Outcome, Reporter, nan_unless, only_by_rule
 from tfgrads._solvers.roots import residual
 from tfgrads._solvers.roots.jacobian import Choice
 from tfgrads._solvers.roots.residual import Map, Residual, partial_map
@@ -71,7 +71,6 @@ def _solved(equations: Equations, transposed: bool, point: Tensors, b: tf.Tensor
         f = Residual(equations.closure, parameters, equations.eps)
         solve = lambda kind: kind(f, x).checked_solve(b, transposed)
         v, cause = equations.jacobian(x, solve)
-        causes = Cause.SINGULAR, Cause.UNSOLVED, Cause.NOT_ELEMENTWISE
         outcome = Outcome(cause, tf.abs(x) if cause.shape.rank else tf.reduce_max(tf.abs(x)))
         found = nan_unless(tf.math.is_finite(x), [v])  # Under XLA, a failed solve left a NaN.
         return equations.reporter.enforce(outcome, found)

@@ -9,10 +9,9 @@ import tensorflow as tf
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import Function, trace_user_code
 from tfgrads._core.tensors.precision import epsilon
-from tfgrads._numerics.systems.vectors import all_finite, max_norm
 from tfgrads._solvers.arguments import TOLERANCES, State, control_of
-from tfgrads._solvers.failures import Cause, Outcome, Reporter
-from tfgrads._solvers.roots import anderson, bracketing, jacobian, newton, rule
+from tfgrads._solvers.failures import Outcome, Reporter
+from tfgrads._solvers.roots import bracketing, iteration, jacobian, newton, rule
 from tfgrads._solvers.roots.residual import Residual
 
 # Up to so many unknowns the Jacobian is built. A fixed point's is well conditioned, so an iterative
@@ -59,17 +58,8 @@ def implicit(
     choice = jacobian.by_size(matrix_free, _MOST_DENSE)
     equation = functools.partial(state.residual, call="residual(solution)")
 
-    def verdict(f: Residual, x: tf.Tensor, kind: type[jacobian.Jacobian]) -> Outcome:
-        left = f.value(x)
-        step, cause = kind(f, x).checked_solve(left, False)
-        is_far = max_norm(step) > control.tolerance(max_norm(x))
-        cause = Cause.NOT_A_ROOT.unless(~(is_far & all_finite(step)), cause)
-        cause = Cause.NOT_FINITE.unless(all_finite(left) & all_finite(x), cause)
-        return Outcome(cause, max_norm(left))
-
-    find = lambda f, x: (x, choice(x, functools.partial(verdict, f, x)))
-    causes = Cause.NOT_FINITE, Cause.NOT_A_ROOT, Cause.SINGULAR, Cause.UNSOLVED
-    return _solve("implicit", residual, equation, state, choice, find, causes)
+    find = lambda f, x: choice(x, functools.partial(newton.checked, f, x, control))
+    return _solve("implicit", residual, equation, state, choice, find, keeps_value=True)
 
 
 @calls_user_code
@@ -92,7 +82,8 @@ def find_root(
         args: further arguments for `f`, of any kind.
         bracket: `(low, high)`, if `f` is elementwise and changes sign between them. That always
             converges. The bounds, `x0` and `f`'s result broadcast.
-        rtol, atol: each entry's estimated error is below `atol + rtol * abs(x)`.
+        rtol, atol: each entry's estimated error is below `atol + rtol * abs(x)`. By default
+            `atol` follows each entry's own scale.
         max_steps: the most iterations.
         matrix_free: whether to solve with the Jacobian iteratively. By default, if it is large.
 
@@ -105,11 +96,11 @@ def find_root(
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
     if bracket is None:
         find = lambda f, x: choice(x, functools.partial(newton.solve, f, x, control))
-        return _solve("find_root", f, state.residual, state, choice, find, newton.CAUSES)
+        return _solve("find_root", f, state.residual, state, choice, find)
     state, low, high = bracketing.bracketed(state, bracket, f)
     find = lambda f, x: bracketing.solve(f, x, low, high, control)
     choice = lambda _, use: use(jacobian.Diagonal)
-    return _solve("find_root", f, state.image, state, choice, find, bracketing.CAUSES)
+    return _solve("find_root", f, state.image, state, choice, find)
 
 
 @calls_user_code
@@ -123,9 +114,9 @@ def fixed_point(
     max_steps: int = 1000,
     matrix_free: bool | None = None,
 ) -> Any:
-    """Solve `x = f(x, *args)` from `x0` by Anderson's acceleration, with `implicit`'s derivatives.
+    """Solve `x = f(x, *args)` from `x0` with `implicit`'s derivatives.
 
-    `f` returns the structure, shapes and dtypes of `x0`. The other arguments and the failures are
+    Where plain iteration converges, this is its limit. `f` returns the structure, shapes and dtypes of `x0`. The other arguments and the failures are
     those of `find_root`.
     """
     f = with_autograph(f)
@@ -133,8 +124,8 @@ def fixed_point(
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
     choice = jacobian.by_size(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
     equation = lambda f, x: state.image(f, x) - x
-    find = functools.partial(anderson.solve, control=control)
-    return _solve("fixed_point", f, equation, state, choice, find, anderson.CAUSES)
+    find = lambda f, x: f.traced(iteration.solve, control)(x)
+    return _solve("fixed_point", f, equation, state, choice, find)
 
 
 def _solve(
@@ -144,9 +135,12 @@ def _solve(
     state: State,
     choice: jacobian.Choice,
     find: Callable[[Residual, tf.Tensor], tuple[tf.Tensor, Outcome]],
-    causes: Sequence[Cause],
+    keeps_value: bool = False,
 ) -> Any:
-    """`equation(f, vector)` is the residual, and `find` goes from the state to its root."""
+    """`equation(f, vector)` is the residual, and `find` goes from the state to its root.
+
+    With `keeps_value` the result is the state itself, with the derivatives of that root.
+    """
     with tf.name_scope(name):
         start = tf.stop_gradient(state.vector)
         if tf.executing_eagerly():
@@ -160,4 +154,5 @@ def _solve(
             return Reporter(name, "The residual is").enforce(outcome, [x])[0]
 
         equations = rule.Equations(name, closure, epsilon(state.coarsest), choice)
-        return state.unpacked(rule.root(equations, parameters, found))
+        x = rule.root(equations, parameters, found)
+        return state.unpacked(start + (x - tf.stop_gradient(x)) if keeps_value else x)

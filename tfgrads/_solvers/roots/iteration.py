@@ -1,0 +1,183 @@
+"""Fixed points, from a linear model of f that the latest iterates give.
+
+Each step goes as far as many plain iterations of the model would, within a radius that grows while
+the model predicts well. So it ends where plain iteration does, and never at a point that repels that.
+If that leads nowhere, Anderson's acceleration (Walker and Ni, SIAM J. Numer. Anal. 49, 2011) starts
+over: it mixes the iterates so that their residuals cancel best, and finds such points too.
+"""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.dimensions import dimensions, shaped_like
+from tfgrads._core.tensors.loops import choose, integer, loop, written
+from tfgrads._core.tensors.selection import finite_part, keep_where
+from tfgrads._numerics.systems import elimination
+from tfgrads._numerics.systems.vectors import (
+    all_finite,
+    dot,
+    length,
+    limits,
+    max_norm,
+    uneven,
+    units,
+)
+from tfgrads._solvers.arguments import Control
+from tfgrads._solvers.failures import Cause, Outcome
+from tfgrads._solvers.roots.residual import Residual
+
+_MEMORY, _RIDGE = 5, 1e-11
+_MOST_DOUBLINGS = 40
+# Of the residual: a prediction that misses by less widens the radius, or keeps the step.
+_GOOD_MISS, _MOST_MISS = 0.05, 0.2
+_PATIENCE = 8  # The steps that an entry gets to gain digits, past those that its unit asks for.
+
+
+class _Iterate(NamedTuple):
+    x: tf.Tensor
+    residual: tf.Tensor  # f(x) − x.
+    step: tf.Tensor
+    predicted: tf.Tensor  # The residual after the step.
+    is_plain: tf.Tensor  # Whether the step is the residual itself.
+    unit: tf.Tensor  # The largest that each entry, or what feeds it, has been.
+    waited: tf.Tensor
+    # Rings of the latest changes in x and in f.
+    in_x: tf.Tensor
+    in_value: tf.Tensor
+
+
+def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outcome]:
+    def search(_: Any, is_mixing: tf.Tensor, *__: Any) -> Any:
+        x, outcome = _search(f, x0, control, is_mixing)
+        return ~(is_mixing | outcome.succeeded), tf.constant(True), shaped_like(x, x0), outcome
+
+    start = tf.constant(True), tf.constant(False), x0, Outcome(integer(0), tf.zeros([], x0.dtype))
+    return loop(lambda goes_on, *_: goes_on, search, *start)[2:]
+
+
+def _search(
+    f: Residual, x0: tf.Tensor, control: Control, is_mixing: Any
+) -> tuple[tf.Tensor, Outcome]:
+    first, memory = f.value(x0), min(x0.shape[0] or _MEMORY, _MEMORY)
+    # Half precision is too coarse for the full allowance below, and gets an eighth of its unit.
+    eps, tiny = max(limits(x0)[0], f.eps / 8), limits(x0)[1]
+    was_settled = max_norm(first) <= control.tolerance(0, 0) + 200 * f.eps * max_norm(x0)
+
+    def fed(x: tf.Tensor, residual: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+        """An entry that cancels to 0 keeps the rounding errors of those that it comes from."""
+        move = f.eps**0.5 * tf.abs(x) * (uneven(x) - 0.5)
+        return tf.maximum(
+            unit, finite_part(tf.abs(f.value(x + move) - residual + move)) / f.eps**0.5
+        )
+
+    def iterate(_: Any, count: tf.Tensor, now: _Iterate, __: Any) -> Any:
+        x = now.x + now.step
+        residual, step, weight = f.value(x), x - now.x, 1 / units(now.unit + tf.abs(now.residual))
+        is_finite, size = all_finite(residual) & all_finite(x), lambda v: length(weight * v)
+        missed = size(residual - now.predicted) / tf.maximum(
+            size(now.residual), size(now.predicted)
+        )
+        is_fair = tf.where(is_mixing, missed <= 2, missed <= _MOST_MISS)
+        is_kept = is_finite & (now.is_plain | is_fair)
+        radius = size(step) * keep_where(
+            is_fair, keep_where(missed < _GOOD_MISS, 4 + 0 * missed, 1), 0.25
+        )
+        changes = written(
+            (now.in_x, now.in_value), count % memory, (step, step + residual - now.residual)
+        )
+        changes = [keep_where(is_finite & (is_kept | ~is_mixing), x) for x in changes]
+        x, residual = choose(is_kept, (x, residual), (now.x, now.residual))
+        unit = tf.maximum(now.unit, tf.maximum(tf.abs(x), tf.abs(x + residual)))
+        unit = tf.cond(tf.equal(count % _PATIENCE, 0), lambda: fed(x, residual, unit), lambda: unit)
+        tolerance = control.tolerance(tf.abs(x), control.rtol * unit) + 16 * eps * tf.abs(x) + tiny
+        rounding = 16 * eps * (unit if control.follows_scale else max_norm(x))
+        weight = 1 / units(unit)
+        radius = tf.maximum(finite_part(radius), 10 * size(tolerance + rounding))
+        model = _Model(*changes, residual, weight, 10 * eps * size(x), is_mixing)
+        step, predicted, is_plain, is_limit = model.step(radius)
+
+        error = tf.maximum(tf.abs(residual), tf.abs(step))
+        is_rounding = tf.reduce_all(tf.abs(residual) <= (rounding + tiny) / 4)
+        is_near = is_limit & tf.reduce_all(error <= tolerance + rounding) | is_rounding
+        waited = now.waited + tf.cast(is_near, tf.int32)
+        is_exact = tf.reduce_all(tf.abs(residual) <= 4 * eps * tf.abs(x))
+        is_close = is_limit & tf.reduce_all(error <= tolerance) | is_exact
+        # A drift to infinity also ends in a residual that is small beside x, not beside the first.
+        has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
+        is_done = has_fallen & (is_close | is_near & (waited > _PATIENCE))
+        is_lost = now.is_plain & ~is_finite
+        after = _Iterate(x, residual, step, predicted, is_plain, unit, waited, *changes)
+        return (
+            ~(is_done | is_lost) & (count + 1 < control.max_steps),
+            count + 1,
+            tf.nest.map_structure(shaped_like, after, now),
+            Cause.NOT_FINITE.unless(~is_lost, Cause.NO_CONVERGENCE.unless(is_done)),
+        )
+
+    ring = tf.zeros([memory, *dimensions(x0)], x0.dtype)
+    start = _Iterate(x0, first, first, first, tf.constant(True), tf.abs(x0), integer(0), ring, ring)
+    state = all_finite(first), integer(0), start, Cause.NOT_FINITE.code
+    *_, last, cause = loop(lambda goes_on, *_: goes_on, iterate, *state)
+    is_short = tf.reduce_all(tf.abs(last.step) <= control.tolerance(tf.abs(last.x), last.unit))
+    x = last.x + choose(is_short, last.step, last.residual)
+    return x, Outcome(cause, max_norm(last.residual))
+
+
+class _Model:
+    """f near the latest iterates, from their changes `in_x` and `in_value`.
+
+    Lengths are taken with a `weight` on each entry. A change as short as `noise` says little.
+    """
+
+    def __init__(
+        self,
+        in_x: tf.Tensor,
+        in_value: tf.Tensor,
+        residual: tf.Tensor,
+        weight: tf.Tensor,
+        noise: tf.Tensor,
+        is_mixing: tf.Tensor,
+    ) -> None:
+        self._residual, self._is_mixing, count = residual, is_mixing, in_x.shape[0]
+        basis = weight * choose(is_mixing, in_value - in_x, in_x)
+        sizes = (length(basis) + noise)[:, None]
+        self._images = finite_part(in_value / sizes)
+        rows = tf.concat(
+            [finite_part(basis / sizes), weight * self._images, [weight * residual]], 0
+        )
+        rows = tf.cast(rows, tf.float64)
+        gram = tf.matmul(rows, rows, transpose_b=True)
+        inverse = elimination.inverse(
+            gram[:count, :count] + _RIDGE * tf.eye(count, dtype=gram.dtype)
+        )
+        # In that basis: the Jacobian of f, and the residual.
+        found = finite_part(inverse @ gram[:count, count:])
+        self._jacobian, self._own = found[:, :-1], found[:, -1]
+        self._metric, self._square = gram[count:-1, count:-1], gram[-1, -1]
+
+    def step(self, radius: tf.Tensor) -> Tensors:
+        """The step, the residual to expect, whether it is plain, and whether it goes to the limit."""
+        most, own = tf.square(tf.cast(radius, tf.float64)), self._own
+        square = lambda v: dot(v, dot(self._metric, v))
+
+        def doubled(_: Any, count: Any, power: Any, total: tf.Tensor, last: tf.Tensor) -> Any:
+            """For N iterations, `total` sums J^k own for k below N − 1, and `last` is the next."""
+            further = total + last + dot(power, total), dot(power, last)
+            is_inside = square(further[0]) <= most
+            total, last = choose(is_inside, further, (total, last))
+            goes_on = is_inside & ~is_limit(last) & (count < _MOST_DOUBLINGS)
+            power = tf.reduce_sum(power[:, :, None] * power, 1)
+            return goes_on, count + tf.cast(is_inside, tf.int32), power, total, last
+
+        is_limit = lambda last: square(last) <= 1e-6 * self._square
+        start = ~self._is_mixing, integer(0), self._jacobian, tf.zeros_like(own), own
+        _, count, _, total, last = loop(lambda goes_on, *_: goes_on, doubled, *start)
+        total, last = choose(self._is_mixing, (-own, 0 * own), (total, last))
+        is_plain = tf.where(self._is_mixing, tf.equal(max_norm(own), 0), tf.equal(count, 0))
+        change, predicted = (
+            tf.reduce_sum(tf.cast(x, self._images.dtype)[:, None] * self._images, 0)
+            for x in (total, last)
+        )
+        return self._residual + change, predicted, is_plain, is_limit(last) & ~is_plain
