@@ -17,7 +17,9 @@ def in_a_loop(f):
     return lambda t, y: tf.map_fn(lambda _: f(t, y), tf.zeros([1], y.dtype))[0]
 
 
-@pytest.mark.parametrize("steps", ["reverse", "forward", "reverse reverse"])
+@pytest.mark.parametrize(
+    "steps", ["reverse", "forward", pytest.param("reverse reverse", marks=pytest.mark.slow)]
+)
 def test_python_code_has_derivatives_in_what_it_reads_at_any_time(steps):
     def solve(k):
         late = k * k
@@ -86,10 +88,16 @@ def test_jumps_locates_a_hidden_switch_in_time_unless_two_are_tied(hide):
     "f",
     [
         lambda t, y: np.float64(50 < t.numpy() < 50.5),
-        untraceable(lambda t, y: 500 * on((t > 50.1) & (t < 50.101))),
         in_a_loop(lambda t, y: on((t > 50) & (t < 50.5))),
     ],
-    ids=["numbers", "tensors", "loop"],
+    ids=["numbers", "loop"],
 )
 def test_a_hidden_pulse(f):
     np.testing.assert_allclose(odeint(f, double(0), [0, 100])[-1], 0.5, 1e-5)
+
+
+def test_a_narrower_one_is_refused_if_tensors_were_compared():
+    f = untraceable(lambda t, y: on((t > 50.1) & (t < 50.101)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"cannot be located.*t = 50\.1"):
+        odeint(f, double(0), [0, 100])
+    np.testing.assert_allclose(odeint(f, double(0), [0, 100], jumps=[50.1, 50.101])[-1], 1e-3)

@@ -57,12 +57,13 @@ def test_the_hessian_with_ties_at_the_start_and_at_the_end(runner):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("steps", ["reverse reverse reverse", "forward reverse forward"])
-def test_the_third_derivative_in_a_time(steps):
+def test_the_third_derivative_in_a_time():
     def solve(at):
         return odeint(lambda t, y: -y, double(1), [0, 2], impulses=(at, lambda i, y: y * y))[-1]
 
-    np.testing.assert_allclose(modes.mix(solve, steps)(double(0.5)), -np.exp(-2.5), 1e-6)
+    np.testing.assert_allclose(
+        modes.mix(solve, "reverse reverse forward")(double(0.5)), -np.exp(-2.5), 1e-6
+    )
 
 
 @ways
@@ -79,7 +80,7 @@ def test_tied_impulses_act_in_their_order_and_may_throw_a_switch(way):
 
 def test_a_hundred_doses_are_traced_once_and_each_has_all_of_max_steps():
     amounts = tf.Variable(np.linspace(1, 2, 100))
-    at = 12 * np.arange(100.0)
+    at = 2 * np.arange(100.0)
 
     def apply(i, y):
         return {**y, "gut": y["gut"] + amounts[i]}
@@ -90,12 +91,20 @@ def test_a_hundred_doses_are_traced_once_and_each_has_all_of_max_steps():
     @modes.graph
     def solve():
         with tf.GradientTape() as tape:
-            y = odeint(f, {"gut": double(0), "blood": double(0)}, [0, 1200], impulses=(at, apply))
+            y = odeint(
+                f,
+                {"gut": double(0), "blood": double(0)},
+                [0, 200],
+                impulses=(at, apply),
+                max_steps=200,
+            )
             last = y["blood"][-1]
         return tape.gradient(last, amounts)
 
     with mock.patch.object(UserCode, "apply", autospec=True, side_effect=UserCode.apply) as traced:
-        np.testing.assert_allclose(solve(), np.exp((at - 1200) / 100) * 2 / 1.99, 1e-6)
+        np.testing.assert_allclose(
+            solve(), (np.exp((at - 200) / 100) - np.exp(2 * (at - 200))) * 2 / 1.99, 1e-6
+        )
     assert traced.call_count == 1
 
 

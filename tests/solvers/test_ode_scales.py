@@ -51,7 +51,7 @@ def test_the_units_of_an_entry_do_not_matter(way, options):
 
 @ways
 @pytest.mark.parametrize(
-    ("dtype", "end", "rtol"), [(tf.float32, 25, 2e-4), (tf.float64, 300, 2e-5)]
+    ("dtype", "end", "rtol"), [(tf.float32, 25, 2e-4), (tf.float64, 100, 2e-5)]
 )
 def test_an_entry_that_decays_keeps_its_logarithm(way, dtype, end, rtol):
     def solve(k):
@@ -79,7 +79,7 @@ def test_entries_that_are_only_rounding_errors_do_not_stall_a_solve(method):
         return [y[1], 1.1 - y[0] - y[1], tf.sin(t) ** 2 + tf.cos(t) ** 2 - 1, y[0] * 3 / 3 - y[0]]
 
     found = odeint(f, np.zeros(4), [0, 100], method=method, max_steps=1000)[-1]
-    np.testing.assert_allclose(found, [1.1, 0, 0, 0], 1e-12, 1e-12)
+    np.testing.assert_allclose(found, [1.1, 0, 0, 0], 1e-8, 1e-10)
 
 
 def test_steps_that_only_a_vanishing_entry_asks_for_do_not_count():

@@ -168,7 +168,7 @@ def test_a_custom_gradient_beside_a_switch():
 
 CONTINUOUS = {
     "leaky": lambda x: tf.where(x > 0, x, x / 10),
-    "gate": lambda x: (x - 0.5) * on(x >= 0.5),
+    "gate": lambda x: (x - 0.5) * tf.cast(x >= 0.5, x.dtype),
     "elu": lambda x: tf.where(x <= 0, tf.exp(x) - 1, x),
     "huber": lambda x: tf.where(tf.abs(x) < 1, x * x / 2, tf.abs(x) - 0.5),
     "guarded root": lambda x: tf.where(x > 0, x * tf.sqrt(tf.where(x > 0, x, 1)), 0),

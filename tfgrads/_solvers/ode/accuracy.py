@@ -82,7 +82,7 @@ class Judge(NamedTuple):
 
     Where f has a kink, as relu has, the derivative's own slope jumps and its error falls only as
     fast as the step size. That shows when a shorter retry gains little, and the tolerance is then
-    relaxed, to √rtol at most, and for some tens of steps.
+    doubled, up to √rtol, for some tens of steps.
     """
 
     slack: tf.Tensor
@@ -102,7 +102,7 @@ class Judge(NamedTuple):
         is_rough = (ratio > tf.maximum(expected, ALLOWANCE * self.slack)) & (
             ratio <= tf.minimum(self.refused_ratio, most)
         )
-        slack = tf.where(is_rough, ratio / 3, self.slack)
+        slack = tf.where(is_rough, tf.minimum(ratio / 3, 2 * self.slack), self.slack)
         accepted = ratio <= ALLOWANCE * slack
         factor = growth(ratio / slack)
         if_accepted = tf.maximum(0.9 * slack, 1.0), tf.zeros_like(ratio), tf.maximum(factor, 1.0)

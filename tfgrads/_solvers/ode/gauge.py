@@ -6,11 +6,10 @@ entry that starts at 0 the peak must be guessed, and a solve that guessed far to
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfgrads._core.tensors.loops import choose
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
 from tfgrads._numerics.systems.vectors import limits, max_norm, units
 from tfgrads._solvers.arguments import Control
@@ -18,8 +17,9 @@ from tfgrads._solvers.ode.accuracy import ALLOWANCE
 
 MOST_PASSES = 8
 _MOST_EXCESS = 100  # A guess that is less than this many times too high stands.
-# An entry that has fallen by n of these e-folds gets 1 + n² times the relative tolerance.
-_FOLDS = 8
+# An entry that has fallen by n of these e-folds gets 1 + n² times the relative tolerance,
+# up to the second number.
+_FOLDS, _LOOSEST = 8, 1e-4
 _FAINT = 1e-20  # An entry that starts at this share of the largest counts as starting at 0.
 _BINDING = 30  # An error that is so many times smaller allows a step that is twice as long.
 
@@ -31,6 +31,14 @@ class Sizes(NamedTuple):
     guess: tf.Tensor  # Of the peak. It is 0 for an entry that shows its own scale.
     worst: tf.Tensor  # Of its errors over their tolerances.
     noise: tf.Tensor  # The part of its error estimate that is rounding.
+
+
+class Retry(NamedTuple):
+    """Repeating a step that was refused, to see how much of its error is noise."""
+
+    is_due: tf.Tensor
+    error: tf.Tensor  # Of the last try.
+    longest: tf.Tensor  # A longer step may be unstable, and magnify its rounding errors.
 
 
 class Ratios(NamedTuple):
@@ -90,6 +98,7 @@ class Gauge:
             )
             floor = self._floor * tf.maximum(peak, guess) * fade
             looseness = 1 + tf.square(tf.math.log(fade) / _FOLDS)
+            looseness = tf.minimum(looseness, max(1, _LOOSEST / (control.rtol or control.atol)))
             entries = over((relative + floor) * looseness + sizes.noise)
         else:
             # A derivative that cancels to 0 keeps the rounding errors of the others.
@@ -101,7 +110,8 @@ class Gauge:
         ratios = Ratios(rows[0], max_norm(rows[1:]), is_met, is_binding)
         return ratios, Sizes(peak, guess, tf.maximum(sizes.worst, entries), 0.9 * sizes.noise)
 
-    def with_noise(self, sizes: Sizes, is_measured: tf.Tensor, change: Any) -> Sizes:
-        """`change` is in the error of a step that was repeated from a state a rounding away."""
-        noise = tf.maximum(sizes.noise, 32 * finite_part(tf.abs(change)))
-        return sizes._replace(noise=choose(is_measured, noise, sizes.noise))
+    def with_noise(self, sizes: Sizes, retry: Retry, error: tf.Tensor) -> Sizes:
+        """An error that comes out otherwise from a state a rounding away is noise."""
+        change = finite_part(tf.abs(error - retry.error))
+        is_noise = retry.is_due & (4 * change >= tf.abs(error))
+        return sizes._replace(noise=tf.maximum(sizes.noise, keep_where(is_noise, 32 * change)))

@@ -105,7 +105,10 @@ class Program:
         outputs, acting = graph.outputs[:count], list[Value]()
         is_acting = lambda op: bool(effects([op])) or op.type == "Assert"
         makers = lambda tensors: [x.op for x in tensors if id(x) not in scope]
-        roots = [*filter(is_acting, graph.get_operations()), *makers(outputs)]
+        ops = [op for op in graph.get_operations() if op.type != "Placeholder"]
+        # A custom rule may read any tensor.
+        has_rule = any(op.type == "IdentityN" for op in ops)
+        roots = [*(ops if has_rule else filter(is_acting, ops)), *makers(outputs)]
         for op in post_order(roots, lambda op: makers(op.inputs)):
             inputs = [scope[id(x)] for x in op.inputs]
             if op.type == "Identity":

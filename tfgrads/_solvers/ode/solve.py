@@ -116,7 +116,7 @@ def odeint(
             )
             return solution.states([*parameters, times, state.vector, jumps, at])[:, 0]
 
-        states = code.solved(solve)
+        states = code.solved(solve, jumps)
         if is_fine and dtype != tf.float64:
             cause = Cause.BLURRED.unless(~clock.is_blurred(times, dtype, _MOST_BLUR * usual))
             [states] = REPORTER.enforce(Outcome(cause, start), [states])
@@ -137,7 +137,7 @@ class _Code:
         else:
             self._traced = self._trace(list(functions))
 
-    def solved(self, solve: Callable[[Closure, Tensors], tf.Tensor]) -> tf.Tensor:
+    def solved(self, solve: Callable[[Closure, Tensors], tf.Tensor], jumps: tf.Tensor) -> tf.Tensor:
         names = list(self._functions)
         if not tf.executing_eagerly():
             return solve(*self._traced)
@@ -151,11 +151,14 @@ class _Code:
                     raise
                 self._untraced[name] = Untraced(self._bound(name, lambda f: f))
         try:
-            if _internals.could_possibly_record():
-                with _internals.stop_recording():  # This solve shows what the functions read.
-                    solve(*self._trace(names))
-                for function in self._untraced.values():
-                    function.settle()
+            with _internals.stop_recording():  # This solve shows what the functions read.
+                states = solve(*self._trace(names))
+            if "f" in self._untraced:
+                self._untraced["f"].require_no_skipped_pulse(jumps)
+            if not _internals.could_possibly_record():
+                return states
+            for function in self._untraced.values():
+                function.settle()
             return solve(*self._trace(names))
         except tf.errors.OpError as error:
             raise next((e for x in self._untraced.values() for e in x.errors), error) from None

@@ -21,7 +21,7 @@ from tfgrads._solvers.ode.accuracy import Judge, growth
 from tfgrads._solvers.ode.adaptive import Verdict, forever
 from tfgrads._solvers.ode.clock import direction_of
 from tfgrads._solvers.ode.dormand_prince import DEFECT, LINEAR_ERROR
-from tfgrads._solvers.ode.gauge import Gauge, Ratios, Sizes
+from tfgrads._solvers.ode.gauge import Gauge, Ratios, Retry, Sizes
 from tfgrads._solvers.ode.method import Trial
 from tfgrads._solvers.ode.system import System
 from tfgrads._solvers.ode.watch import Lookout
@@ -43,9 +43,7 @@ class Progress(NamedTuple):
     size: tf.Tensor  # Of the step that accuracy allows.
     cause: tf.Tensor
     index: tf.Tensor  # Of the next output.
-    retry: (
-        Any  # Whether to repeat the last step, to see how much of its error is noise; that error.
-    )
+    retry: Any
     judge: Any
     bound: Any  # On the next step, after one that passed over an event.
 
@@ -77,6 +75,7 @@ class Stepper:
             field = lambda y: self._field(mode)(self._after(t), y)
             self._rate = _fastest_rate(field, y, slope, self._control)
             self._limit = _limit_at_rest(y, self._rate, self._span, self._control)
+        stable = 1 / self._rate if self._limit else _FIRST_STEP * self._span
         is_finite = all_finite(y[0]) & (all_finite(slope[0]) | (lookout is not None))
         self.start = Progress(
             t=t,
@@ -89,7 +88,9 @@ class Stepper:
             size=_FIRST_STEP * self._span,
             cause=Cause.UNSORTED.unless(is_sorted, Cause.NOT_FINITE.unless(is_finite)),
             index=integer(0),
-            retry=(tf.constant(False), tf.zeros_like(y)) if self._control.follows_scale else (),
+            retry=Retry(tf.constant(False), tf.zeros_like(y), stable)
+            if self._control.follows_scale
+            else (),
             judge=Judge.strict() if system.lifts else (),
             bound=forever() if lookout else (),
         )
@@ -142,7 +143,7 @@ class Stepper:
         if lookout:
             then = lookout.watch(t_next, trial.y[0], self._last_slope(trial, now)[0], now.mode)
         if now.retry:
-            sizes = self.gauge.with_noise(now.sizes, now.retry[0], trial.error - now.retry[1])
+            sizes = self.gauge.with_noise(now.sizes, now.retry, trial.error)
             now = now._replace(sizes=sizes)
         error, is_missed = self._probed(now, trial, then)
         tangent = tf.cast(size, error.dtype) * now.slope
@@ -164,7 +165,15 @@ class Stepper:
         count = now.count + tf.cast(counts & ~is_cut, tf.int32)
         slope = now.slope if self._equation.is_stiff else trial.slope
         reached = t_next, trial.y, slope, count, -tf.ones_like(now.side), sizes, then
-        retry = now.retry and (verdict.is_suspect, trial.error)
+        retry = now.retry and Retry(
+            verdict.is_suspect,
+            trial.error,
+            choose(
+                accepted,
+                2 * tf.maximum(size, tf.minimum(planned, now.retry.longest / 2)),
+                now.retry.longest,
+            ),
+        )
         after = *choose(accepted, reached, now[: len(reached)]), size_next, cause, now.index
         return Progress(*after, retry, judge, bound), accepted, trial.piece
 
@@ -178,9 +187,11 @@ class Stepper:
             is_close, bound, judge = judge.verdict(ratios.derivatives, size, self._control)
             accepted, factor = accepted & (is_close | is_least), tf.minimum(factor, bound)
         if now.retry:
-            is_probe = now.retry[0]
+            is_probe = now.retry.is_due
             accepted = (accepted | is_least & ratios.is_coarsely_met) & ~is_probe
-            is_suspect = ratios.is_coarsely_met & ~(accepted | is_probe)
+            is_suspect = (
+                ratios.is_coarsely_met & ~(accepted | is_probe) & (size <= now.retry.longest)
+            )
             factor = tf.where(is_probe, tf.minimum(factor, 0.9), factor)
             is_least &= ~is_probe
         return Verdict(accepted, factor, is_least & ~accepted, is_suspect, is_suspect), judge
@@ -209,8 +220,10 @@ class Stepper:
         y = now.y
         if now.retry:
             nudge = tf.reshape(uneven(tf.reshape(y, [-1])) - 0.5, tf.shape(y))
-            y = shaped_like(y + keep_where(now.retry[0], 8 * limits(y)[0] * nudge * y), y)
-            t_next -= keep_where(now.retry[0], (t_next - now.t) / 4096)
+            y = shaped_like(y + keep_where(now.retry.is_due, 8 * limits(y)[0] * nudge * y), y)
+            h, eps = tf.abs(t_next - now.t), limits(y)[0]
+            sooner = tf.clip_by_value(4 * eps * tf.abs(t_next), eps**0.6 * h, h / 16)
+            t_next -= keep_where(now.retry.is_due, self._direction * sooner)
         field = self._field(now.mode)
         return self._system.step(field, now.t, t_next, y, self._p, now.mode, now.slope)
 

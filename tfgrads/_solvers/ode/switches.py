@@ -76,9 +76,12 @@ class Switches:
         unseen = [
             x for x in nodes if x.given & MOVING and x not in self._uses and self._is_rough(x)
         ]
-        self.is_blind = any(not x.given & Follows.STOPPED for x in unseen)
+        calls_python = any(op.type in PYTHON_OPS for op in program.ops)
+        self.is_blind = calls_python or any(not x.given & Follows.STOPPED for x in unseen)
         stopped = [x for x in nodes if x.op.type == "StopGradient" and x.given & Follows.LEVELS]
-        self.hides_time = bool(stopped) or any(x.given & Follows.TIME for x in unseen)
+        self.hides_time = (
+            calls_python or bool(stopped) or any(x.given & Follows.TIME for x in unseen)
+        )
 
     def read(
         self, arguments: Tensors, held: tf.Tensor | None, before: Sequence[Reading] = ()
@@ -134,7 +137,7 @@ class Switches:
         if node.op.type in ("Equal", "NotEqual"):  # A moving value meets a fixed one for no time.
             return all(x.follows & MOVING for x in node.sources)
         return any(
-            op.type in PYTHON_OPS or levels.may_jump(op) or (self._kinks and levels.may_kink(op))
+            levels.may_jump(op) or (self._kinks and levels.may_kink(op))
             for op in ([] if node.branches else with_bodies([node.op]))
         )
 

@@ -1,6 +1,8 @@
-"""A function that cannot be traced, as an op that calls it, and whose derivatives call it on a tape."""
+"""A function that cannot be traced, as an op that calls it. Its derivatives call it on a tape."""
 
+import collections
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from tfgrads._calls.structures import filled, is_differentiable
 from tfgrads._calls.trace import Trace
 from tfgrads._core.primitives.attach import Tensors, attach
 from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._solvers.failures import Cause, Outcome
+from tfgrads._solvers.ode.adaptive import REPORTER
 from tfgrads._solvers.ode.method import Field
 
 _COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
@@ -25,7 +29,9 @@ class Untraced:
     """
 
     def __init__(self, function: Field) -> None:
-        self._function, self._age = function, _internals.serial_number(tf.constant(0))
+        self._function = function
+        self._times: list[float] = []
+        self._thresholds = collections.Counter[float]()
         self._read: dict[int, Any] = {}
         self._variables: dict[int, tf.Variable] = {}
         self._first: list[Any] = []
@@ -37,41 +43,57 @@ class Untraced:
         values = [_value_of(x) for x in sources]
         return self._op(lambda t, y: [self._checked(t, y)], [t, y], [y], values)[0]
 
-    def settle(self) -> bool:
-        """Take what it has read and a tape follows for its parameters. Whether there are any."""
+    def settle(self) -> None:
+        """Take what it has read and a tape follows for its parameters."""
         for variable in self._variables.values():
             tf.convert_to_tensor(variable)  # A tape watches the variables that are read.
         followed = [x for x in self._read.values() if _internals.is_followed([x])]
         self._parameters = [self._variables.get(id(x), x) for x in followed]
-        return bool(followed)
+
+    def require_no_skipped_pulse(self, jumps: tf.Tensor) -> None:
+        """It must have been called between any two fixed times that it compared the time with."""
+        times = np.unique(self._times)
+        edges = np.sort([x for x, count in self._thresholds.items() if count > 2])
+        edges = edges[(edges >= times.min(initial=np.inf)) & (edges <= times.max(initial=-np.inf))]
+        calls = np.searchsorted(times, edges[1:]) - np.searchsorted(times, edges[:-1], "right")
+        for edge in edges[:-1][(calls == 0) & ~np.isin(edges[:-1], jumps)][:1]:
+            REPORTER.enforce(Outcome(Cause.HIDDEN_JUMP.code, tf.constant(edge)), [])
 
     def _checked(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        """A derivative starts with the first call again, so that shows whether Python has moved on."""
+        """A derivative begins with the first call again, which shows if Python has moved on."""
         point, known = [t.numpy(), y.numpy()], len(self._read)
         is_again = bool(self._first) and all(map(np.array_equal, point, self._first))
         if self._parameters is not None and not is_again:
             return self._function(t, y)
-        with tf.GradientTape() as tape, _internals.observing_ops(self._note):
-            with _internals.reading_variables_apart():
-                result = self._function(t, y)
+        self._times.append(float(t))
+        note = functools.partial(self._note, [t], y, _internals.serial_number(tf.constant(0)))
+        with (
+            tf.GradientTape() as tape,
+            _internals.observing_ops(note),
+            _internals.reading_variables_apart(),
+        ):
+            result = self._function(t, y)
         self._variables.update((id(x.handle), x) for x in tape.watched_variables())
         self._first = self._first or [*point, result.numpy()]
-        is_same = np.array_equal(result, self._first[2], equal_nan=True) and known == len(
-            self._read
-        )
-        if is_again and not is_same:
+        is_same = np.array_equal(result, self._first[2], equal_nan=True)
+        if self._parameters is not None and not (is_same and known == len(self._read)):
             raise RuntimeError(
                 "odeint's function has changed since the solve, and as it cannot be traced its "
                 "gradient must call it again. Pass what changes in args, or take the gradient sooner"
             )
         return result
 
-    def _note(self, _: str, inputs: Sequence[Any], *__: Any) -> None:
-        for x in tf.nest.flatten(inputs):
-            is_source = isinstance(x, _internals.EagerTensor) and (
-                is_differentiable(x) or x.dtype == tf.resource
-            )
-            if is_source and _internals.serial_number(x) < self._age:
+    def _note(self, clocks: list[Any], y: tf.Tensor, age: int, op_type: str, *op: Any) -> None:
+        """Of one op in a call. `clocks` are the time in any dtype, and `age` the call's start."""
+        inputs = [x for x in tf.nest.flatten(op[0]) if x is not y]
+        others = [x for x in inputs if not any(x is t for t in clocks)]
+        if len(others) < len(inputs) and op_type == "Cast":
+            clocks += op[2]
+        elif len(others) < len(inputs) and op_type in _COMPARISONS:
+            self._thresholds.update({float(z) for x in others for z in np.ravel(x)})
+        for x in others:
+            is_older = isinstance(x, _internals.EagerTensor) and _internals.serial_number(x) < age
+            if is_older and (is_differentiable(x) or x.dtype == tf.resource):
                 self._read[id(x)] = x
 
     def _op(
