@@ -31,9 +31,9 @@ class Closure:
     trainable_places: list[int]
     fingerprint: Hashable
 
-    def in_graph(self, job: Hashable, function: Function) -> Function:
+    def in_graph(self, job: Hashable, function: Function, everywhere: bool = False) -> Function:
         """`sharing.in_graph`, for a function that reads no parameter but from its arguments."""
-        return sharing.in_graph(function, self.fingerprint, job)
+        return sharing.in_graph(function, self.fingerprint, job, everywhere)
 
     def localized(self) -> "Closure":
         """With its tensors in the graph being built, the only one that its gradient may read."""
@@ -103,7 +103,7 @@ def trace(functions: Sequence[Function], *like: tf.Tensor) -> tuple[Closure, lis
     places = [place for place, x in enumerate(owners) if is_differentiable(x)]
     trainable = [place for place in places if getattr(owners[place], "trainable", False)]
     parameters = [tf.convert_to_tensor(owners[place]) for place in places]
-    mark = sharing.fingerprint(traced, captures, places) if is_eager else object()
+    mark = sharing.fingerprint(traced, captures, places)
     dtypes = [x.dtype for x in parameters]
     return Closure(traced, captures, places, dtypes, trainable, mark), parameters
 

@@ -1,4 +1,4 @@
-"""Sharing a solver's traces between eager calls whose functions are the same graph.
+"""Sharing a solver's traces between calls whose functions are the same graph.
 
 A user's function is traced at every call, so whatever Python it reads is current. Only the solver
 around it, which takes seconds to trace, is kept.
@@ -30,7 +30,8 @@ def fingerprint(
     add = lambda *parts: digest.update(repr(parts).encode())
     for place, x in enumerate(captures):
         if x.dtype == tf.resource or place not in parameter_places:
-            is_small = x.dtype.is_integer and x.shape.num_elements() <= _MOST_ENTRIES_COMPARED
+            is_known = x.dtype.is_integer and not tf.is_symbolic_tensor(x)
+            is_small = is_known and x.shape.num_elements() <= _MOST_ENTRIES_COMPARED
             add(place, x.numpy().tolist() if is_small else _internals.serial_number(x))
     for function in functions:
         graph = function.graph
@@ -45,28 +46,45 @@ def fingerprint(
     return digest.digest()
 
 
-def in_graph(function: Callable[..., Any], equation: Hashable, job: Hashable) -> Callable[..., Any]:
+def in_graph(
+    function: Callable[..., Any], equation: Hashable, job: Hashable, everywhere: bool = False
+) -> Callable[..., Any]:
     """A function of tensors that needs a graph. Eager calls share one trace, and its shapes.
 
-    What the function does must follow from `equation`, a fingerprint, and from `job`.
+    What the function does must follow from `equation`, a fingerprint, and from `job`. One that is
+    never differentiated may be shared `everywhere`: among the calls in one graph too.
     """
     traces: list[Any] = []
 
     def run(*arguments: Any) -> Any:
-        if not tf.executing_eagerly():
+        is_eager = tf.executing_eagerly()
+        if not (is_eager or everywhere):
             return function(*arguments)
-        if not traces:
-            specs = tuple((x.shape, x.dtype) for x in tf.nest.flatten(arguments))
-            kept = _shelf(equation, registry.generation(), setting())(job, specs)
+        if not (traces and is_eager):
+            specs = tuple((tf.TensorSpec(x.shape), x.dtype) for x in tf.nest.flatten(arguments))
+            shelf = _shelf if is_eager else _shelf_of(tf.compat.v1.get_default_graph())
+            kept = shelf(equation, registry.generation(), setting())(job, specs)
             if not kept:
                 wrapped = tf.function(lambda *x: function(*x), autograph=False)
                 kept.append(wrapped.get_concrete_function(*arguments))
+            if not is_eager:
+                return kept[0](*arguments)
             traces.append(kept[0])
         return traces[0](*arguments)
 
     return run
 
 
-@functools.lru_cache(maxsize=_MOST_EQUATIONS)
-def _shelf(*_: Hashable) -> Callable[..., list[Any]]:
+def _new_shelf(*_: Hashable) -> Callable[..., list[Any]]:
     return functools.lru_cache(maxsize=_MOST_TRACES_OF_EACH)(lambda *_: [])
+
+
+_shelf = functools.lru_cache(maxsize=_MOST_EQUATIONS)(_new_shelf)
+
+
+def _shelf_of(graph: tf.Graph) -> Callable[..., Any]:
+    """The graph holds it, as its traces hold the graph."""
+    shelves = graph.get_collection_ref(("tfgrads", id(graph)))
+    if not shelves:
+        shelves.append(functools.cache(_new_shelf))
+    return shelves[0]

@@ -1,6 +1,7 @@
 """What the open tapes follow, and recording or running a rule as they do."""
 
 import contextlib
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -50,6 +51,14 @@ def is_made_as_zeros(x: Any) -> bool:
 def is_taped(tensor: tf.Tensor) -> bool:
     """Whether an open tape follows this tensor."""
     return record.should_record_backprop([tensor])
+
+
+def count_of_tapes(tensor: tf.Tensor) -> int:
+    """How many open tapes follow this tensor. Each that records an op keeps a reference to its rule."""
+    rule = lambda _: [None]
+    before = sys.getrefcount(rule)
+    record.record_operation_backprop_only("count", [tf.constant(0.0)], [tensor], rule)
+    return sys.getrefcount(rule) - before
 
 
 def is_followed(tensors: Sequence[tf.Tensor]) -> bool:

@@ -20,7 +20,7 @@ from tfgrads._solvers.arguments import Control
 _SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0
 # Differentiating an error of the fifth power of (rate · h) multiplies it by about 5. So without
 # this allowance, most steps that suit an ordinary equation would be split for little gain.
-ALLOWANCE = 10.0
+ALLOWANCE, _AIM = 10.0, 3.0
 # In a tensor this long, an entry's error counts against the largest entry, and not its own size.
 _LONG = 100
 
@@ -104,7 +104,7 @@ class Judge(NamedTuple):
         )
         slack = tf.where(is_rough, tf.minimum(ratio / 3, 2 * self.slack), self.slack)
         accepted = ratio <= ALLOWANCE * slack
-        factor = growth(ratio / slack)
+        factor = growth(ratio / (_AIM * slack))
         if_accepted = tf.maximum(0.9 * slack, 1.0), tf.zeros_like(ratio), tf.maximum(factor, 1.0)
         slack, ratio, factor = choose(accepted, if_accepted, (slack, ratio, factor))
         return accepted, factor, Judge(slack, ratio, size)

@@ -73,7 +73,7 @@ class _Sweep:
         self._first = tf.nest.flatten([system.passing(passage, t)(nothing, p), mode])
         self._checkpoints = Checkpoints(path.count, forward.most_entries(system, p, mode), nothing)
         self._field = system.field(p)
-        largest = self._spread(tf.reduce_max(finite_part(tf.abs(upstream)), 0))
+        largest = tf.reduce_max(finite_part(tf.abs(upstream)), 0)
         scales = system.scales(p, y0.dtype)
         self._floors = functools.partial(
             accuracy.floors, self._equation.control, largest, scales, path.peak, self._values
@@ -191,7 +191,7 @@ class _Sweep:
             return _added(sums, traced_in(whole, moving, p, self._places).pull([g]))
 
         def collect(index: Any, weights: tf.Tensor, gradients: Any, defects: Any) -> Any:
-            g, time = self._spread(tf.gather(self._upstream, index)), tf.gather(self._times, index)
+            g, time = tf.gather(self._upstream, index), tf.gather(self._times, index)
             gradients = pulled(
                 system.output(piece, index, p, mode, system.passing_nearby), g, gradients
             )
@@ -210,13 +210,6 @@ class _Sweep:
         zeros = list(map(tf.zeros_like, [*moving, *at.totals]))
         *found, defects = loop(is_inside, collect, at.index, at.adjoint, zeros, zeros * is_probed)
         return *found, defects or [None] * len(moving)
-
-    def _spread(self, shown: tf.Tensor) -> tf.Tensor:
-        """A state with these shown rows, and zeros in the others."""
-        nothing = self._start[2]
-        if shown.shape[0] == nothing.shape[0]:
-            return shown
-        return tf.tensor_scatter_nd_update(nothing, np.c_[self._system.shown], shown)
 
     def _damped(self, errors: list[Any], step: Trace, elapsed: tf.Tensor) -> list[Any]:
         """The errors of a stiff step's gradient, after some implicit Euler steps further back.

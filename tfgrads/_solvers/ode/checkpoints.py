@@ -37,7 +37,8 @@ class Checkpoints:
             self._spare = count // self._block + 1
 
     def start(self, state: Tensors) -> Tensors:
-        return [tf.broadcast_to(x, [self._spare + self._block, *dimensions(x)]) for x in state]
+        rooms = [tf.zeros([self._spare + self._block, *dimensions(x)], x.dtype) for x in state]
+        return written(rooms, 0, state)
 
     def recall(
         self,

@@ -53,39 +53,42 @@ class Solution:
         self._home: Any = None
 
     def states(self, p: Tensors) -> tf.Tensor:
-        """For each time, the rows that the system shows."""
-        compute = lambda p, taped: [only_by_rule(self._values(p, taped), p)]
+        """The system's state at each time."""
+        followed = [x for i, x in enumerate(p) if i not in self._fixed]
+        is_nested = not self._system.lifts and _internals.possible_gradient_order(followed) > 1
+        # Two tapes need not mean a second derivative, so that is solved for early only if it is safe.
+        is_twice = is_nested and max(map(_internals.count_of_tapes, followed)) > 1
+        order = 2 if is_twice and self._system.equation.is_smooth else 1
+        compute = lambda p, taped: [only_by_rule(self._values(p, taped, order), p)]
         return self._primitive(compute, p, self._pullback, self._pushforward)[0]
 
-    def _values(self, p: Tensors, taped: Places) -> tf.Tensor:
-        """With what a gradient in the parameters `taped` will need, where that saves a solve."""
-        self._home = self._home or tf.compat.v1.get_default_graph()
-        if self._system.lifts:
-            return self._solved(p, None)[0]
-        if taped and not self._adjoint and self._prefers_columns(p, taped):
-            return self._columns(p, taped)[0]._values(p, ())[:, :1]
-        return self._solved(p, taped or None)[0]
+    def _values(self, p: Tensors, taped: Places, order: int) -> tf.Tensor:
+        """With what derivatives of this order in the parameters `taped` will need, in one solve."""
+        self._home, lifts = self._home or _graph(), self._system.lifts
+        is_early = self._system.order < order and not (self._adjoint or self._kept)
+        if not (is_early and taped and self._prefers_columns(p, taped)):
+            return self._solved(p, bool(taped) and not lifts)[0]
+        wider, _ = self._columns(p, taped)
+        rows = self._system.rows_in(wider._system)
+        states = tf.gather(wider._values(p, taped, order), rows, axis=1)
+        self._kept[False] = _graph(), (states, ())
+        return states
 
-    def _solved(self, p: Tensors, swept: Places | None) -> tuple[tf.Tensor, Path]:
+    def _solved(self, p: Tensors, is_swept: bool) -> tuple[tf.Tensor, Path]:
         """The states, and the path, which has entries if it is to be swept."""
-        key = swept is not None
-        graph, found = self._kept.get(key, (None, None))
-        is_known = found is not None and (graph is None or graph in (self._home, _graph()))
-        if is_known:
+        graph, found = self._kept.get(is_swept, (None, None))
+        if found is not None and graph in (None, self._home, _graph()):
             return tf.nest.pack_sequence_as(found, captured(tf.nest.flatten(found)))
-        system = self._local(swept=() if key else None)
+        system, paths = self._local(swept=() if is_swept else None), []
 
         def solve() -> list[tf.Tensor]:
-            states, paths[0] = system.in_graph(forward.solve)(p)
-            outcome = paths[0].outcome
-            if self._system.lifts:
-                outcome = _with_doubts(system, p, paths[0], outcome)
+            states, path = system.shared(forward.solve)(p)
+            paths.append(path)
+            outcome = _with_doubts(system, p, path, path.outcome) if system.lifts else path.outcome
             return REPORTER.enforce(outcome, [states])
 
-        paths: list[Any] = [None]
-        is_first = not self._kept and self._home is tf.compat.v1.get_default_graph()
-        [states] = solve() if is_first else REPORTER.if_unchanged(system.equation.closure, p, solve)
-        self._kept[key] = _graph(), (states, paths[0])
+        [states] = REPORTER.if_unchanged(system.equation.closure, p, solve)
+        self._kept[is_swept] = _graph(), (states, paths[0])
         return states, paths[0]
 
     def _pullback(self, p: Tensors, upstream: Sequence[Any], wanted: Places) -> list[Any]:
@@ -102,9 +105,9 @@ class Solution:
         if self._system.lifts and self._prefers_columns(p, moving):
             slopes, layout = self._slopes(p, moving)
             change = tf.einsum("c,trcn->trn", layout.join(given), slopes)
-            return [tf.pad(change, [[0, 0], [1, 0], [0, 0]])]
+            return [tf.pad(change, [[0, 0], [self._system.height - slopes.shape[1], 0], [0, 0]])]
         both = self._tangent(moving).states([*p, *given])
-        return [both[:, len(self._system.shown) :]]
+        return [both[:, self._system.height :]]
 
     def _prefers_columns(self, p: Tensors, wanted: Places) -> bool:
         lifts, equation = self._system.lifts, self._system.equation
@@ -114,7 +117,7 @@ class Solution:
         ):
             return False
         columns, order = sum(real_size(p[i]) for i in wanted), self._system.order + 1
-        rows = columns * (len(self._system.shown) - bool(lifts))
+        rows = columns * self._system.height
         times, y0, *_ = equation.given(p)
         numbers = rows * math.prod(x.shape[0] or 1 for x in (times, y0))
         is_small = rows * equation.work <= (_MOST_WORK if order == 1 else _MOST_WORK_BEYOND)
@@ -132,9 +135,11 @@ class Solution:
         return self._wider[wanted]
 
     def _slopes(self, p: Tensors, wanted: Places) -> tuple[tf.Tensor, Layout]:
-        """By time, row, column and entry. Of `Rows`, nothing reads the first row, the plain state."""
+        """By time, row, column and entry. Of `Rows`, nothing reads any lane but the last."""
         wider, lookup = self._columns(p, wanted)
-        slopes = tf.gather(wider.states(p), lookup + 1, axis=1)
+        slopes = tf.gather(
+            wider.states(p), lookup + wider._system.height - lookup.max() - 1, axis=1
+        )
         return slopes, Layout([p[i] for i in wanted], slopes.dtype)
 
     def _tangent(self, moving: Places) -> "Solution":
@@ -170,12 +175,12 @@ class Solution:
         is_backsolved = self._adjoint and not (equation.has_events or equation.switches.is_blind)
 
         def gradients() -> list[tf.Tensor]:
-            states, path = self._solved(p, wanted)
+            states, path = self._solved(p, True)
             if is_backsolved:
-                found, outcome = system.in_graph(_backsolver(self._adjoint))(p, path, states, g)
+                found, outcome = system.shared(_backsolver(self._adjoint))(p, path, states, g)
                 found = backsolve.REPORTER.enforce(outcome, found)
             else:
-                found, outcome = system.in_graph(backward.sweep)(p, path, g)
+                found, outcome = system.shared(backward.sweep)(p, path, g)
                 found = _IN_GRADIENT.enforce(_with_doubts(system, p, path, outcome), found)
             return nan_unless(path.outcome.succeeded, found)  # Any error came with the solve.
 

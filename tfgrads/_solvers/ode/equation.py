@@ -109,11 +109,20 @@ class Equation:
         return bool(follows & Follows.TIME) or self.switches.hides_time
 
     @property
+    def has_root(self) -> bool:
+        return any(record_of(op.type).root for x in self.programs.by_name.values() for op in x.ops)
+
+    @property
     def suits_forward_mode(self) -> bool:
         """With the rules off, a root at 0 would make every tangent NaN, and few gradients."""
-        programs = self.programs.by_name.values()
-        has_root = any(record_of(op.type).root for x in programs for op in x.ops)
-        return all(x.is_plain for x in programs) and (is_enabled() or not has_root)
+        is_plain = all(x.is_plain for x in self.programs.by_name.values())
+        return is_plain and (is_enabled() or not self.has_root)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether a second derivative meets no trouble that the first does not."""
+        first, second = map(self.programs.switches, (False, True))
+        return not (self.has_root or second.is_blind or len(second.located) > len(first.located))
 
     @property
     def work(self) -> int:

@@ -30,7 +30,7 @@ class _Log(NamedTuple):
 
 
 def solve(system: System, p: Tensors) -> tuple[tf.Tensor, Path]:
-    """The shown rows of the state at each of the times. They mean nothing after a failure."""
+    """The state at each of the times. They mean nothing after a failure."""
     return _Solve(system, p).run()
 
 
@@ -59,7 +59,7 @@ class _Solve:
 
     def run(self) -> tuple[tf.Tensor, Path]:
         stepper, start = self._stepper, self._stepper.start
-        states = tf.zeros([self._length, *dimensions(self._shown(start.y))], start.y.dtype)
+        states = tf.zeros([self._length, *dimensions(start.y)], start.y.dtype)
         entries = () if self._system.swept is None else room_for_entries(self._most)
         blank = _Log(states, entries, integer(0), Outcome(Cause.NONE.code, start.t))
 
@@ -95,7 +95,7 @@ class _Solve:
 
         def write(index: tf.Tensor, states: tf.Tensor) -> Any:
             y = system.output(piece, index, p, now.mode, system.passing)(piece, p)
-            return index + 1, with_row(states, index, self._shown(y))
+            return index + 1, with_row(states, index, y)
 
         has_reached = stepper.reach(after)
         is_passed = lambda index, _: accepted & has_reached(index)
@@ -138,10 +138,6 @@ class _Solve:
         return tf.nest.map_structure(shaped_like, after, now), log._replace(
             entries=entries, count=count
         )
-
-    def _shown(self, y: tf.Tensor) -> tf.Tensor:
-        shown = self._system.shown
-        return y if len(shown) == y.shape[0] else tf.gather(y, shown)
 
 
 def _doubting(log: _Log, cause: tf.Tensor, t: tf.Tensor) -> _Log:

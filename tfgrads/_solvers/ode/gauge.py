@@ -8,12 +8,14 @@ entry that starts at 0 the peak must be guessed, and a solve that guessed far to
 import math
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
 from tfgrads._numerics.systems.vectors import limits, max_norm, units
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.ode.accuracy import ALLOWANCE
+from tfgrads._solvers.ode.dormand_prince import LINEAR_ERROR
 
 MOST_PASSES = 8
 _MOST_EXCESS = 100  # A guess that is less than this many times too high stands.
@@ -59,6 +61,7 @@ class Gauge:
         self._if_broken = tf.constant([[0 if row else math.inf] for row in rows], y.dtype)
         self._allowances = tf.constant([[ALLOWANCE if row else 1] for row in rows], y.dtype)
         self._is_state, self._floor = tf.constant([[row == 0] for row in rows]), control.atol
+        self._steps_per_fold = (LINEAR_ERROR / (control.rtol or control.atol)) ** 0.2
         if control.follows_scale and control.rtol:
             self._floor = min(control.atol, control.rtol / _MOST_EXCESS)
 
@@ -97,8 +100,10 @@ class Gauge:
                 tf.equal(y[:1], 0) & (1000 * tf.abs(tangent[:1]) > size[:1]) & self._is_state, guess
             )
             floor = self._floor * tf.maximum(peak, guess) * fade
-            looseness = 1 + tf.square(tf.math.log(fade) / _FOLDS)
+            looseness = 1 + tf.square(_rough_log(fade) / _FOLDS)
             looseness = tf.minimum(looseness, max(1, _LOOSEST / (control.rtol or control.atol)))
+            # An entry that passes through 0 is as large as what it sweeps in its own time.
+            floor += control.rtol * tf.nn.relu(self._steps_per_fold / 2 * tf.abs(y_next - y) - size)
             entries = over((relative + floor) * looseness + sizes.noise)
         else:
             # A derivative that cancels to 0 keeps the rounding errors of the others.
@@ -115,3 +120,9 @@ class Gauge:
         change = finite_part(tf.abs(error - retry.error))
         is_noise = retry.is_due & (4 * change >= tf.abs(error))
         return sizes._replace(noise=tf.maximum(sizes.noise, keep_where(is_noise, 32 * change)))
+
+
+def _rough_log(x: tf.Tensor) -> tf.Tensor:
+    """From the bits of a normal number. A true logarithm can cost as much as a call of f."""
+    info, bits = np.finfo(x.dtype.as_numpy_dtype), tf.int64 if x.dtype == tf.float64 else tf.int32
+    return (tf.cast(tf.bitcast(x, bits), x.dtype) / 2**info.nmant + info.minexp - 1) * math.log(2)

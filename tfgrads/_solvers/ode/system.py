@@ -70,29 +70,30 @@ class System:
                 depths[1:] = [np.full(len(lift.table), depth) for depth in depths[1:]]
         return depths
 
-    @functools.cached_property
-    def shown(self) -> list[int]:
-        """The rows of the state that a solve returns. Of `Rows`, those are the first and last lane."""
-        rows, count = [0], 1
-        for i, lift in enumerate(self.lifts):
-            if isinstance(lift, Tangent):
-                rows, count = rows + [count + row for row in rows], 2 * count
-            else:
-                count = 1 + (2**i - 1) * len(lift.table)
-                rows = [0, *range(count - len(lift.table), count)]
-        return rows
+    @property
+    def height(self) -> int:
+        """The number of rows in its state."""
+        return sum(map(np.size, self.depths))
+
+    def rows_in(self, wider: "System") -> list[int]:
+        """Where its rows are in the state of a system whose `Rows` widen its own."""
+        own, rows = (x.lifts[-1] if x.lifts else Rows() for x in (self, wider))
+        assert isinstance(own, Rows) and isinstance(rows, Rows)
+        places = [rows.table.index(row + row[-1:]) for row in own.table if row]
+        lanes = range(len(self.depths) - 1)
+        return [0, *(1 + lane * len(rows.table) + i for lane in lanes for i in places)]
 
     def moves(self, place: int) -> bool:
         """Whether any of its derivatives is in this parameter."""
         moving = [x.moving for x in self.lifts if isinstance(x, Tangent)]
         return any(place in places for places in (*moving, self.swept or ()))
 
-    def in_graph(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function(self, p, *tensors)` for the values p. Eager solves of an equation trace it once."""
+    def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function(self, p, *tensors)` for the values p. Solves of one equation trace it once."""
         closure = self.equation.closure
         unbound = dataclasses.replace(self.equation, closure=None, programs=None)  # type: ignore[arg-type]
         run = lambda p, *tensors: function(self, closure.operands(p), *tensors)
-        return closure.in_graph((function, unbound, self.lifts, self.swept), run)
+        return closure.in_graph((function, unbound, self.lifts, self.swept), run, everywhere=True)
 
     def scales(self, p: Tensors, dtype: tf.DType) -> tf.Tensor:
         """A column of how large each row would be for an indifferent equation."""
@@ -164,7 +165,7 @@ class System:
         offset = direction_of(given(p).times) * self.equation.clearance(t)
         after = Side(offset * float(self.equation.has_events), mode)
         passage = Passage(lambda _, p: given(p).y0, self._margin_of_output(0), None, after)
-        return passage, t, tf.zeros([sum(map(np.size, self.depths)), *dimensions(y0)], y0.dtype)
+        return passage, t, tf.zeros([self.height, *dimensions(y0)], y0.dtype)
 
     def output(self, piece: Any, index: Any, p: Tensors, mode: Any, passing: Passing) -> Any:
         """The state at one of the times, as a function of a step's piece and of p."""

@@ -8,6 +8,7 @@ over: it mixes the iterates so that their residuals cancel best, and finds such 
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
@@ -46,6 +47,7 @@ class _Iterate(NamedTuple):
     # Rings of the latest changes in x and in f.
     in_x: tf.Tensor
     in_value: tf.Tensor
+    in_use: tf.Tensor
 
 
 def solve(f: Residual, x0: tf.Tensor, control: Control) -> tuple[tf.Tensor, Outcome]:
@@ -74,20 +76,18 @@ def _search(
 
     def iterate(_: Any, count: tf.Tensor, now: _Iterate, __: Any) -> Any:
         x = now.x + now.step
-        residual, step, weight = f.value(x), x - now.x, 1 / units(now.unit + tf.abs(now.residual))
-        is_finite, size = all_finite(residual) & all_finite(x), lambda v: length(weight * v)
-        missed = size(residual - now.predicted) / tf.maximum(
-            size(now.residual), size(now.predicted)
-        )
-        is_fair = tf.where(is_mixing, missed <= 2, missed <= _MOST_MISS)
-        is_kept = is_finite & (now.is_plain | is_fair)
-        radius = size(step) * keep_where(
-            is_fair, keep_where(missed < _GOOD_MISS, 4 + 0 * missed, 1), 0.25
-        )
-        changes = written(
-            (now.in_x, now.in_value), count % memory, (step, step + residual - now.residual)
-        )
-        changes = [keep_where(is_finite & (is_kept | ~is_mixing), x) for x in changes]
+        residual, step, weight = f.value(x), x - now.x, 1 / units(now.unit)
+        size, is_finite = lambda v: length(weight * v), all_finite(residual + x)
+        before, moved = size(now.residual), size(step)
+        missed = size(residual - now.predicted) / tf.maximum(before, size(now.predicted))
+        is_modest = (moved <= 3 * before) & (size(residual) < before)
+        is_fair = tf.where(is_mixing, missed <= 2, is_modest | (missed <= _MOST_MISS))
+        is_kept, is_good = is_finite & (now.is_plain | is_fair), missed < _GOOD_MISS
+        radius = moved * tf.cast(tf.where(is_fair, tf.where(is_good, 4.0, 1.0), 0.25), x.dtype)
+        latest = [keep_where(is_finite, v) for v in (step, step + residual - now.residual)]
+        changes = written((now.in_x, now.in_value), count % memory, latest)
+        in_use = now.in_use | tf.equal(tf.range(memory), count % memory)
+        in_use &= is_kept | ~is_mixing
         x, residual = choose(is_kept, (x, residual), (now.x, now.residual))
         unit = tf.maximum(now.unit, tf.maximum(tf.abs(x), tf.abs(x + residual)))
         unit = tf.cond(tf.equal(count % _PATIENCE, 0), lambda: fed(x, residual, unit), lambda: unit)
@@ -95,7 +95,7 @@ def _search(
         rounding = 16 * eps * (unit if control.follows_scale else max_norm(x))
         weight = 1 / units(unit)
         radius = tf.maximum(finite_part(radius), 10 * size(tolerance + rounding))
-        model = _Model(*changes, residual, weight, 10 * eps * size(x), is_mixing)
+        model = _Model(*changes, in_use, residual, weight, 10 * eps * size(x), is_mixing)
         step, predicted, is_plain, is_limit = model.step(radius)
 
         error = tf.maximum(tf.abs(residual), tf.abs(step))
@@ -108,7 +108,7 @@ def _search(
         has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
         is_done = has_fallen & (is_close | is_near & (waited > _PATIENCE))
         is_lost = now.is_plain & ~is_finite
-        after = _Iterate(x, residual, step, predicted, is_plain, unit, waited, *changes)
+        after = _Iterate(x, residual, step, predicted, is_plain, unit, waited, *changes, in_use)
         return (
             ~(is_done | is_lost) & (count + 1 < control.max_steps),
             count + 1,
@@ -117,7 +117,10 @@ def _search(
         )
 
     ring = tf.zeros([memory, *dimensions(x0)], x0.dtype)
-    start = _Iterate(x0, first, first, first, tf.constant(True), tf.abs(x0), integer(0), ring, ring)
+    unit, unused = tf.maximum(tf.abs(x0), tf.abs(x0 + first)), tf.zeros([memory], tf.bool)
+    start = _Iterate(
+        x0, first, first, first, tf.constant(True), unit, integer(0), ring, ring, unused
+    )
     state = all_finite(first), integer(0), start, Cause.NOT_FINITE.code
     *_, last, cause = loop(lambda goes_on, *_: goes_on, iterate, *state)
     is_short = tf.reduce_all(tf.abs(last.step) <= control.tolerance(tf.abs(last.x), last.unit))
@@ -135,20 +138,22 @@ class _Model:
         self,
         in_x: tf.Tensor,
         in_value: tf.Tensor,
+        in_use: tf.Tensor,
         residual: tf.Tensor,
         weight: tf.Tensor,
         noise: tf.Tensor,
         is_mixing: tf.Tensor,
     ) -> None:
         self._residual, self._is_mixing, count = residual, is_mixing, in_x.shape[0]
-        basis = weight * choose(is_mixing, in_value - in_x, in_x)
-        sizes = (length(basis) + noise)[:, None]
-        self._images = finite_part(in_value / sizes)
-        rows = tf.concat(
-            [finite_part(basis / sizes), weight * self._images, [weight * residual]], 0
-        )
-        rows = tf.cast(rows, tf.float64)
-        gram = tf.matmul(rows, rows, transpose_b=True)
+        rows = tf.cast(weight * tf.concat([in_x, in_value, [residual]], 0), tf.float64)
+        gram, identity = tf.matmul(rows, rows, transpose_b=True), np.eye(2 * count + 1)
+        # The basis is the changes in x, or for mixing those in the residual.
+        basis = choose(is_mixing, identity[count:-1] - identity[:count], identity[:count])
+        lengths = tf.sqrt(tf.abs(dot(basis @ gram, basis))) + tf.cast(noise, gram.dtype)
+        self._scales, self._in_value = keep_where(in_use, finite_part(1 / lengths)), in_value
+        scaled = [self._scales[:, None] * x for x in (basis, identity[count:-1])]
+        vectors = tf.concat([*scaled, identity[-1:]], 0)
+        gram = tf.matmul(vectors @ gram, vectors, transpose_b=True)
         inverse = elimination.inverse(
             gram[:count, :count] + _RIDGE * tf.eye(count, dtype=gram.dtype)
         )
@@ -176,8 +181,6 @@ class _Model:
         _, count, _, total, last = loop(lambda goes_on, *_: goes_on, doubled, *start)
         total, last = choose(self._is_mixing, (-own, 0 * own), (total, last))
         is_plain = tf.where(self._is_mixing, tf.equal(max_norm(own), 0), tf.equal(count, 0))
-        change, predicted = (
-            tf.reduce_sum(tf.cast(x, self._images.dtype)[:, None] * self._images, 0)
-            for x in (total, last)
-        )
+        weights = tf.cast(tf.stack([total, last]) * self._scales, self._in_value.dtype)
+        change, predicted = tf.unstack(weights @ self._in_value)
         return self._residual + change, predicted, is_plain, is_limit(last) & ~is_plain

@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
-from tfgrads._core.tensors.loops import integer, loop
-from tfgrads._core.tensors.selection import finite_part, replace_where
+from tfgrads._core.tensors.loops import choose, integer, loop
+from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
 from tfgrads._numerics.systems import elimination
 from tfgrads._numerics.systems.vectors import (
     all_finite,
@@ -107,26 +107,28 @@ class MatrixFree:
     def reach(self, size: tf.Tensor) -> tf.Tensor:
         return size
 
-    def change(self, moved: tf.Tensor) -> tf.Tensor:
-        """The largest share by which J⁻¹ J′ moves a vector that it has moved before."""
+    def change(self, moved: tf.Tensor | None = None) -> tf.Tensor:
+        """The share by which J differs at another point, by default after a Newton step.
+
+        That is up to two power iterations on J⁻¹ (J′ − J). One loop makes all the solves.
+        """
         x, columns = self.x, self._columns
 
-        def changed(_: Any, count: Any, v: tf.Tensor, __: Any) -> Any:
-            gap = self.f.pushed(moved, v) - self.f.pushed(x, v)
-            found = shaped_like(self._solve(gap, False, 0.03)[0], v)
-            share = tf.where(
-                all_finite(found), max_norm(found / columns), math.inf * tf.ones([], x.dtype)
-            )
-            goes_on = (count < 1) & (share > _SLIGHT_CHANGE) & tf.math.is_finite(share)
-            return goes_on, count + 1, shaped_like(found / share, v), share
+        def solved(_: Any, count: Any, b: tf.Tensor, point: tf.Tensor, __: Any) -> Any:
+            is_step = tf.equal(count, 0)
+            found = self._solve(
+                b, False, keep_where(is_step, tf.constant(_NEWTON_RTOL, x.dtype), 0.1)
+            )[0]
+            share = keep_where(all_finite(found), max_norm(found / columns), math.inf)
+            point, v = choose(is_step, (x - found, first), (point, found / share))
+            goes_on = is_step | (count < 2) & (share > _SLIGHT_CHANGE) & tf.math.is_finite(share)
+            return goes_on, count + 1, shaped_like(gap(point, v), b), shaped_like(point, x), share
 
-        start = (
-            tf.constant(True),
-            integer(0),
-            columns * (0.5 + uneven(x) / 2),
-            tf.zeros([], x.dtype),
-        )
-        return loop(lambda goes_on, *_: goes_on, changed, *start)[-1]
+        first = columns * (0.5 + uneven(x) / 2)
+        gap = lambda point, v: self.f.pushed(point, v) - self.f.pushed(x, v)
+        start = (0, _left(self.f, x), x) if moved is None else (1, gap(moved, first), moved)
+        state = tf.constant(True), integer(start[0]), *start[1:], tf.zeros([], x.dtype)
+        return loop(lambda goes_on, *_: goes_on, solved, *state)[-1]
 
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         eps = self.f.eps
@@ -135,14 +137,13 @@ class MatrixFree:
         # many, so J must prove regular by solving for an arbitrary vector too.
         if not transposed:
             left = tf.maximum(left, self._solve(uneven(b) * self._rows, False, eps**0.4)[1])
-        step, *_ = self._solve(_left(self.f, self.x), False, _NEWTON_RTOL)
-        cause = Cause.SINGULAR.unless(self.change(self.x - step) <= _MOST_CHANGE)
+        cause = Cause.SINGULAR.unless(self.change() <= _MOST_CHANGE)
         is_solved = (left <= eps**0.4) & ~((gap > eps**0.25) & transposed)
         return solution, Cause.UNSOLVED.unless(is_solved, cause)
 
-    def _solve(self, b: tf.Tensor, transposed: bool, rtol: float) -> list[tf.Tensor]:
+    def _solve(self, b: tf.Tensor, transposed: bool, rtol: Any) -> list[tf.Tensor]:
         scales = (1 / self._columns, 1 / self._rows) if transposed else (self._rows, self._columns)
-        return self.f.iterated[transposed](self.x, b, tf.constant(rtol, b.dtype), *scales)
+        return self.f.iterated[transposed](self.x, b, tf.convert_to_tensor(rtol, b.dtype), *scales)
 
 
 class Diagonal:
