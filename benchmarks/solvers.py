@@ -38,7 +38,13 @@ class Case(NamedTuple):
     order: int = 1
 
 
-def with_diffrax(f: Any, y0: Any, times: Any, args: Any, solver: Any, adjoint: Any = None) -> Any:
+def max_norm(errors: Any) -> Any:
+    return jnp.max(jnp.abs(errors))
+
+
+def with_diffrax(
+    f: Any, y0: Any, times: Any, args: Any, solver: Any, adjoint: Any = None, norm: Any = None
+) -> Any:
     return diffrax.diffeqsolve(
         diffrax.ODETerm(f),
         solver,
@@ -48,7 +54,9 @@ def with_diffrax(f: Any, y0: Any, times: Any, args: Any, solver: Any, adjoint: A
         jnp.asarray(y0),
         args,
         saveat=diffrax.SaveAt(ts=times),
-        stepsize_controller=diffrax.PIDController(rtol=RTOL, atol=ATOL),
+        stepsize_controller=diffrax.PIDController(
+            rtol=RTOL, atol=ATOL, norm=norm or optimistix.rms_norm
+        ),
         adjoint=adjoint or diffrax.RecursiveCheckpointAdjoint(),
     ).ys
 
@@ -72,9 +80,8 @@ def hessian(count: int) -> Case:
     data, rest = np.random.default_rng(0).uniform(1, 3, (11, 2)), np.array([1.5, 1, 1, 3, 1, 1])
 
     def squares(xp: Any, solve: Callable[..., Any], x: Any) -> Any:
-        k = (tf.concat if xp is tf else jnp.concatenate)([x, rest[count:]], 0)
-        y0 = k[4:] if count > 4 else rest[4:]
-        return (solve(functools.partial(predation, xp), y0, k[:4]) - data) ** 2
+        f = lambda t, y, x: predation(xp, t, y, [x[i] if i < count else rest[i] for i in range(4)])
+        return (solve(f, x[4] * rest[4:] if count > 4 else rest[4:], x) - data) ** 2
 
     def in_diffrax(f: Any, y0: Any, k: Any) -> Any:
         return with_diffrax(f, y0, TIMES, k, diffrax.Dopri5(), diffrax.ForwardMode())
@@ -107,7 +114,7 @@ def ten_in_a_row() -> Case:
     )
 
 
-def neural(adjoint: str = "direct") -> Case:
+def neural(adjoint: str = "direct", norm: Any = None) -> Case:
     random = np.random.default_rng(0)
     y0, times = random.normal(size=(64, 32)), np.array([0.0, 2.0])
     field = lambda xp: lambda _, y, w: xp.tanh(y @ w[0]) @ w[1]
@@ -115,8 +122,18 @@ def neural(adjoint: str = "direct") -> Case:
         random.normal(size=(2, 32, 32)) / 6,
         lambda w: tfgrads.odeint(field(tf), y0, times, args=(tf.unstack(w),), adjoint=adjoint),
         "diffrax Dopri5",
-        lambda w: with_diffrax(field(jnp), y0, times, w, diffrax.Dopri5()),
+        lambda w: with_diffrax(field(jnp), y0, times, w, diffrax.Dopri5(), norm=norm),
     )
+
+
+def neural_each_entry() -> Case:
+    """diffrax too holds each entry to the tolerance, and not only their root mean square."""
+    return neural(norm=max_norm)
+
+
+def nothing() -> Case:
+    """The cost of calling a compiled function."""
+    return Case(np.ones(1), tf.square, "JAX", jnp.square)
 
 
 def neural_backsolve() -> Case:
@@ -190,12 +207,14 @@ def quantile(name: str, dtype: str) -> Case:
 _SOLVERS = (
     lotka_volterra,
     neural,
+    neural_each_entry,
     neural_backsolve,
     robertson,
     ten_in_a_row,
     newton,
     bracket,
     equilibrium,
+    nothing,
 )
 CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in _SOLVERS}
 CASES |= {f"hessian_{count}": functools.partial(hessian, count) for count in (2, 5)}

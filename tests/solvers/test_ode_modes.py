@@ -1,5 +1,7 @@
 """Forward mode, higher orders and SavedModels, on y′ = (y − t)² + 1."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +9,7 @@ import tensorflow as tf
 import tfgrads
 from tests.support import modes
 from tfgrads import odeint
+from tfgrads._solvers.ode import forward
 
 Y0, END = 0.3, 2.0
 POINT = tf.constant(Y0, tf.float64), tf.constant(END, tf.float64)
@@ -65,3 +68,46 @@ def test_a_custom_gradient_in_f_may_open_a_tape():
 
     solve = lambda y0: odeint(lambda t, y: square(y - t) + 1, y0, [0, END], adjoint="backsolve")[-1]
     np.testing.assert_allclose(modes.reverse(solve)(POINT[0]), DERIVATIVES[0,], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["explicit", pytest.param("stiff", marks=pytest.mark.slow)])
+def test_a_hessian_in_few_parameters_takes_one_solve(method):
+    def solve(x):
+        f = lambda t, y: (y - t) ** 2 + 1
+        return odeint(f, x[0], [0, x[1]], method=method)[-1]
+
+    with mock.patch.object(forward, "solve", wraps=forward.solve) as traced:
+        found = modes.graph(lambda x: tfgrads.hessian(solve, x))(tf.stack(POINT))
+    expected = [[DERIVATIVES[tuple(sorted((i, j)))] for j in range(2)] for i in range(2)]
+    np.testing.assert_allclose(found, expected, 1e-5)
+    assert traced.call_count == 1
+
+
+def test_a_gradient_in_few_parameters_is_differentiated_in_many():
+    weights = tf.Variable(np.full(100, 0.01))
+
+    def slope(y0):
+        f = lambda t, y: -tf.reduce_sum(weights) * y * y
+        return tfgrads.value_and_gradient(lambda y0: odeint(f, y0, [0, 1])[-1], y0)[1]
+
+    with tf.GradientTape() as tape:
+        found = modes.graph(slope)(POINT[0])
+    np.testing.assert_allclose(found, (1 + Y0) ** -2, 1e-7)
+    np.testing.assert_allclose(tape.gradient(found, weights), -2 * Y0 / (1 + Y0) ** 3, 1e-6)
+
+
+def test_a_variable_assigned_before_a_later_derivative_is_refused():
+    rate = tf.Variable(1.0)
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            y = odeint(lambda t, y: -rate * tf.sqrt(y), 9.0, [0, 1])
+        slope = inner.gradient(y, rate)
+    rate.assign(2.0)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="was assigned"):
+        outer.gradient(slope, rate)
+
+
+def test_a_complex_parameter():
+    solve = lambda c: tf.math.imag(odeint(lambda t, y: c * y, np.complex128(1), [0, 1])[-1])
+    expected = 1j * np.conj(np.exp(0.3 + 1j))
+    np.testing.assert_allclose(modes.reverse(solve)(tf.constant(0.3 + 1j)), expected, 1e-7)

@@ -12,7 +12,7 @@ import tfgrads
 from tests.support.modes import reverse
 from tfgrads import find_root, odeint
 from tfgrads._calls import sharing
-from tfgrads._solvers.ode import derivatives
+from tfgrads._solvers.ode import forward
 from tfgrads._solvers.roots import residual
 
 pytestmark = pytest.mark.every_release
@@ -34,10 +34,24 @@ def test_a_repeated_stiff_solve_is_traced_once():
     def end(k):
         return odeint(lambda _, y: -k * y, double(1), [0, 1], method="stiff")[-1]
 
-    with mock.patch.object(derivatives, "BackwardSweep", wraps=derivatives.BackwardSweep) as traced:
+    with mock.patch.object(forward, "solve", wraps=forward.solve) as traced:
         for k in (1.0, 2.0):
             np.testing.assert_allclose(reverse(end)(double(k)), -np.exp(-k), rtol=1e-6)
     assert traced.call_count == 1
+
+
+def test_solves_in_one_graph_share_a_trace_if_their_equations_are_the_same():
+    def chain(k, count):
+        y = double(1)
+        for power in (1, 1, 1, 2):
+            f = lambda _, y, power=power: -power * k * y * tf.cast(count, y.dtype)
+            y = odeint(f, y, [0, 1])[-1]
+        return y
+
+    with mock.patch.object(forward, "solve", wraps=forward.solve) as traced:
+        found = tf.function(chain, autograph=False)(double(0.1), tf.constant(2))
+    np.testing.assert_allclose(found, np.exp(-1), 1e-7)
+    assert traced.call_count == 2
 
 
 @pytest.mark.parametrize(

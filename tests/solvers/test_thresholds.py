@@ -9,6 +9,7 @@ import tensorflow as tf
 from tests.support import modes
 from tests.support.row import uniform
 from tfgrads import find_root, fixed_point, implicit, odeint
+from tfgrads._solvers.ode import backward
 from tfgrads._solvers.roots import jacobian
 
 
@@ -74,22 +75,19 @@ def test_one_trace_of_unknown_size_serves_both_sides():
         Ring(size).check(solve)
 
 
-@pytest.mark.parametrize("count", [64, 65])
-def test_an_eager_solve_is_taped_up_to_64_steps_and_traced_after(count):
-    were_eager = set()
+@pytest.mark.parametrize(
+    ("size", "count", "sweeps"), [(2, 64, 0), (2, 65, 1), (3000, 5, 0), (3000, 6, 1)]
+)
+def test_forward_mode_takes_64_parameters_of_a_small_equation_and_5_of_any(size, count, sweeps):
+    def solve(k):
+        rate = tf.reduce_sum(k)
+        return odeint(lambda _, y: -tf.gather(k, 0) * rate * y, np.ones(size), [0, 1])[-1] / size
 
-    def f(_, y):
-        were_eager.add(tf.executing_eagerly())
-        return -rate * y
-
-    # The first step is a hundredth of the span, and all later ones are as long as they may be.
-    y0, rate = double(2), double(0.7)
-    with tf.GradientTape() as tape:
-        tape.watch([y0, rate])
-        y = odeint(f, y0, [0, 1], max_step=0.99 / (count - 1.5))[-1]
-    found = [y, *tape.gradient(y, [y0, rate])]
-    np.testing.assert_allclose(found, np.exp(-0.7) * np.array([2, 1, -2]), 1e-9)
-    assert all(were_eager) == (count == 64)
+    with mock.patch.object(backward, "sweep", wraps=backward.sweep) as swept:
+        found = modes.mix(solve, "reverse graph")(tf.fill([count], double(0.1)))
+    expected = -np.exp(-0.01 * count) * (0.1 + 0.1 * count * np.eye(count)[0])
+    np.testing.assert_allclose(found, expected, 1e-7)
+    assert swept.call_count == sweeps
 
 
 def check_decay(runner, size, **options):
@@ -106,13 +104,28 @@ def check_decay(runner, size, **options):
         np.testing.assert_allclose(found, exact, 1e-6)
 
 
-@pytest.mark.parametrize(("max_steps", "size"), [(2**16 - 1, 1024), (2**16, 1025)])
+@pytest.mark.parametrize(("max_steps", "size"), [(16_381, 4096), (16_382, 4097)])
 def test_the_most_room_that_a_graph_reserves_and_the_least_that_it_grows(max_steps, size):
-    """That is 2¹⁶ times of steps, and 2¹⁹ numbers in checkpoints. 300 steps fill two blocks."""
+    """That is 2¹⁶ entries of the path, and 2¹⁹ numbers in checkpoints. 300 steps fill some blocks."""
     check_decay(modes.graph, size, max_steps=max_steps, max_step=0.01)
+
+
+@pytest.mark.parametrize("runner", [modes.graph, modes.xla], ids=["graph", "xla"])
+def test_a_sweep_recalls_its_states_from_blocks_of_any_length(runner):
+    """400 steps at most give 11 slots: for all the states, for blocks, or for parts of blocks."""
+
+    @runner
+    def slope(end):
+        y0 = double(uniform(70))
+        y = odeint(lambda _, y: -y * y / 1e4, y0, [0 * end, end], max_steps=400, max_step=1)[-1]
+        return tf.gradients(y, y0)[0]
+
+    for end in [8.0, 9.0, 10.0, 11.0, 12.0, 120.0, 122.0, 390.0]:
+        np.testing.assert_allclose(slope(double(end)), (1 + end / 1e4 * uniform(70)) ** -2, 1e-9)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [64, 65])
 def test_xla_sets_a_step_apart_up_to_512_bytes(size):
-    check_decay(modes.xla, size)
+    solve = modes.xla(lambda y0: odeint(lambda _, y: -y * y, y0, [0, 3])[-1])
+    np.testing.assert_allclose(solve(double(uniform(size))), 1 / (3 + 1 / uniform(size)), 1e-7)

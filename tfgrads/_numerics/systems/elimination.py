@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import integer, loop
 from tfgrads._core.tensors.selection import finite_part
+from tfgrads._numerics.systems.vectors import dot
 
 _MOST_ROWS_ELIMINATED = 64  # Up to this, elimination is faster than QR in a compiled loop.
 
@@ -58,5 +59,5 @@ def condition_number(matrix: tf.Tensor, inverse: tf.Tensor) -> tf.Tensor:
     matrix, inverse, x = tf.abs(matrix), tf.abs(inverse), tf.ones_like(matrix[0])
     for _ in range(2):
         before = x / tf.reduce_max(x)
-        x = tf.linalg.matvec(inverse, tf.linalg.matvec(matrix, before))
+        x = dot(inverse, dot(matrix, before))
     return tf.reduce_sum(x) / tf.reduce_sum(before)

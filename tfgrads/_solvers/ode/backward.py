@@ -70,8 +70,10 @@ class _Sweep:
         self._events = Events(self._equation, p) if self._equation.has_events else None
         mode = self._events.first_mode(self._times[0], y0) if self._events else ()
         self._start = passage, t, nothing = system.start(p, mode)
-        self._first = tf.nest.flatten([system.passing(passage, t)(nothing, p), mode])
-        self._checkpoints = Checkpoints(path.count, forward.most_entries(system, p, mode), nothing)
+        first = tf.nest.flatten([system.passing(passage, t)(nothing, p), mode])
+        self._checkpoints = Checkpoints(
+            path.count, self._equation.control.max_steps, first, path.kept
+        )
         self._field = system.field(p)
         largest = tf.reduce_max(finite_part(tf.abs(upstream)), 0)
         scales = system.scales(p, y0.dtype)
@@ -97,7 +99,7 @@ class _Sweep:
                 effect,
             ),
             _Plan(forever(), tf.constant(True), Judge.strict()),
-            self._checkpoints.start(self._first),
+            self._checkpoints.start,
         )
         done = self._through(
             self._system.passing_nearby(passage, t, nothing, self._p), nothing, done

@@ -10,7 +10,7 @@ from tfgrads._core.tensors.loops import choose, integer, loop, with_row
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._numerics.systems.vectors import all_finite
 from tfgrads._solvers.failures import Cause, Outcome, first_of
-from tfgrads._solvers.ode import adaptive, gauge
+from tfgrads._solvers.ode import adaptive, checkpoints, gauge
 from tfgrads._solvers.ode.events import Events
 from tfgrads._solvers.ode.path import Entry, Path, room_for_entries, with_entry
 from tfgrads._solvers.ode.stepper import Progress, Stepper
@@ -25,6 +25,7 @@ _STEPS_PER_IMPULSE = 500
 class _Log(NamedTuple):
     states: tf.Tensor
     entries: Any
+    kept: Any
     count: tf.Tensor  # Of the entries.
     doubt: Outcome
 
@@ -34,7 +35,7 @@ def solve(system: System, p: Tensors) -> tuple[tf.Tensor, Path]:
     return _Solve(system, p).run()
 
 
-def most_entries(system: System, p: Tensors, mode: Any) -> Any:
+def _most_entries(system: System, p: Tensors, mode: Any) -> Any:
     """A bound on the steps and events of a solve that is known when it is compiled."""
     times, _, _, doses = system.equation.given(p)
     steps = system.equation.control.max_steps
@@ -55,17 +56,20 @@ class _Solve:
         passage, t, nothing = system.start(p, mode)
         y = system.passing(passage, t)(nothing, p)
         self._stepper = Stepper(system, p, self._lookout, t, y)
-        self._most = most_entries(system, p, mode)
+        self._most = _most_entries(system, p, mode)
 
     def run(self) -> tuple[tf.Tensor, Path]:
         stepper, start = self._stepper, self._stepper.start
         states = tf.zeros([self._length, *dimensions(start.y)], start.y.dtype)
-        entries = () if self._system.swept is None else room_for_entries(self._most)
-        blank = _Log(states, entries, integer(0), Outcome(Cause.NONE.code, start.t))
+        entries, kept = (), list[tf.Tensor]()
+        if self._system.swept is not None:
+            first, most = tf.nest.flatten([start.y, start.mode]), self._equation.control.max_steps
+            entries, kept = room_for_entries(self._most), list(checkpoints.room(first, most))
+        blank = _Log(states, entries, kept, integer(0), Outcome(Cause.NONE.code, start.t))
 
         def once(_: Any, passes: Any, guess: tf.Tensor, __: Any, log: _Log) -> Any:
             first = start._replace(sizes=start.sizes._replace(guess=guess))
-            log = blank._replace(states=log.states, entries=log.entries)
+            log = blank._replace(states=log.states, entries=log.entries, kept=log.kept)
             last, log = loop(self._is_under_way, self._advance, first, log)
             is_wrong, better = stepper.gauge.next_guess(last.sizes)
             again = is_wrong & (passes + 1 < gauge.MOST_PASSES)
@@ -80,7 +84,7 @@ class _Solve:
             *_, (t, cause, peak), log = once(*state)
         entries = with_entry(log.entries, log.count, Entry(t, -1, 0, self._length))
         count = keep_where(tf.equal(cause, Cause.NONE.code), log.count)
-        return log.states, Path(entries, count, peak, Outcome(cause, t), log.doubt)
+        return log.states, Path(entries, log.kept, count, peak, Outcome(cause, t), log.doubt)
 
     def _is_under_way(self, now: Progress, _: Any = None) -> tf.Tensor:
         return (now.index < self._length) & tf.equal(now.cause, Cause.NONE.code)
@@ -135,9 +139,9 @@ class _Solve:
         has_room = (after.count < most) & (count < self._most) | (after.index >= self._length)
         cause = first_of(after.cause, adaptive.too_many_steps(self._equation).unless(has_room))
         after = after._replace(cause=first_of(now.cause, cause))
-        return tf.nest.map_structure(shaped_like, after, now), log._replace(
-            entries=entries, count=count
-        )
+        kept = checkpoints.with_state(log.kept, log.count, tf.nest.flatten([now.y, now.mode]))
+        log = log._replace(entries=entries, kept=kept, count=count)
+        return tf.nest.map_structure(shaped_like, after, now), log
 
 
 def _doubting(log: _Log, cause: tf.Tensor, t: tf.Tensor) -> _Log:

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
 class Path(NamedTuple):
     entries: Any  # A float64 matrix, or () if none are kept. Row `count` marks the end.
+    kept: Any  # Checkpoints.
     count: tf.Tensor  # 0 after a failure.
     peak: tf.Tensor  # The largest magnitude of each entry of the state.
     outcome: Outcome

@@ -33,7 +33,7 @@ _MEMORY, _RIDGE = 5, 1e-11
 _MOST_DOUBLINGS = 40
 # Of the residual: a prediction that misses by less widens the radius, or keeps the step.
 _GOOD_MISS, _MOST_MISS = 0.05, 0.2
-_PATIENCE = 8  # The steps that an entry gets to gain digits, past those that its unit asks for.
+_PATIENCE = 8  # After so many steps that gain little, the rest is taken for rounding.
 
 
 class _Iterate(NamedTuple):
@@ -43,7 +43,8 @@ class _Iterate(NamedTuple):
     predicted: tf.Tensor  # The residual after the step.
     is_plain: tf.Tensor  # Whether the step is the residual itself.
     unit: tf.Tensor  # The largest that each entry, or what feeds it, has been.
-    waited: tf.Tensor
+    best: tf.Tensor  # The length of the residual when it last halved,
+    waited: tf.Tensor  # and the steps since.
     # Rings of the latest changes in x and in f.
     in_x: tf.Tensor
     in_value: tf.Tensor
@@ -101,14 +102,18 @@ def _search(
         error = tf.maximum(tf.abs(residual), tf.abs(step))
         is_rounding = tf.reduce_all(tf.abs(residual) <= (rounding + tiny) / 4)
         is_near = is_limit & tf.reduce_all(error <= tolerance + rounding) | is_rounding
-        waited = now.waited + tf.cast(is_near, tf.int32)
+        has_gained = size(residual) < now.best / 2
+        best = tf.where(has_gained, size(residual), now.best)
+        waited = keep_where(~has_gained, now.waited + 1)
         is_exact = tf.reduce_all(tf.abs(residual) <= 4 * eps * tf.abs(x))
         is_close = is_limit & tf.reduce_all(error <= tolerance) | is_exact
         # A drift to infinity also ends in a residual that is small beside x, not beside the first.
         has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
         is_done = has_fallen & (is_close | is_near & (waited > _PATIENCE))
         is_lost = now.is_plain & ~is_finite
-        after = _Iterate(x, residual, step, predicted, is_plain, unit, waited, *changes, in_use)
+        after = _Iterate(
+            x, residual, step, predicted, is_plain, unit, best, waited, *changes, in_use
+        )
         return (
             ~(is_done | is_lost) & (count + 1 < control.max_steps),
             count + 1,
@@ -119,7 +124,17 @@ def _search(
     ring = tf.zeros([memory, *dimensions(x0)], x0.dtype)
     unit, unused = tf.maximum(tf.abs(x0), tf.abs(x0 + first)), tf.zeros([memory], tf.bool)
     start = _Iterate(
-        x0, first, first, first, tf.constant(True), unit, integer(0), ring, ring, unused
+        x0,
+        first,
+        first,
+        first,
+        tf.constant(True),
+        unit,
+        tf.constant(np.inf, x0.dtype),
+        integer(0),
+        ring,
+        ring,
+        unused,
     )
     state = all_finite(first), integer(0), start, Cause.NOT_FINITE.code
     *_, last, cause = loop(lambda goes_on, *_: goes_on, iterate, *state)
