@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.integrate import solve_ivp
 
 import tfgrads
 from tests.solvers.support import double, on, value_and_gradient, ways
@@ -220,3 +221,30 @@ def test_the_rules_may_be_off(way):
     with tfgrads.enabled(False):
         found = value_and_gradient(growth_after_threshold, way)(double([1, 2]))[1]
     np.testing.assert_allclose(found, np.exp(2) * np.array([-1, 1]), 1e-7)
+
+
+@pytest.mark.slow
+def test_a_relu_network_against_differences():
+    random = np.random.default_rng(0)
+    inner, outer, y0 = (random.normal(size=x) / 2 for x in [(4, 16), (16, 4), (20, 4)])
+    direction = random.normal(size=y0.shape)
+
+    def loss(y0):
+        y = odeint(lambda t, y: tf.nn.relu(y @ inner) @ outer / 4, y0, [0, 1])[-1]
+        return tf.reduce_sum(y * y)
+
+    gradient = modes.mix(loss, "reverse graph")(double(y0))
+    product = modes.graph(lambda x: tfgrads.hvp(loss, x, direction))(double(y0))
+    exact = lambda h: np.sum(
+        solve_ivp(
+            lambda t, y: (np.maximum(y.reshape(20, 4) @ inner, 0) @ outer / 4).ravel(),
+            [0, 1],
+            (y0 + h * direction).ravel(),
+            rtol=1e-12,
+            atol=1e-13,
+        ).y[:, -1]
+        ** 2
+    )
+    below, here, above = map(exact, (-1e-3, 0, 1e-3))
+    np.testing.assert_allclose(np.sum(gradient * direction), (above - below) / 2e-3, 2e-3)
+    np.testing.assert_allclose(np.sum(product * direction), (above - 2 * here + below) / 1e-6, 2e-4)

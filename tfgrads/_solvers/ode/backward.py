@@ -134,7 +134,11 @@ class _Sweep:
         after = after._replace(k=at.k - tf.cast(is_whole, tf.int32), t=t, splits=splits)
         accepted, factor, judge = plan.judge.verdict(ratio, size, self._equation.control)
         accepted |= planned <= least
-        size = tf.where(accepted, tf.maximum(plan.size, size * factor), size * factor)
+        size = tf.where(
+            accepted,
+            tf.maximum(plan.size, size * factor),
+            size * tf.minimum(factor, 0.9 / _STRETCH),
+        )
         return choose(accepted, after, at), _Plan(size, accepted & is_whole, judge), kept
 
     def _by_kind(self, entry: Entry, event: Any, step: Callable[[], Any], like: Any) -> Any:

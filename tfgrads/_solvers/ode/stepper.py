@@ -24,7 +24,7 @@ from tfgrads._solvers.ode.dormand_prince import DEFECT, LINEAR_ERROR
 from tfgrads._solvers.ode.gauge import Gauge, Ratios, Retry, Sizes
 from tfgrads._solvers.ode.method import Trial
 from tfgrads._solvers.ode.system import System
-from tfgrads._solvers.ode.watch import Lookout
+from tfgrads._solvers.ode.watch import Lengths, Lookout
 
 _FIRST_STEP = 0.01  # Of the whole span.
 _LOOKS = 512  # At so many even times, an f that may hide a pulse is looked at.
@@ -137,7 +137,9 @@ class Stepper:
         least = adaptive.least_size(now.t, self._origin, now.y, self._equation.is_stiff)
         planned = now.size if self._limit is None else tf.minimum(now.size, self._limit(now.y))
         planned = adaptive.bounded(planned, least, control)
-        hair = tf.maximum(2 * least, 0.01 * max(control.rtol, limits(now.y)[0]) * planned)
+        hair = max(control.rtol / 100, limits(now.y)[0]) * planned + 4 * limits(now.t)[0] * tf.abs(
+            now.t
+        )
         t_next, size, is_cut = adaptive.plan(now.t, self._stop(now), planned, self._aim(now, hair))
         trial, then = self._trial(now, t_next), ()
         if lookout:
@@ -152,7 +154,9 @@ class Stepper:
         bound = now.bound
         if lookout:
             is_lost = ~tf.math.is_finite(ratios.state)
-            watch, then, passed = lookout.verdict(now.watch, then, size, hair, is_lost, is_missed)
+            watch, then, passed = lookout.verdict(
+                now.watch, then, size, Lengths(planned, least, hair), is_lost, is_missed
+            )
             verdict, now = verdict.beside(passed), now._replace(watch=watch)
             bound = tf.where(verdict.accepted, forever(), tf.minimum(bound, passed.bound))
         accepted, grown = verdict.accepted, size * verdict.factor

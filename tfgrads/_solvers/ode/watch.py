@@ -30,11 +30,21 @@ class Watch(NamedTuple):
     is_due: tf.Tensor
 
 
+class Lengths(NamedTuple):
+    """Of time, for one step."""
+
+    planned: tf.Tensor  # As accuracy allows.
+    least: tf.Tensor  # That is tried after a failure.
+    hair: tf.Tensor  # By which an event may be passed.
+
+
 class Lookout:
     """Watches the events of a solve, from the time t and the state y on."""
 
     def __init__(self, events: Events, t: tf.Tensor, y: tf.Tensor) -> None:
         self.events, self.first_mode = events, events.first_mode(t, y)
+        self._rounding = 2 * limits(y)[0] * (uneven(y) + 0.5) * tf.sign(uneven(y) - 0.5)
+        self._eps = limits(y)[0]
         guards = events.guards(t, y, events.p, self.first_mode)
         self.place, self._is_timed, self.is_scheduled = guards.place, *guards[-2:]
 
@@ -42,7 +52,7 @@ class Lookout:
         direction, dtype = self.events.direction, self.events.equation.time_dtype
         moves = [[direction, tf.cast(direction, y.dtype) * slope]]
         if not all(switch.is_timed for switch in self.events.equation.switches.located):
-            moves.append([tf.zeros_like(t), 2 * limits(y)[0] * y * (0.5 + uneven(y))])
+            moves.append([tf.zeros_like(t), self._rounding * y])
         guards, rate, *blur = self.events.rates(t, y, mode, *moves)
         is_switch = self._is_timed & ~self.is_scheduled
         # f saw a rounded time.
@@ -65,11 +75,16 @@ class Lookout:
         now: Watch,
         then: Watch,
         size: tf.Tensor,
-        hair: tf.Tensor,
+        lengths: Lengths,
         is_lost: tf.Tensor,
         is_missed: tf.Tensor,
     ) -> tuple[Watch, Watch, Obstacle]:
         """Of a step that `is_lost` if it broke down: the watch if it is refused, and if it is not."""
+        planned, least, hair = lengths
+        # Over a very short step a margin is straight, and what it shows beside that is noise too.
+        is_straight = (size <= self._eps**0.5 * planned) & (now.margin > 0) & ~self._is_timed
+        stray = tf.abs(then.margin - now.margin - size * (now.rate + then.rate) / 2)
+        then = then._replace(noise=then.noise + finite_part(keep_where(is_straight, 4 * stray)))
         reach = then.noise + replace_where(self._is_timed, hair * tf.abs(finite_part(then.rate)))
         is_over = (then.margin < -reach) & ~(then.margin >= now.margin)
         secant = tf.clip_by_value(finite_part(now.margin / (now.margin - then.margin)), 0.1, 0.999)
@@ -77,7 +92,7 @@ class Lookout:
         bend, is_judged = _bend(now, then, size, reach), (size > hair) & ~is_lost
         is_past = is_judged & (share < 1)
         is_clear = ~(is_past | is_judged & ((bend > 1) | is_missed))
-        is_near = (now.rate < 0) & (now.margin <= now.noise - hair * now.rate)
+        is_near = (now.rate < 0) & (now.margin <= now.noise - (hair + 2 * least) * now.rate)
         blocked = is_lost & is_near & ~self.is_scheduled
         factor = keep_where(is_judged, tf.maximum(0.8 / tf.sqrt(bend), 0.2), math.inf)
         bound = replace_where(is_clear, size * keep_where(is_past, share, 0.5), math.inf)
