@@ -1,9 +1,9 @@
 """Fit a pharmacokinetic model to all the subjects of a study at once, and predict repeated doses.
 
-After a lag, an oral dose passes from the gut into the blood, from which it is eliminated. Each subject
-has a rate of absorption, a rate of elimination, a volume and a lag, and the fit starts with all of
-them tied. Their logarithms scatter normally around the population's, with the spreads below. The fit
-is the mode of that posterior, and its standard errors come from the exact Hessian there.
+After a lag, an oral dose passes from the gut into the blood, from which it is eliminated. Each
+subject has a rate of absorption, a rate of elimination, a volume and a lag, and the fit starts with
+all of them tied. Their logarithms scatter normally around the population's, with the spreads below.
+The fit is the mode of that posterior, and its standard errors come from the exact Hessian there.
 
 The data are the serum concentrations (mg/L) of 12 people after a dose (mg/kg) of theophylline, from
 a study by Dr. Robert Upton that Boeckmann, Sheiner and Beal report (NONMEM Users Guide: Part V,
@@ -38,16 +38,16 @@ def concentrations(
     """
     absorption, elimination, volume, lag = tf.unstack(tf.exp(logs), axis=1)
 
-    def kinetics(_: tf.Tensor, amounts: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        uptake = absorption * amounts["gut"]
-        return {"gut": -uptake, "blood": uptake - elimination * amounts["blood"]}
+    def kinetics(_: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
+        gut, blood = tf.unstack(amounts)
+        return tf.stack([-absorption * gut, absorption * gut - elimination * blood])
 
-    def swallow(i: tf.Tensor, amounts: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def swallow(i: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
         dose = doses * tf.one_hot(i % len(doses), len(doses), dtype=tf.float64)
-        return {**amounts, "gut": amounts["gut"] + dose}
+        return amounts + tf.stack([dose, 0 * dose])
 
-    empty, arrivals = {"gut": 0 * doses, "blood": 0 * doses}, dose_times[:, None] + lag
-    return tfgrads.odeint(kinetics, empty, times, impulses=(arrivals, swallow))["blood"] / volume
+    empty, arrivals = np.zeros((2, len(doses))), dose_times[:, None] + lag
+    return tfgrads.odeint(kinetics, empty, times, impulses=(arrivals, swallow))[:, 1] / volume
 
 
 def misfit(logs: tf.Tensor) -> tf.Tensor:
@@ -58,7 +58,7 @@ def misfit(logs: tf.Tensor) -> tf.Tensor:
 
 
 def population(logs: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The population's log parameters and their covariance, which includes the subjects' scatter."""
+    """The population's log parameters and their covariance, with the subjects' scatter in it."""
     mean = np.tile(np.eye(4), len(logs)) / len(logs)
     covariance = mean @ np.linalg.solve(hessian, mean.T) + np.diag(SPREADS**2) / len(logs)
     return logs.mean(0), covariance

@@ -111,3 +111,14 @@ def test_a_complex_parameter():
     solve = lambda c: tf.math.imag(odeint(lambda t, y: c * y, np.complex128(1), [0, 1])[-1])
     expected = 1j * np.conj(np.exp(0.3 + 1j))
     np.testing.assert_allclose(modes.reverse(solve)(tf.constant(0.3 + 1j)), expected, 1e-7)
+
+
+def test_an_op_whose_gradient_has_none_is_swept_backwards():
+    """Stock's gradient of a resize has no gradient, which forward mode would need."""
+
+    def solve(k):
+        f = lambda t, y: -tf.image.resize(k * y, [2, 2], "bicubic")
+        return odeint(f, tf.ones([2, 2, 1]), [0, 1])[-1, 0, 0]
+
+    with tfgrads.enabled(False):
+        np.testing.assert_allclose(modes.reverse(solve)(tf.ones([])), -np.exp(-1), 1e-4)

@@ -11,7 +11,7 @@ from tfgrads import odeint
 
 
 def kinetics(xp, t, y, k):
-    """Transit into a compartment with Michaelis–Menten elimination, and an effect that it drives."""
+    """Transit into a compartment with Michaelis–Menten elimination, which drives an effect."""
     lost = k[1] * y[2] / (0.3 + y[2])
     return xp.stack(
         [-k[0] * y[0], k[0] * (y[0] - y[1]), k[0] * y[1] - lost, y[2] ** 3 * xp.sin(9 * t)]

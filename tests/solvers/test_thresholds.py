@@ -106,7 +106,7 @@ def check_decay(runner, size, **options):
 
 @pytest.mark.parametrize(("max_steps", "size"), [(16_381, 4096), (16_382, 4097)])
 def test_the_most_room_that_a_graph_reserves_and_the_least_that_it_grows(max_steps, size):
-    """That is 2¹⁶ entries of the path, and 2¹⁹ numbers in checkpoints. 300 steps fill some blocks."""
+    """That is 2¹⁶ entries of the path, and 2¹⁹ numbers in checkpoints. It takes 300 steps."""
     check_decay(modes.graph, size, max_steps=max_steps, max_step=0.01)
 
 

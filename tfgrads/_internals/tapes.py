@@ -54,7 +54,7 @@ def is_taped(tensor: tf.Tensor) -> bool:
 
 
 def count_of_tapes(tensor: tf.Tensor) -> int:
-    """How many open tapes follow this tensor. Each that records an op keeps a reference to its rule."""
+    """How many open tapes follow this tensor: each that records an op holds on to its rule."""
     rule = lambda _: [None]
     before = sys.getrefcount(rule)
     record.record_operation_backprop_only("count", [tf.constant(0.0)], [tensor], rule)

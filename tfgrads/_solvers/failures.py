@@ -49,8 +49,8 @@ class Cause(enum.Enum):
         "an f that tf.function can trace, or if it is at a known time, list that in jumps"
     )
     TIED_JUMPS = (
-        "jumps holds equal times, whose derivatives can be told apart only if f shows its switches: "
-        "write them as comparisons outside any loop, in an f that tf.function can trace"
+        "jumps holds equal times, whose derivatives can be told apart only if f shows its "
+        "switches: write them as comparisons outside any loop, in an f that tf.function can trace"
     )
     # Roots.
     NO_CONVERGENCE = "no convergence within max_steps: raise it or the tolerances, or start closer"

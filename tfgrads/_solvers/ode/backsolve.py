@@ -143,7 +143,9 @@ def _integrated(
         size_next = choose(accepted & is_cut, tf.maximum(planned, size_next), size_next)
         reached = choose(accepted, (t_next, trial.y, trial.slope), tuple(now[:3]))
         return [
-            tf.nest.map_structure(shaped_like, _Progress(*reached, size_next, count, cause), now)
+            tf.nest.map_structure(
+                shaped_like, _Progress._make([*reached, size_next, count, cause]), now
+            )
         ]
 
     return loop(lambda now: tf.not_equal(now.t, end) & tf.equal(now.cause, 0), attempt, start)[0]

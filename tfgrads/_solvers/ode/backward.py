@@ -187,8 +187,11 @@ class _Sweep:
         return at._replace(index=index, adjoint=earlier, totals=totals, effect=effect), ratio
 
     def _collected(self, at: _Position, entry: Entry, t: tf.Tensor, piece: Any, mode: Any) -> Any:
-        """From the outputs after t: the next index, the weight of the step's error, the gradients in
-        the piece and the parameters, and those of the defects that a forced f shows at them."""
+        """What the outputs after t bring.
+
+        That is the next index, the weight of the step's error, the gradients in the piece and the
+        parameters, and those of the defects that a forced f shows at these times.
+        """
         system, p, moving = self._system, self._p, list(piece[2:])
         is_probed = self._equation.is_forced and not self._equation.is_stiff
 

@@ -1,8 +1,8 @@
 """Telling whether a function is continuous across a comparison, as `where(y > 0, y, y / 10)` is.
 
 The formula around the comparison is evaluated with both its outcomes, where its two sides are equal
-and all else is random. Analytic expressions that agree at random points are the same. A formula that
-is not understood counts as a jump, which costs time and no accuracy.
+and all else is random. Analytic expressions that agree at random points are the same. A formula
+that is not understood counts as a jump, which costs time and no accuracy.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -106,7 +106,7 @@ def _filling(x: Value, otherwise: Callable[[], Any]) -> Any:
         return 0.0
     if op.type == "Fill":
         return _filling(x.node.inputs[1], otherwise)
-    numbers = np.unique(tf.get_static_value(x.tensor)) if op.type == "Const" else ()
+    numbers = np.unique(tf.get_static_value(x.tensor) if op.type == "Const" else [])
     return float(numbers[0]) if len(numbers) == 1 and x.tensor.dtype.is_floating else otherwise()
 
 

@@ -24,7 +24,7 @@ from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause, Outcome, first_of, nan_unless, only_by_rule
 from tfgrads._solvers.ode import backsolve, backward, forward
 from tfgrads._solvers.ode.adaptive import REPORTER
-from tfgrads._solvers.ode.lifts import Rows, Tangent, real_size
+from tfgrads._solvers.ode.lifts import Tangent, real_size
 from tfgrads._solvers.ode.path import Path
 from tfgrads._solvers.ode.system import System
 
@@ -49,14 +49,14 @@ class Solution:
     def __init__(self, system: System, fixed: Places, adjoint: Control | None = None) -> None:
         self._system, self._fixed, self._adjoint = system, fixed, adjoint
         self._kept: dict[Any, tuple[Any, Any]] = {}
-        self._wider: dict[Places, tuple[Solution, Any]] = {}
+        self._wider: dict[Places, tuple[Solution, Any] | None] = {}
         self._home: Any = None
 
     def states(self, p: Tensors) -> tf.Tensor:
         """The system's state at each time."""
         followed = [x for i, x in enumerate(p) if i not in self._fixed]
         is_nested = not self._system.lifts and _internals.possible_gradient_order(followed) > 1
-        # Two tapes need not mean a second derivative, so that is solved for early only if it is safe.
+        # Two tapes need not mean a second derivative, so that comes early only where it is safe.
         is_twice = is_nested and max(map(_internals.count_of_tapes, followed)) > 1
         order = 2 if is_twice and self._system.equation.is_smooth else 1
         compute = lambda p, taped: [only_by_rule(self._values(p, taped, order), p)]
@@ -64,13 +64,16 @@ class Solution:
 
     def _values(self, p: Tensors, taped: Places, order: int) -> tf.Tensor:
         """With what derivatives of this order in the parameters `taped` will need, in one solve."""
-        self._home, lifts = self._home or _graph(), self._system.lifts
-        is_early = self._system.order < order and not (self._adjoint or self._kept)
-        if not (is_early and taped and self._prefers_columns(p, taped)):
-            return self._solved(p, bool(taped) and not lifts)[0]
-        wider, _ = self._columns(p, taped)
-        rows = self._system.rows_in(wider._system)
-        states = tf.gather(wider._values(p, taped, order), rows, axis=1)
+        self._home = self._home or _graph()
+
+        def own_rows(wider: Solution, _: Any) -> tf.Tensor:
+            rows = self._system.rows_in(wider._system)
+            return tf.gather(wider._values(p, taped, order), rows, axis=1)
+
+        is_early = self._system.order < order and not self._kept
+        states = self._by_columns(p, taped, own_rows) if is_early else None
+        if states is None:
+            return self._solved(p, bool(taped) and not self._system.lifts)[0]
         self._kept[False] = _graph(), (states, ())
         return states
 
@@ -92,55 +95,49 @@ class Solution:
         return states, paths[0]
 
     def _pullback(self, p: Tensors, upstream: Sequence[Any], wanted: Places) -> list[Any]:
-        g = tf.convert_to_tensor(upstream[0])
-        if self._adjoint or not self._prefers_columns(p, wanted):
+        g, slopes = tf.convert_to_tensor(upstream[0]), self._slopes(p, wanted)
+        if slopes is None:
             return self._gradients(p, g, wanted)
-        slopes, layout = self._slopes(p, wanted)
         vector = tf.einsum("trn,trcn->c", g[:, -slopes.shape[1] :], slopes)
-        return _placed(layout.split(vector), wanted, p)
+        return _placed(Layout([p[i] for i in wanted], g.dtype).split(vector), wanted, p)
 
     def _pushforward(self, p: Tensors, tangents: Sequence[Any]) -> list[tf.Tensor]:
-        moving = _moving(tangents)
+        moving, height = _moving(tangents), self._system.height
         given = [dense(tangents[i], p[i]) for i in moving]
-        if self._system.lifts and self._prefers_columns(p, moving):
-            slopes, layout = self._slopes(p, moving)
-            change = tf.einsum("c,trcn->trn", layout.join(given), slopes)
-            return [tf.pad(change, [[0, 0], [self._system.height - slopes.shape[1], 0], [0, 0]])]
-        both = self._tangent(moving).states([*p, *given])
-        return [both[:, self._system.height :]]
+        slopes = self._slopes(p, moving) if self._system.lifts else None
+        if slopes is None:
+            return [self._tangent(moving).states([*p, *given])[:, height:]]
+        change = tf.einsum("c,trcn->trn", Layout(given, slopes.dtype).join(given), slopes)
+        return [tf.pad(change, [[0, 0], [height - slopes.shape[1], 0], [0, 0]])]
 
-    def _prefers_columns(self, p: Tensors, wanted: Places) -> bool:
-        lifts, equation = self._system.lifts, self._system.equation
-        is_known = all(p[i].shape.is_fully_defined() for i in wanted)
-        if not (is_known and equation.suits_forward_mode) or (
-            lifts and isinstance(lifts[-1], Tangent)
-        ):
-            return False
-        columns, order = sum(real_size(p[i]) for i in wanted), self._system.order + 1
-        rows = columns * self._system.height
-        times, y0, *_ = equation.given(p)
-        numbers = rows * math.prod(x.shape[0] or 1 for x in (times, y0))
-        is_small = rows * equation.work <= (_MOST_WORK if order == 1 else _MOST_WORK_BEYOND)
-        return 0 < columns <= (_MOST_COLUMNS if is_small else _FEW) and numbers <= _MOST_NUMBERS
-
-    def _columns(self, p: Tensors, wanted: Places) -> tuple["Solution", Any]:
-        """The solution with the derivatives of the next order, and `Rows.widened`'s table."""
-        if wanted not in self._wider:
-            specs = {i: tf.TensorSpec(p[i].shape, p[i].dtype) for i in wanted}
-            own = self._system.lifts[-1] if self._system.lifts else Rows()
-            assert isinstance(own, Rows)
-            rows, lookup = own.widened(specs)
-            wider = Solution(self._system.changed(lifts=(*rows.tangents, rows)), self._fixed)
-            self._wider[wanted] = wider, lookup
-        return self._wider[wanted]
-
-    def _slopes(self, p: Tensors, wanted: Places) -> tuple[tf.Tensor, Layout]:
+    def _slopes(self, p: Tensors, wanted: Places) -> tf.Tensor | None:
         """By time, row, column and entry. Of `Rows`, nothing reads any lane but the last."""
-        wider, lookup = self._columns(p, wanted)
-        slopes = tf.gather(
-            wider.states(p), lookup + wider._system.height - lookup.max() - 1, axis=1
-        )
-        return slopes, Layout([p[i] for i in wanted], slopes.dtype)
+
+        def slopes(wider: Solution, lookup: Any) -> tf.Tensor:
+            return tf.gather(
+                wider.states(p), wider._system.height - lookup.max() - 1 + lookup, axis=1
+            )
+
+        return self._by_columns(p, wanted, slopes)
+
+    def _by_columns(
+        self, p: Tensors, wanted: Places, use: Callable[["Solution", Any], tf.Tensor]
+    ) -> tf.Tensor | None:
+        """`use` of the next order's solution and `Rows.widened`'s table, if that way is best."""
+        if wanted not in self._wider:
+            self._wider[wanted] = None
+            if not self._adjoint and _prefers_columns(self._system, p, wanted):
+                specs = {i: tf.TensorSpec(p[i].shape, p[i].dtype) for i in wanted}
+                rows, lookup = self._system.rows.widened(specs)
+                system = self._system.changed(lifts=(*rows.tangents, rows))
+                self._wider[wanted] = Solution(system, self._fixed), lookup
+        try:
+            return use(*found) if (found := self._wider[wanted]) else None
+        except LookupError as error:  # It differentiates f's gradient, which a sweep need not.
+            if not _internals.is_missing_rule(error):
+                raise
+            self._wider[wanted] = None
+            return None
 
     def _tangent(self, moving: Places) -> "Solution":
         return Solution(
@@ -217,6 +214,18 @@ class Solution:
             lambda *tangents: pushforward(inputs, tangents),
             in_graph=lambda _, g: backward(tuple(i for i in free if _may_move(inputs[i])), g),
         )
+
+
+def _prefers_columns(system: System, p: Tensors, wanted: Places) -> bool:
+    is_known = all(p[i].shape.is_fully_defined() for i in wanted)
+    is_directional = system.lifts and isinstance(system.lifts[-1], Tangent)
+    if is_directional or not (is_known and system.equation.suits_forward_mode):
+        return False
+    columns = sum(real_size(p[i]) for i in wanted)
+    rows, (times, y0, *_) = columns * system.height, system.equation.given(p)
+    is_small = rows * system.equation.work <= (_MOST_WORK_BEYOND if system.lifts else _MOST_WORK)
+    numbers = rows * math.prod(x.shape[0] or 1 for x in (times, y0))
+    return 0 < columns <= (_MOST_COLUMNS if is_small else _FEW) and numbers <= _MOST_NUMBERS
 
 
 @functools.cache

@@ -29,7 +29,7 @@ _BULGE = (
 )
 # On y′ = λy, a step's estimated relative error is this multiple of (λh)⁵.
 LINEAR_ERROR = 97 / 120000
-# Where f is resolved, h times the gap between it and the slope of the piece is under so many errors.
+# Where f is resolved, h times its gap from the piece's slope is under so many errors.
 DEFECT = 30
 
 

@@ -1,8 +1,8 @@
 """Events: a switch changes its level, the time passes one of `jumps`, or an impulse acts.
 
 Each has a *guard*, whose *margin* is positive before it. A *mode* holds the levels of the switches,
-and then a 1 for each jump and impulse that has passed. Events that coincide pass one by one, so each
-gets the derivative that is its own.
+and then a 1 for each impulse and jump that has passed. Events that coincide pass one by one, so
+each gets the derivative that is its own.
 """
 
 import math
@@ -15,7 +15,7 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, with_row
-from tfgrads._core.tensors.selection import replace_where
+from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._solvers.ode.clock import direction_of
 from tfgrads._solvers.ode.equation import Equation
 from tfgrads._solvers.ode.switches import Reading
@@ -136,7 +136,11 @@ class Events:
         _, before = self._read(t, y, self.p, mode)
         _, after = self._read(t, apply(y, self.p), self.p, flipped, before)
         settled = shaped_like(_mode(after, flipped[self._first_scheduled(mode) :]), mode)
-        margin = lambda t, y, p: tf.gather(self.guards(t, y, p, mode).margin, guard)
+        # Stock's gradient of a gather is sparse, and has shapes that XLA cannot follow.
+        is_own = tf.equal(tf.range(dimensions(guards.place)[0]), guard)
+        margin = lambda t, y, p: tf.reduce_sum(
+            keep_where(is_own, self.guards(t, y, p, mode).margin)
+        )
         offset = self.direction * equation.clearance(t)
         return Passage(apply, margin, Side(side * offset, mode), Side(offset, settled)), settled
 

@@ -48,7 +48,8 @@ class _Solve:
     def __init__(self, system: System, p: Tensors) -> None:
         self._system, self._p, self._equation = system, p, system.equation
         given = self._equation.given(p)
-        [self._length], t = dimensions(given.times), given.times[0]
+        t = given.times[0]
+        self._length: Any = dimensions(given.times)[0]
         self._lookout = None
         if self._equation.has_events:
             self._lookout = Lookout(Events(self._equation, p), t, given.y0)

@@ -1,8 +1,8 @@
 """The tolerance for each entry of the state, which by default has no units.
 
 An entry's error counts against its size, and against a floor that is a share of its *peak*, the
-largest size that it reaches. The floor falls as the entry decays, so its logarithm stays right. For an
-entry that starts at 0 the peak must be guessed, and a solve that guessed far too high is repeated.
+largest size that it reaches. The floor falls as the entry decays, so its logarithm stays right.
+For an entry that starts at 0 the peak is guessed, and a solve that guessed far too high is redone.
 """
 
 import math

@@ -68,7 +68,7 @@ class Rows:
         return Rows(tuple(places), tuple((dict(self.specs) | specs).items())), lookup
 
     def lifted(self, function: OfLanes, y: Lanes, p: Tensors, is_final: bool) -> list[Lanes]:
-        """`function` has this order's tangents. The result `is_final` if nothing differentiates it."""
+        """`function` has this order's tangents. Nothing differentiates a result that `is_final`."""
         units = [x for level in range(len(self.tangents)) for x in self.units(level)]
         groups: list[Lanes] = []
 

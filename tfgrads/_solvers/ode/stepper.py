@@ -141,7 +141,8 @@ class Stepper:
             now.t
         )
         t_next, size, is_cut = adaptive.plan(now.t, self._stop(now), planned, self._aim(now, hair))
-        trial, then = self._trial(now, t_next), ()
+        trial = self._trial(now, t_next)
+        then: Any = ()
         if lookout:
             then = lookout.watch(t_next, trial.y[0], self._last_slope(trial, now)[0], now.mode)
         if now.retry:
@@ -179,7 +180,7 @@ class Stepper:
             ),
         )
         after = *choose(accepted, reached, now[: len(reached)]), size_next, cause, now.index
-        return Progress(*after, retry, judge, bound), accepted, trial.piece
+        return Progress._make([*after, retry, judge, bound]), accepted, trial.piece
 
     def _by_accuracy(
         self, now: Progress, ratios: Ratios, size: tf.Tensor, least: tf.Tensor
@@ -238,7 +239,7 @@ class Stepper:
         return self._equation.slope(t, trial.y[0], self._p, now.mode)[None]
 
     def _probed(self, now: Progress, trial: Trial, then: Any) -> Any:
-        """The error with what f shows at the times inside the step, and whether a switch was missed."""
+        """The error with what f shows at times inside the step, and if a switch was missed."""
         piece, [length], error = trial.piece, dimensions(self._times), tf.abs(trial.error)
         if self._equation.is_stiff or not self._equation.is_forced:
             return error, tf.constant(False)

@@ -75,13 +75,16 @@ class System:
         """The number of rows in its state."""
         return sum(map(np.size, self.depths))
 
+    @property
+    def rows(self) -> Rows:
+        """A plain equation has one row, of order 0."""
+        return next((x for x in self.lifts if isinstance(x, Rows)), Rows())
+
     def rows_in(self, wider: "System") -> list[int]:
         """Where its rows are in the state of a system whose `Rows` widen its own."""
-        own, rows = (x.lifts[-1] if x.lifts else Rows() for x in (self, wider))
-        assert isinstance(own, Rows) and isinstance(rows, Rows)
-        places = [rows.table.index(row + row[-1:]) for row in own.table if row]
+        places = [wider.rows.table.index(row + row[-1:]) for row in self.rows.table if row]
         lanes = range(len(self.depths) - 1)
-        return [0, *(1 + lane * len(rows.table) + i for lane in lanes for i in places)]
+        return [0, *(1 + lane * len(wider.rows.table) + i for lane in lanes for i in places)]
 
     def moves(self, place: int) -> bool:
         """Whether any of its derivatives is in this parameter."""
@@ -186,7 +189,7 @@ class System:
         return lambda y, p: shaped_like(_joined(self._passed(passage, t, self._split(y), p)), y)
 
     def passing_nearby(self, passage: Passage, t: tf.Tensor, y: tf.Tensor, p: Tensors) -> OfState:
-        """`passing`, with the first derivative at (y, p) that comes from a change of its time too."""
+        """`passing`, with the first derivative at (y, p) that a change of its time brings."""
         near, slopes = self._near(passage, t, self._split(y), p), None
         if passage.margin and passage.after:
             after = self._passed(passage, t, self._split(y), p)

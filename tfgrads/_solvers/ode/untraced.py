@@ -78,8 +78,8 @@ class Untraced:
         is_same = np.array_equal(result, self._first[2], equal_nan=True)
         if self._parameters is not None and not (is_same and known == len(self._read)):
             raise RuntimeError(
-                "odeint's function has changed since the solve, and as it cannot be traced its "
-                "gradient must call it again. Pass what changes in args, or take the gradient sooner"
+                "odeint's function has changed since the solve. It cannot be traced, so its "
+                "gradient calls it again: pass what changes in args, or take the gradient sooner"
             )
         return result
 

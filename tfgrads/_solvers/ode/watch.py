@@ -79,7 +79,7 @@ class Lookout:
         is_lost: tf.Tensor,
         is_missed: tf.Tensor,
     ) -> tuple[Watch, Watch, Obstacle]:
-        """Of a step that `is_lost` if it broke down: the watch if it is refused, and if it is not."""
+        """Also the watch if the step is refused, and if not. It `is_lost` if it broke down."""
         planned, least, hair = lengths
         # Over a very short step a margin is straight, and what it shows beside that is noise too.
         is_straight = (size <= self._eps**0.5 * planned) & (now.margin > 0) & ~self._is_timed

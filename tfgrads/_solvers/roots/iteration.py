@@ -1,7 +1,7 @@
 """Fixed points, from a linear model of f that the latest iterates give.
 
 Each step goes as far as many plain iterations of the model would, within a radius that grows while
-the model predicts well. So it ends where plain iteration does, and never at a point that repels that.
+the model predicts well. So it ends where plain iteration does, and not at a point that repels that.
 If that leads nowhere, Anderson's acceleration (Walker and Ni, SIAM J. Numer. Anal. 49, 2011) starts
 over: it mixes the iterates so that their residuals cancel best, and finds such points too.
 """
@@ -96,7 +96,9 @@ def _search(
         rounding = 16 * eps * (unit if control.follows_scale else max_norm(x))
         weight = 1 / units(unit)
         radius = tf.maximum(finite_part(radius), 10 * size(tolerance + rounding))
-        model = _Model(*changes, in_use, residual, weight, 10 * eps * size(x), is_mixing)
+        model = _Model(
+            changes[0], changes[1], in_use, residual, weight, 10 * eps * size(x), is_mixing
+        )
         step, predicted, is_plain, is_limit = model.step(radius)
 
         error = tf.maximum(tf.abs(residual), tf.abs(step))
@@ -111,8 +113,8 @@ def _search(
         has_fallen = (max_norm(residual) <= 0.1 * max_norm(first)) | was_settled
         is_done = has_fallen & (is_close | is_near & (waited > _PATIENCE))
         is_lost = now.is_plain & ~is_finite
-        after = _Iterate(
-            x, residual, step, predicted, is_plain, unit, best, waited, *changes, in_use
+        after = _Iterate._make(
+            [x, residual, step, predicted, is_plain, unit, best, waited, *changes, in_use]
         )
         return (
             ~(is_done | is_lost) & (count + 1 < control.max_steps),
@@ -178,7 +180,7 @@ class _Model:
         self._metric, self._square = gram[count:-1, count:-1], gram[-1, -1]
 
     def step(self, radius: tf.Tensor) -> Tensors:
-        """The step, the residual to expect, whether it is plain, and whether it goes to the limit."""
+        """The step, the residual to expect, whether it is plain, and if it goes to the limit."""
         most, own = tf.square(tf.cast(radius, tf.float64)), self._own
         square = lambda v: dot(v, dot(self._metric, v))
 

@@ -113,7 +113,7 @@ def _search(
     tolerance: tf.Tensor,
     only_whole: tf.Tensor,
 ) -> Any:
-    """A point along the step, its residual, that as it is weighed, and whether it is lower by enough."""
+    """A point along the step, its residual as it is and weighed, and if that is low enough."""
     x, unit, weighed = jacobian.x, jacobian.weights(tolerance), jacobian.weighed(residual)
 
     def share_left(rest: tf.Tensor, unit: Any) -> tf.Tensor:

@@ -73,7 +73,7 @@ class Residual:
         self.value, self.matrix = single(bound(value)), single(bound(_matrix))
         self.pulled = single(bound(partial_map(product, True)))  # Jᵀ v, from x and v.
         self.pushed = single(bound(partial_map(product, False)))
-        # From x, and b, rtol and the scales, `krylov.solve`'s results for J (False) or for Jᵀ (True).
+        # From x and its other arguments, `krylov.solve_in_units` for J (False) or Jᵀ (True).
         self.iterated = {flag: bound(partial_map(_iterated, flag)) for flag in (False, True)}
 
     def traced(self, search: Callable[..., Any], option: Hashable) -> Callable[[tf.Tensor], Any]:
@@ -83,7 +83,7 @@ class Residual:
         return lambda x: closure.in_graph((search, option, eps), run)(x, *self._parameters)
 
     def response(self, x: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
-        """A unit for each equation: about how much it changes if the entries move by these sizes."""
+        """A unit for each equation: about its change if the entries move by these sizes."""
         moves = sizes * (uneven(x) - 0.5), sizes * (uneven(x, 0.7548776662466927) - 0.5)
         return least_units(tf.maximum(*(tf.abs(self.pushed(x, v)) for v in moves)))
 

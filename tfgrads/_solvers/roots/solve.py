@@ -116,8 +116,8 @@ def fixed_point(
 ) -> Any:
     """Solve `x = f(x, *args)` from `x0` with `implicit`'s derivatives.
 
-    Where plain iteration converges, this is its limit. `f` returns the structure, shapes and dtypes of `x0`. The other arguments and the failures are
-    those of `find_root`.
+    Where plain iteration converges, this is its limit. `f` returns the structure, shapes and dtypes
+    of `x0`. The other arguments and the failures are those of `find_root`.
     """
     f = with_autograph(f)
     state = State(x0, "x0", args)
