@@ -21,16 +21,16 @@ def solve(rate: tf.Tensor, span: tf.Tensor, adjoint: str, f=rotation) -> tf.Tens
 
 
 def calls_of_f(span: float) -> int:
-    calls = []
-    solve(tf.ones([]), span, "direct", lambda *x: (calls.append(None), rotation(*x))[1])
-    return len(calls)
+    calls = tf.Variable(0)
+    solve(tf.ones([]), span, "direct", lambda *x: (calls.assign_add(1), rotation(*x))[1])
+    return int(calls)
 
 
-def peaks(adjoint: str, in_graph: bool) -> list[float]:
+def peaks(adjoint: str, rates: tf.Tensor, in_graph: bool) -> list[float]:
     """For each span, in multiples of the state's size."""
 
     def gradient(span: tf.Tensor) -> tf.Tensor:
-        return tfgrads.value_and_gradient(lambda rate: solve(rate, span, adjoint), 1.0)[1]
+        return tfgrads.value_and_gradient(lambda rate: solve(rate, span, adjoint), rates)[1]
 
     run, found = tf.function(gradient) if in_graph else gradient, []
     for span in SPANS:
@@ -45,12 +45,16 @@ def peaks(adjoint: str, in_graph: bool) -> list[float]:
 def main() -> None:
     tf.config.set_visible_devices([], "GPU")
     print(f"Peak memory in states of {SIZE:,} floats.\n")
-    print("| adjoint | mode |", " | ".join(f"{calls_of_f(s):,} calls of f" for s in SPANS), "|")
-    print("| --- | --- |" + " --: |" * len(SPANS))
-    for adjoint in ("direct", "backsolve"):
+    print(
+        "| adjoint | parameters | mode |",
+        " | ".join(f"{calls_of_f(s):,} calls of f" for s in SPANS),
+        "|",
+    )
+    print("| --- | --: | --- |" + " --: |" * len(SPANS))
+    for adjoint, count in (("direct", 1), ("direct", SIZE // 2), ("backsolve", SIZE // 2)):
         for mode in ("eager", "tf.function"):
-            cells = (f"{peak:,.0f}" for peak in peaks(adjoint, mode != "eager"))
-            print(f"| {adjoint} | {mode} |", " | ".join(cells), "|", flush=True)
+            cells = (f"{peak:,.0f}" for peak in peaks(adjoint, tf.ones([count]), mode != "eager"))
+            print(f"| {adjoint} | {count:,} | {mode} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
@@ -110,7 +111,7 @@ class Equation:
 
     @property
     def has_root(self) -> bool:
-        return any(record_of(op.type).root for x in self.programs.by_name.values() for op in x.ops)
+        return any(_is_root(op) for x in self.programs.by_name.values() for op in x.ops)
 
     @property
     def suits_forward_mode(self) -> bool:
@@ -167,3 +168,9 @@ class Equation:
         if program.is_plain:
             return program.build(self.arguments(t, y, p, name)).results(program.results, 1)[0]
         return self.closure.bind(p)[list(self.programs.by_name).index(name)](t, y)
+
+
+def _is_root(op: tf.Operation) -> bool:
+    """Whether its slope may be infinite where its value is finite. A whole power's is not."""
+    exponent = tf.get_static_value(op.inputs[1]) if op.type == "Pow" else None
+    return record_of(op.type).root and (exponent is None or bool(np.any(exponent.real % 1)))
