@@ -30,6 +30,7 @@ def test_python_code_has_derivatives_in_what_it_reads_at_any_time(steps):
     np.testing.assert_allclose(modes.mix(solve, steps)(tf.constant(2.0)), expected, 2e-3)
 
 
+@pytest.mark.every_release
 def test_python_code_may_read_a_variable_and_its_errors_are_its_own():
     rate = tf.Variable(2.0)
     with tf.GradientTape() as tape:

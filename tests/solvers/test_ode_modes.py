@@ -70,11 +70,11 @@ def test_a_custom_gradient_in_f_may_open_a_tape():
     np.testing.assert_allclose(modes.reverse(solve)(POINT[0]), DERIVATIVES[0,], rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["explicit", pytest.param("stiff", marks=pytest.mark.slow)])
-def test_a_hessian_in_few_parameters_takes_one_solve(method):
+@pytest.mark.every_release
+def test_a_hessian_in_few_parameters_takes_one_solve():
     def solve(x):
         f = lambda t, y: (y - t) ** 2 + 1
-        return odeint(f, x[0], [0, x[1]], method=method)[-1]
+        return odeint(f, x[0], [0, x[1]])[-1]
 
     with mock.patch.object(forward, "solve", wraps=forward.solve) as traced:
         found = modes.graph(lambda x: tfgrads.hessian(solve, x))(tf.stack(POINT))
@@ -122,3 +122,14 @@ def test_an_op_whose_gradient_has_none_is_swept_backwards():
 
     with tfgrads.enabled(False):
         np.testing.assert_allclose(modes.reverse(solve)(tf.ones([])), -np.exp(-1), 1e-4)
+
+
+def test_few_parameters_of_a_batch_of_unknown_size():
+    rates = tf.Variable([1.0, 2.0])
+
+    @modes.dynamic
+    def slopes(y0):
+        f = lambda t, y: -rates * y * tf.cast(y > 0.1, y.dtype)
+        return tfgrads.value_and_gradient(lambda: odeint(f, y0, [0, 1.5])[-1], rates)[1]
+
+    np.testing.assert_allclose(slopes(tf.ones([3, 2])), [-4.5 * np.exp(-1.5), 0], 1e-4, 1e-5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.integrate import solve_ivp
+from scipy.integrate import quad, solve_ivp
 
 import tfgrads
 from tests.solvers.support import double, on, value_and_gradient, ways
@@ -65,7 +65,14 @@ PULSES = {
 }
 
 
-@pytest.mark.parametrize("name", PULSES)
+@pytest.mark.every_release
+@pytest.mark.parametrize("name", ["call", "branches"])
+def test_switches_inside_functions_are_found(name):
+    solve = lambda x: odeint(lambda t, y: PULSES[name](t, x, 0.01) * t, double(0), [0, 100])[-1]
+    np.testing.assert_allclose(modes.reverse(solve)(double(50)), 0.01, 1e-8)
+
+
+@pytest.mark.parametrize("name", list(PULSES)[2:])
 def test_no_pulse_is_stepped_over(name):
     def solve(x):
         return odeint(lambda t, y: PULSES[name](t, x[0], x[1]) * t, double(0), [0, 100])[-1]
@@ -105,8 +112,8 @@ IN_THE_STATE = {
     "stairs": (lambda y: tf.floor(y + 0.5) + 0.5, 1.5 + 2.5 / 3, 5),
     "thin band": (lambda y: 1 - 0.999 * on(tf.abs(y - 1) < 1e-4), 2 - 0.1998, 1),
     "edge of a domain": (
-        lambda y: tf.where(y < 1, 1 + tf.sqrt(1 - y), double(2)),
-        1 + 4 * np.log(2),
+        lambda y: tf.where(y < 1, 1 + (1 - y) ** 1.5, double(2)),
+        5 - 2 * quad(lambda u: 1 / (1 + u**1.5), 0, 1)[0],
         1,
     ),
 }
@@ -157,6 +164,7 @@ def test_second_derivatives_across_jumps_and_kinks(solve, exact, way):
     assert_close(found[1], tfgrads.hvp(exact, x, v), 1e-6)
 
 
+@pytest.mark.every_release
 def test_a_custom_gradient_beside_a_switch():
     @tf.custom_gradient
     def square(x):

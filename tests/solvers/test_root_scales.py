@@ -67,9 +67,12 @@ def test_a_multiple_root_is_refused_at_any_size(size, doubles, dtype):
 
 @pytest.mark.parametrize("size", [64, 65])
 def test_so_is_a_multiple_fixed_point(size):
-    root = lambda a: fixed_point(lambda x: x - (x - 1) ** 2 + a, 1.3 + a)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"singular|no convergence"):
-        modes.reverse(root)(tf.zeros([size]))
+    root = lambda a, x0, centre: fixed_point(lambda x: x - (x - centre) ** 2 + a, x0 + a)
+    slope = modes.mix(root, "reverse graph")
+    # From the last start, the residual rounds to 0.
+    for x0, centre in [(0.5, 0.0), (1.3, 1.0), (1.0001, 1.0)]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"singular|no convergence"):
+            slope(tf.zeros([size]), tf.constant(x0), tf.constant(centre))
 
 
 def test_a_multiple_root_in_a_direction_that_mixes_all_the_unknowns():

@@ -80,8 +80,10 @@ def test_one_trace_of_unknown_size_serves_both_sides():
 )
 def test_forward_mode_takes_64_parameters_of_a_small_equation_and_5_of_any(size, count, sweeps):
     def solve(k):
-        rate = tf.reduce_sum(k)
-        return odeint(lambda _, y: -tf.gather(k, 0) * rate * y, np.ones(size), [0, 1])[-1] / size
+        return (
+            odeint(lambda _, y: -tf.gather(k, 0) * tf.reduce_sum(k) * y, np.ones(size), [0, 1])[-1]
+            / size
+        )
 
     with mock.patch.object(backward, "sweep", wraps=backward.sweep) as swept:
         found = modes.mix(solve, "reverse graph")(tf.fill([count], double(0.1)))

@@ -16,11 +16,14 @@ from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems.vectors import limits, max_norm
 from tfgrads._solvers.arguments import Control
+from tfgrads._solvers.ode.equation import Equation
 
 _SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0
 # Differentiating an error of the fifth power of (rate · h) multiplies it by about 5. So without
 # this allowance, most steps that suit an ordinary equation would be split for little gain.
-ALLOWANCE, _AIM = 10.0, 3.0
+ALLOWANCE = 10.0
+# An f that computes fewer numbers has few kinks, and each is worth some more steps.
+_FEW_KINKS = 500
 # In a tensor this long, an entry's error counts against the largest entry, and not its own size.
 _LONG = 100
 
@@ -82,7 +85,7 @@ class Judge(NamedTuple):
 
     Where f has a kink, as relu has, the derivative's own slope jumps and its error falls only as
     fast as the step size. That shows when a shorter retry gains little, and the tolerance is then
-    doubled, up to √rtol, for some tens of steps.
+    relaxed, to √rtol at most, and for some tens of steps.
     """
 
     slack: tf.Tensor
@@ -94,17 +97,21 @@ class Judge(NamedTuple):
         return cls(*(tf.constant(x, tf.float64) for x in (1, 0, 1)))
 
     def verdict(
-        self, ratio: tf.Tensor, size: tf.Tensor, control: Control
+        self, ratio: tf.Tensor, size: tf.Tensor, equation: Equation, aim: float = 1
     ) -> tuple[tf.Tensor, tf.Tensor, "Judge"]:
-        """Whether a step of this size is accepted, the factor on its size, and the next judge."""
+        """Whether a step of this size is accepted, the factor on its size, and the next judge.
+
+        The factor aims at this many times the tolerance.
+        """
+        control, haste = equation.control, 1.3 if equation.work < _FEW_KINKS else math.inf
         ratio, most = tf.cast(ratio, tf.float64), 1 / math.sqrt(control.rtol or control.atol)
         expected = self.refused_ratio * tf.square(size / self.refused_size)
         is_rough = (ratio > tf.maximum(expected, ALLOWANCE * self.slack)) & (
             ratio <= tf.minimum(self.refused_ratio, most)
         )
-        slack = tf.where(is_rough, tf.minimum(ratio / 3, 2 * self.slack), self.slack)
+        slack = tf.where(is_rough, tf.minimum(ratio / 3, haste * self.slack), self.slack)
         accepted = ratio <= ALLOWANCE * slack
-        factor = growth(ratio / (_AIM * slack))
+        factor = growth(ratio / (aim * slack))
         if_accepted = tf.maximum(0.9 * slack, 1.0), tf.zeros_like(ratio), tf.maximum(factor, 1.0)
         slack, ratio, factor = choose(accepted, if_accepted, (slack, ratio, factor))
         return accepted, factor, Judge(slack, ratio, size)

@@ -132,7 +132,7 @@ class _Sweep:
         )
         splits = tf.where(after.index < at.index, 0, at.splits + tf.cast(~is_whole, tf.int32))
         after = after._replace(k=at.k - tf.cast(is_whole, tf.int32), t=t, splits=splits)
-        accepted, factor, judge = plan.judge.verdict(ratio, size, self._equation.control)
+        accepted, factor, judge = plan.judge.verdict(ratio, size, self._equation)
         accepted |= planned <= least
         size = tf.where(
             accepted,

@@ -30,6 +30,7 @@ class Follows(enum.Flag):
     TIME = enum.auto()  # This and the next are along a path of floats.
     STATE = enum.auto()
     LEVELS = enum.auto()  # Through whole numbers or truths.
+    TICKS = enum.auto()  # The same, on the time.
     STOPPED = enum.auto()  # Through `tf.stop_gradient`.
     HIDDEN = enum.auto()  # Through an op whose rate of change cannot be had.
 
@@ -146,7 +147,8 @@ class Program:
         if not given & MOVING or node.branches:
             return given
         if self._is_flat(op):
-            return given & ~MOVING | Follows.LEVELS
+            ticks = Follows.TICKS if given & Follows.TIME else Follows.NOTHING
+            return given & ~MOVING | Follows.LEVELS | ticks
         if op.type == "StopGradient":
             return given | Follows.STOPPED
         is_opaque = op.type in PYTHON_OPS or functions_in(op) or registry.lookup(op.type) is None

@@ -189,7 +189,7 @@ class Stepper:
         accepted, factor, judge = ratios.state <= 1, growth(ratios.state), now.judge
         is_least, is_suspect = size <= least, tf.constant(False)
         if judge:
-            is_close, bound, judge = judge.verdict(ratios.derivatives, size, self._control)
+            is_close, bound, judge = judge.verdict(ratios.derivatives, size, self._equation, aim=3)
             accepted, factor = accepted & (is_close | is_least), tf.minimum(factor, bound)
         if now.retry:
             is_probe = now.retry.is_due

@@ -19,6 +19,8 @@ from tfgrads._core.tensors.precision import epsilon
 from tfgrads._solvers.ode import continuity, levels
 from tfgrads._solvers.ode.program import MOVING, PYTHON_OPS, Build, Follows, Node, Program, Value
 
+_SCREENS = ("StopGradient", "IdentityN")  # No switch behind these is located.
+
 
 @dataclasses.dataclass(frozen=True)
 class Switch:
@@ -78,7 +80,7 @@ class Switches:
         ]
         calls_python = any(op.type in PYTHON_OPS for op in program.ops)
         self.is_blind = calls_python or any(not x.given & Follows.STOPPED for x in unseen)
-        stopped = [x for x in nodes if x.op.type == "StopGradient" and x.given & Follows.LEVELS]
+        stopped = [x for x in nodes if x.op.type in _SCREENS and x.given & Follows.TICKS]
         self.hides_time = (
             calls_python or bool(stopped) or any(x.given & Follows.TIME for x in unseen)
         )

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
-from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
+from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems import elimination
 from tfgrads._numerics.systems.vectors import (
     all_finite,
@@ -73,7 +73,7 @@ class Dense:
         """J⁻¹ b or J⁻ᵀ b at a root, and the code of a `Cause`."""
         x, inverse = self.x, self._inverse
         is_regular = self._condition * limits(x)[0] <= _MOST_ROUNDING
-        is_regular &= self.change(x - self.weighed(_left(self.f, x))) <= _MOST_CHANGE
+        is_regular &= self.change(x - self.weighed(self.f.left(x))) <= _MOST_CHANGE
         solution = tf.reduce_sum(b[:, None] * inverse, 0) if transposed else dot(inverse, b)
         return solution, Cause.SINGULAR.unless(is_regular)
 
@@ -126,7 +126,7 @@ class MatrixFree:
 
         first = columns * (0.5 + uneven(x) / 2)
         gap = lambda point, v: self.f.pushed(point, v) - self.f.pushed(x, v)
-        start = (0, _left(self.f, x), x) if moved is None else (1, gap(moved, first), moved)
+        start = (0, self.f.left(x), x) if moved is None else (1, gap(moved, first), moved)
         state = tf.constant(True), integer(start[0]), *start[1:], tf.zeros([], x.dtype)
         return loop(lambda goes_on, *_: goes_on, solved, *state)[-1]
 
@@ -155,17 +155,11 @@ class Diagonal:
     def checked_solve(self, b: tf.Tensor, _: bool) -> tuple[tf.Tensor, tf.Tensor]:
         f, x, ones, weights = self.f, self.x, tf.ones_like(self.x), 1 + uneven(self.x)
         slope = f.pulled(x, ones)
-        moved = f.pulled(x - finite_part(_left(f, x) / slope), ones)
+        moved = f.pulled(x - finite_part(f.left(x) / slope), ones)
         is_regular = tf.abs(moved - slope) < _MOST_CHANGE * tf.abs(slope)
         is_mixed = tf.abs(f.pulled(x, weights) / (weights * slope) - 1) > f.eps**0.3
         cause = Cause.SINGULAR.unless(is_regular, Cause.NOT_ELEMENTWISE.unless(~is_mixed))
         return b / slope, cause
-
-
-def _left(f: Residual, x: tf.Tensor) -> tf.Tensor:
-    """The residual. Where that is 0 it may have underflowed, as x² does."""
-    value = f.value(x)
-    return replace_where(tf.equal(value, 0) & tf.not_equal(x, 0), value, limits(x)[1])
 
 
 Jacobian = Dense | MatrixFree

@@ -12,7 +12,7 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._numerics.systems import krylov
-from tfgrads._numerics.systems.vectors import least_units, uneven
+from tfgrads._numerics.systems.vectors import least_units, limits, uneven
 from tfgrads._transforms.matrices import jacobians
 
 # Builds ops, from a closure and tensors that begin with its parameters.
@@ -65,9 +65,10 @@ def runnable(function: Map, closure: Closure) -> Callable[..., list[tf.Tensor]]:
 class Residual:
     """F and its Jacobian as functions of x alone. Eagerly, each is traced once."""
 
-    def __init__(self, closure: Closure, parameters: Tensors, eps: float) -> None:
+    def __init__(self, closure: Closure, parameters: Tensors, eps: float, grain: float = 0) -> None:
         self._closure, self._parameters = closure, parameters
         self.eps = eps  # The rounding unit of the least precise dtype.
+        self.grain = grain  # The share of x that is known to round away in the residual.
         bound = lambda function: functools.partial(runnable(function, closure), *parameters)
         single = lambda run: lambda *vectors: run(*vectors)[0]
         self.value, self.matrix = single(bound(value)), single(bound(_matrix))
@@ -81,6 +82,11 @@ class Residual:
         closure, eps = self._closure, self.eps
         run = lambda x, *parameters: search(Residual(closure, parameters, eps), x, option)
         return lambda x: closure.in_graph((search, option, eps), run)(x, *self._parameters)
+
+    def left(self, x: tf.Tensor) -> tf.Tensor:
+        """The residual at a root. Where that is 0 it may have been rounded, or have underflowed."""
+        value, lost = self.value(x), limits(x)[1] + self.grain * tf.abs(x)
+        return tf.where(tf.equal(value, 0) & tf.not_equal(x, 0), lost, value)
 
     def response(self, x: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
         """A unit for each equation: about its change if the entries move by these sizes."""

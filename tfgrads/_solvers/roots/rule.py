@@ -24,6 +24,7 @@ class Equations(NamedTuple):
     closure: Closure
     eps: float
     jacobian: Choice
+    grain: float  # As in `Residual`.
 
     @property
     def reporter(self) -> Reporter:
@@ -68,7 +69,7 @@ def _solved(equations: Equations, transposed: bool, point: Tensors, b: tf.Tensor
 
     def compute(*tensors: tf.Tensor) -> Tensors:
         *parameters, x, b = tensors
-        f = Residual(equations.closure, parameters, equations.eps)
+        f = Residual(equations.closure, parameters, equations.eps, equations.grain)
         solve = lambda kind: kind(f, x).checked_solve(b, transposed)
         v, cause = equations.jacobian(x, solve)
         outcome = Outcome(cause, tf.abs(x) if cause.shape.rank else tf.reduce_max(tf.abs(x)))

@@ -125,7 +125,7 @@ def fixed_point(
     choice = jacobian.by_size(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
     equation = lambda f, x: state.image(f, x) - x
     find = lambda f, x: f.traced(iteration.solve, control)(x)
-    return _solve("fixed_point", f, equation, state, choice, find)
+    return _solve("fixed_point", f, equation, state, choice, find, grain=epsilon(state.finest) / 2)
 
 
 def _solve(
@@ -136,6 +136,7 @@ def _solve(
     choice: jacobian.Choice,
     find: Callable[[Residual, tf.Tensor], tuple[tf.Tensor, Outcome]],
     keeps_value: bool = False,
+    grain: float = 0,
 ) -> Any:
     """`equation(f, vector)` is the residual, and `find` goes from the state to its root.
 
@@ -153,6 +154,6 @@ def _solve(
             x.set_shape(start.shape)
             return Reporter(name, "The residual is").enforce(outcome, [x])[0]
 
-        equations = rule.Equations(name, closure, epsilon(state.coarsest), choice)
+        equations = rule.Equations(name, closure, epsilon(state.coarsest), choice, grain)
         x = rule.root(equations, parameters, found)
         return state.unpacked(start + (x - tf.stop_gradient(x)) if keeps_value else x)
