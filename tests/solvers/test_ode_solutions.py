@@ -159,3 +159,7 @@ def test_backsolve_has_tolerances_of_its_own():
         return abs(modes.reverse(solve)(double(0.3)) / 6.25 - 1)
 
     assert error() < 1e-7 < 1e-5 < error(adjoint_rtol=1e-2, adjoint_atol=1e-2) < 0.1
+
+
+def test_an_empty_state():
+    assert odeint(lambda t, y: -y, tf.zeros([0, 3]), [0, 1]).shape == (2, 0, 3)

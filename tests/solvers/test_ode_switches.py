@@ -57,6 +57,7 @@ PULSES = {
     "looked up": looked_up,
     "distance": lambda t, start, width: on(tf.abs(t - start - width / 2) < width / 2),
     "parabola": lambda t, start, width: on((t - start) * (t - start - width) < 0),
+    "bell": lambda t, start, width: on(tf.exp(-((2 * (t - start) / width - 1) ** 2)) > np.exp(-1)),
     "signs": lambda t, start, width: (tf.sign(t - start) - tf.sign(t - start - width)) / 2,
     "remainder": lambda t, start, width: on((t - start) % 200 < width),
     "quotient": lambda t, start, width: on(

@@ -41,5 +41,7 @@ def written(
 
 def with_row(matrix: tf.Tensor, index: Any, row: tf.Tensor) -> tf.Tensor:
     """pfor cannot index a `TensorArray` differently in each of its iterations."""
+    if matrix.shape.num_elements() == 0:  # The kernel would refuse it.
+        return matrix
     place, rows = tf.reshape(index, [1, 1]), tf.expand_dims(row, 0)
     return shaped_like(tf.tensor_scatter_nd_update(matrix, place, rows), matrix)

@@ -54,19 +54,12 @@ def backsolve(
     g = choose(is_finite, tf.math.divide_no_nan(g, scale), tf.zeros_like(g))
     one = tf.ones([], y0.dtype)
     effect = max_norm(tf.reduce_sum(tf.abs(g * states), 1))
-    of_adjoint, *of_totals = accuracy.floors(control, one, one, peak, parameters, effect)
     unit = peak if control.follows_scale else one
-    like = [tf.cast(tf.abs(x), y0.dtype) for x in (y0, y0, *parameters)]
-    floors = [
-        x + tf.zeros_like(y)
-        for x, y in zip([control.atol * unit, of_adjoint, *of_totals], like, strict=True)
-    ]
-    # Both parts of a complex number have the same floor.
-    doubled = [
-        tf.stack([x, x], -1) if y.dtype.is_complex else x
-        for x, y in zip(floors, [y0, y0, *parameters], strict=True)
-    ]
-    floor = tf.concat([tf.reshape(x, [-1]) for x in doubled], 0) + limits(y0)[1]
+    floors = [control.atol * unit, *accuracy.floors(control, one, one, peak, parameters, effect)]
+    floor = tf.concat(list(map(_for_each_number, floors, [y0, y0, *parameters])), 0) + limits(y0)[1]
+    # Where the flow contracts, the way back is unstable and can end on another trajectory.
+    rtol = max(equation.control.rtol, control.rtol)
+    allowed = max(0.02, 100 * rtol) * peak + 1000 * max(equation.control.atol, control.atol) * unit
 
     @tf.function(autograph=False)
     def augmented(t: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
@@ -83,12 +76,6 @@ def backsolve(
         done = _integrated(augmented, begun, t_before, floor, width, control)
         y, earlier, *_ = layout.split(done.state)
         weight = tf.abs(earlier) * tf.abs(y - states[index - 1])
-        # Where the flow contracts, the way back is unstable and can end on another trajectory.
-        rtol, atol = (
-            max(equation.control.rtol, control.rtol),
-            max(equation.control.atol, control.atol),
-        )
-        allowed = max(0.02, 100 * rtol) * peak + 1000 * atol * unit
         is_close = tf.reduce_sum(weight) <= dot(
             tf.abs(earlier) + tf.abs(adjoint + g[index]), allowed
         )
@@ -142,13 +129,15 @@ def _integrated(
         )
         size_next = choose(accepted & is_cut, tf.maximum(planned, size_next), size_next)
         reached = choose(accepted, (t_next, trial.y, trial.slope), tuple(now[:3]))
-        return [
-            tf.nest.map_structure(
-                shaped_like, _Progress._make([*reached, size_next, count, cause]), now
-            )
-        ]
+        after = _Progress._make([*reached, size_next, count, cause])
+        return [tf.nest.map_structure(shaped_like, after, now)]
 
     return loop(lambda now: tf.not_equal(now.t, end) & tf.equal(now.cause, 0), attempt, start)[0]
+
+
+def _for_each_number(floor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """As `Layout` has them: both parts of a complex number are side by side."""
+    return tf.repeat(tf.broadcast_to(floor, tf.shape(like)), 1 + like.dtype.is_complex)
 
 
 def _root_mean_square(ratios: tf.Tensor) -> tf.Tensor:

@@ -74,7 +74,7 @@ class _Solve:
             last, log = loop(self._is_under_way, self._advance, first, log)
             is_wrong, better = stepper.gauge.next_guess(last.sizes)
             again = is_wrong & (passes + 1 < gauge.MOST_PASSES)
-            ending = last.t, last.cause, last.sizes.peak
+            ending = last.t, last.cause, stepper.gauge.scale(last.sizes)
             return again, passes + 1, shaped_like(better, guess), ending, log
 
         ending = start.t, start.cause, start.sizes.peak

@@ -6,15 +6,18 @@ For an entry that starts at 0 the peak is guessed, and a solve that guessed far 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._core.tensors.loops import choose
 from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
-from tfgrads._numerics.systems.vectors import limits, max_norm, units
+from tfgrads._numerics.systems.vectors import limits, max_norm, uneven, units
 from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.ode.accuracy import ALLOWANCE
+from tfgrads._solvers.ode.adaptive import Verdict
 from tfgrads._solvers.ode.dormand_prince import LINEAR_ERROR
 
 MOST_PASSES = 8
@@ -41,6 +44,20 @@ class Retry(NamedTuple):
     is_due: tf.Tensor
     error: tf.Tensor  # Of the last try.
     longest: tf.Tensor  # A longer step may be unstable, and magnify its rounding errors.
+
+    def nudged(self, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The state to start from and the time to end at, each a few roundings off if it is due."""
+        eps, h = limits(y)[0], tf.abs(t_next - t)
+        nudge = 8 * eps * tf.reshape(uneven(tf.reshape(y, [-1])) - 0.5, tf.shape(y)) * y
+        sooner = tf.sign(t_next - t) * tf.clip_by_value(
+            4 * eps * tf.abs(t_next), eps**0.6 * h, h / 16
+        )
+        y = shaped_like(y + keep_where(self.is_due, nudge), y)
+        return y, t_next - keep_where(self.is_due, sooner)
+
+    def after(self, verdict: Verdict, error: tf.Tensor, size: Any, planned: Any) -> "Retry":
+        longest = tf.maximum(2 * size, tf.minimum(2 * planned, self.longest))
+        return Retry(verdict.is_suspect, error, choose(verdict.accepted, longest, self.longest))
 
 
 class Ratios(NamedTuple):
@@ -114,6 +131,10 @@ class Gauge:
         is_binding = _BINDING * coarse[0] >= tf.reduce_max(rows)
         ratios = Ratios(rows[0], max_norm(rows[1:]), is_met, is_binding)
         return ratios, Sizes(peak, guess, tf.maximum(sizes.worst, entries), 0.9 * sizes.noise)
+
+    def scale(self, sizes: Sizes) -> tf.Tensor:
+        """Of each entry: its peak, or more if its floor would then be under its noise."""
+        return sizes.peak + sizes.noise / self._floor if self._control.follows_scale else sizes.peak
 
     def with_noise(self, sizes: Sizes, retry: Retry, error: tf.Tensor) -> Sizes:
         """An error that comes out otherwise from a state a rounding away is noise."""

@@ -24,7 +24,7 @@ class Path(NamedTuple):
     entries: Any  # A float64 matrix, or () if none are kept. Row `count` marks the end.
     kept: Any  # Checkpoints.
     count: tf.Tensor  # 0 after a failure.
-    peak: tf.Tensor  # The largest magnitude of each entry of the state.
+    peak: tf.Tensor  # Of each entry of the state, as `Gauge.scale` has it.
     outcome: Outcome
     doubt: Outcome  # What stands against any derivative.
 

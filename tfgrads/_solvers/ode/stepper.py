@@ -11,16 +11,15 @@ import tensorflow as tf
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
-from tfgrads._core.tensors.selection import finite_part, keep_where, replace_where
-from tfgrads._numerics.systems.vectors import all_finite, limits, max_norm, uneven, units
+from tfgrads._core.tensors.selection import finite_part, replace_where
+from tfgrads._numerics.systems.vectors import all_finite, limits
 from tfgrads._solvers.apart import is_worth_setting_apart, set_apart
-from tfgrads._solvers.arguments import Control
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.ode import adaptive, hidden
 from tfgrads._solvers.ode.accuracy import Judge, growth
 from tfgrads._solvers.ode.adaptive import Verdict, forever
 from tfgrads._solvers.ode.clock import direction_of
-from tfgrads._solvers.ode.dormand_prince import DEFECT, LINEAR_ERROR
+from tfgrads._solvers.ode.dormand_prince import DEFECT
 from tfgrads._solvers.ode.gauge import Gauge, Ratios, Retry, Sizes
 from tfgrads._solvers.ode.method import Trial
 from tfgrads._solvers.ode.system import System
@@ -73,9 +72,10 @@ class Stepper:
         self._limit: Callable[[tf.Tensor], tf.Tensor] | None = None
         if not self._equation.is_stiff:
             field = lambda y: self._field(mode)(self._after(t), y)
-            self._rate = _fastest_rate(field, y, slope, self._control)
-            self._limit = _limit_at_rest(y, self._rate, self._span, self._control)
+            self._rate = adaptive.fastest_rate(field, y, slope, self._control)
+            self._limit = adaptive.limit_at_rest(y, self._rate, self._span, self._control)
         stable = 1 / self._rate if self._limit else _FIRST_STEP * self._span
+        retry = Retry(tf.constant(False), tf.zeros_like(y), stable)
         is_finite = all_finite(y[0]) & (all_finite(slope[0]) | (lookout is not None))
         self.start = Progress(
             t=t,
@@ -88,9 +88,7 @@ class Stepper:
             size=_FIRST_STEP * self._span,
             cause=Cause.UNSORTED.unless(is_sorted, Cause.NOT_FINITE.unless(is_finite)),
             index=integer(0),
-            retry=Retry(tf.constant(False), tf.zeros_like(y), stable)
-            if self._control.follows_scale
-            else (),
+            retry=retry if self._control.follows_scale else (),
             judge=Judge.strict() if system.lifts else (),
             bound=forever() if lookout else (),
         )
@@ -101,20 +99,19 @@ class Stepper:
     def due(self, now: Progress) -> tf.Tensor:
         """For each guard. A switch at the very end changes nothing, and may leave f's domain."""
         assert self._lookout is not None
-        return now.watch.is_due & (
-            tf.not_equal(now.t, self._times[-1]) | self._lookout.is_scheduled
-        )
+        is_inside = tf.not_equal(now.t, self._times[-1])
+        return now.watch.is_due & (is_inside | self._lookout.is_scheduled)
 
     def reach(self, now: Progress) -> Callable[[tf.Tensor], tf.Tensor]:
         """Whether the output with an index is behind. One at an impulse waits for that."""
         [length], t = dimensions(self._times), self._direction * now.t
-        waits = self._lookout and tf.reduce_any(now.watch.is_due & self._lookout.is_scheduled)
+        waits = False
+        if self._lookout:
+            waits = tf.reduce_any(now.watch.is_due & self._lookout.is_scheduled)
 
         def is_behind(index: tf.Tensor) -> tf.Tensor:
             time = tf.gather(self._rising, tf.minimum(index, length - 1))
-            return (index < length) & (
-                time <= t if waits is None else tf.where(waits, time < t, time <= t)
-            )
+            return (index < length) & tf.where(waits, time < t, time <= t)
 
         return is_behind
 
@@ -137,9 +134,7 @@ class Stepper:
         least = adaptive.least_size(now.t, self._origin, now.y, self._equation.is_stiff)
         planned = now.size if self._limit is None else tf.minimum(now.size, self._limit(now.y))
         planned = adaptive.bounded(planned, least, control)
-        hair = max(control.rtol / 100, limits(now.y)[0]) * planned + 4 * limits(now.t)[0] * tf.abs(
-            now.t
-        )
+        hair = max(control.rtol / 100, limits(now.y)[0]) * planned + adaptive.resolution(now.t)
         t_next, size, is_cut = adaptive.plan(now.t, self._stop(now), planned, self._aim(now, hair))
         trial = self._trial(now, t_next)
         then: Any = ()
@@ -170,15 +165,7 @@ class Stepper:
         count = now.count + tf.cast(counts & ~is_cut, tf.int32)
         slope = now.slope if self._equation.is_stiff else trial.slope
         reached = t_next, trial.y, slope, count, -tf.ones_like(now.side), sizes, then
-        retry = now.retry and Retry(
-            verdict.is_suspect,
-            trial.error,
-            choose(
-                accepted,
-                2 * tf.maximum(size, tf.minimum(planned, now.retry.longest / 2)),
-                now.retry.longest,
-            ),
-        )
+        retry = now.retry and now.retry.after(verdict, trial.error, size, planned)
         after = *choose(accepted, reached, now[: len(reached)]), size_next, cause, now.index
         return Progress._make([*after, retry, judge, bound]), accepted, trial.piece
 
@@ -222,13 +209,7 @@ class Stepper:
         return functools.reduce(tf.minimum, aims) if aims else None
 
     def _trial(self, now: Progress, t_next: tf.Tensor) -> Trial:
-        y = now.y
-        if now.retry:
-            nudge = tf.reshape(uneven(tf.reshape(y, [-1])) - 0.5, tf.shape(y))
-            y = shaped_like(y + keep_where(now.retry.is_due, 8 * limits(y)[0] * nudge * y), y)
-            h, eps = tf.abs(t_next - now.t), limits(y)[0]
-            sooner = tf.clip_by_value(4 * eps * tf.abs(t_next), eps**0.6 * h, h / 16)
-            t_next -= keep_where(now.retry.is_due, self._direction * sooner)
+        y, t_next = now.retry.nudged(now.t, t_next, now.y) if now.retry else (now.y, t_next)
         field = self._field(now.mode)
         return self._system.step(field, now.t, t_next, y, self._p, now.mode, now.slope)
 
@@ -243,12 +224,10 @@ class Stepper:
         piece, [length], error = trial.piece, dimensions(self._times), tf.abs(trial.error)
         if self._equation.is_stiff or not self._equation.is_forced:
             return error, tf.constant(False)
-        window, end = (
-            self._system.window(now.t, piece.t_next, self._p),
-            self._direction * piece.t_next,
-        )
+        window = self._system.window(now.t, piece.t_next, self._p)
+        end = self._direction * piece.t_next
         weight = tf.cast(tf.abs(piece.t_next - now.t) / DEFECT, error.dtype)
-        gap = self._span / _LOOKS
+        gap = self._span / _LOOKS + adaptive.resolution(end)
 
         def following(index: tf.Tensor, last: tf.Tensor) -> Any:
             time = tf.gather(self._rising, tf.minimum(index, length - 1))
@@ -279,30 +258,3 @@ class Stepper:
         negligible = replace_where(depths == system.order, negligible, math.inf)
         confined = lambda t, y: field(window(t), y)
         return hidden.has_jump(confined, [now.t, after.t], [now.y, after.y], negligible)
-
-
-def _limit_at_rest(
-    y0: tf.Tensor, rate: tf.Tensor, span: tf.Tensor, control: Control
-) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Keep steps short enough for the solution's neighbours, while it has barely left y0.
-
-    Near an equilibrium no step shows an error, though a long one misjudges the growth away from it.
-    """
-    radius = 1000 * control.atol * (units(y0[0]) if control.follows_scale else 1)
-    radius += min(1000 * control.rtol, 0.01) * tf.abs(y0[0])
-    longest = ((control.rtol or control.atol) / LINEAR_ERROR) ** 0.2 / rate
-    # The limit alone must never exhaust max_steps.
-    longest = tf.maximum(longest, 4 * span / control.max_steps)
-    return lambda y: choose(tf.reduce_all(tf.abs(y - y0)[0] <= radius), longest, forever())
-
-
-def _fastest_rate(
-    field: Callable[[tf.Tensor], tf.Tensor], y: tf.Tensor, slope: tf.Tensor, control: Control
-) -> tf.Tensor:
-    """The Jacobian's spectral radius, roughly: two power iterations by finite differences."""
-    nudge = min(math.sqrt(control.rtol or control.atol), 0.03) * units(y[0])
-    stretched = lambda direction: finite_part((field(y + nudge * direction) - slope)[0] / nudge)
-    once = stretched(uneven(nudge))
-    first = max_norm(once)
-    second = max_norm(stretched(tf.math.divide_no_nan(tf.sign(tf.reduce_sum(once)) * once, first)))
-    return tf.cast(tf.sqrt(first * tf.where(second > 0, second, first)), tf.float64)

@@ -72,9 +72,11 @@ class Switches:
             s for s, own in users.items() if kinks or s.is_timed or self._jumps(s, own, nodes)
         ]
         # A position must be smooth, so whatever it reads is held too.
-        before = post_order([x for s in needed for x in s.operands], _differentiated)
+        before = list(post_order([x for s in needed for x in s.operands], _differentiated))
         chosen = {*needed, *(s for node in before for s, _ in self._uses.get(node, ()))}
-        self.located = [switch for switch in users if switch in chosen]
+        # A position that is flat but for a bell, as exp(−t²) is, is looked at where it turns.
+        turns = [Switch(levels.SIGN, x.inputs[0], 0.0) for x in before if _turns_in_time(x)]
+        self.located = list(dict.fromkeys([*(x for x in users if x in chosen), *turns]))
         unseen = [
             x for x in nodes if x.given & MOVING and x not in self._uses and self._is_rough(x)
         ]
@@ -156,6 +158,16 @@ def _switches_of(node: Node) -> list[Switch]:
                 a, b = a.node.inputs
         found.append(Switch(formula.kind, a, b))
     return found
+
+
+def _turns_in_time(node: Node) -> bool:
+    is_square = node.op.type == "Mul" and node.inputs[0] == node.inputs[1]
+    is_even = is_square or node.op.type in ("Square", "Pow", "Cosh")
+    return (
+        is_even
+        and node.inputs[0].node.follows & MOVING == Follows.TIME
+        and node.op.inputs[0].dtype.is_floating
+    )
 
 
 def _is_zero(x: Value) -> bool:
