@@ -60,32 +60,17 @@ class Switches:
         self._program, self._kinks = program, kinks
         nodes = list(post_order([program.results[0].node], _differentiated))
         self._uses: dict[Node, list[tuple[Switch, int]]] = {}
-        users: dict[Switch, dict[Node, int]] = {}
+        self._users: dict[Switch, dict[Node, int]] = {}
         for node in filter(self._can_be_located, nodes):
             for switch in _switches_of(node):
-                mirrored = Switch(switch.kind, switch.b, switch.a)  # type: ignore[arg-type]
-                use = (mirrored, -1) if switch.kind is levels.SIGN and mirrored in users else None
-                switch, sign = use or (switch, 1)
-                users.setdefault(switch, {})[node] = sign
-                self._uses.setdefault(node, []).append((switch, sign))
-        needed = [
-            s for s, own in users.items() if kinks or s.is_timed or self._jumps(s, own, nodes)
-        ]
-        # A position must be smooth, so whatever it reads is held too.
-        before = list(post_order([x for s in needed for x in s.operands], _differentiated))
-        chosen = {*needed, *(s for node in before for s, _ in self._uses.get(node, ()))}
-        # A position that is flat but for a bell, as exp(−t²) is, is looked at where it turns.
-        turns = [Switch(levels.SIGN, x.inputs[0], 0.0) for x in before if _turns_in_time(x)]
-        self.located = list(dict.fromkeys([*(x for x in users if x in chosen), *turns]))
-        unseen = [
-            x for x in nodes if x.given & MOVING and x not in self._uses and self._is_rough(x)
-        ]
+                self._note(node, switch)
+        self.located = self._chosen(nodes)
+        others = [x for x in nodes if x.given & MOVING and x not in self._uses]
+        unseen = list(filter(self._is_rough, others))
         calls_python = any(op.type in PYTHON_OPS for op in program.ops)
+        is_screened = any(x.op.type in _SCREENS and x.given & Follows.TICKS for x in nodes)
         self.is_blind = calls_python or any(not x.given & Follows.STOPPED for x in unseen)
-        stopped = [x for x in nodes if x.op.type in _SCREENS and x.given & Follows.TICKS]
-        self.hides_time = (
-            calls_python or bool(stopped) or any(x.given & Follows.TIME for x in unseen)
-        )
+        self.hides_time = calls_python or is_screened or any(x.given & Follows.TIME for x in unseen)
 
     def read(
         self, arguments: Tensors, held: tf.Tensor | None, before: Sequence[Reading] = ()
@@ -115,6 +100,23 @@ class Switches:
             found[switch] = Reading(position, rounding, tf.stop_gradient(level), b)
         return build, list(found.values())
 
+    def _note(self, node: Node, switch: Switch) -> None:
+        """a > b and b > a read one switch, with opposite signs."""
+        mirrored, sign = Switch(switch.kind, switch.b, switch.a), 1  # type: ignore[arg-type]
+        if switch.kind is levels.SIGN and mirrored in self._users:
+            switch, sign = mirrored, -1
+        self._users.setdefault(switch, {})[node] = sign
+        self._uses.setdefault(node, []).append((switch, sign))
+
+    def _chosen(self, nodes: list[Node]) -> list[Switch]:
+        needed = [s for s in self._users if self._kinks or s.is_timed or self._jumps(s, nodes)]
+        # A position must be smooth, so whatever it reads is held too.
+        before = list(post_order([x for s in needed for x in s.operands], _differentiated))
+        chosen = {*needed, *(s for node in before for s, _ in self._uses.get(node, ()))}
+        # A position that is flat but for a bell, as exp(−t²) is, is looked at where it turns.
+        turns = [Switch(levels.SIGN, x.inputs[0], 0.0) for x in before if _turns_in_time(x)]
+        return list(dict.fromkeys([*(x for x in self._users if x in chosen), *turns]))
+
     def _frozen(self, found: dict[Switch, Reading], node: Node, inputs: Tensors) -> Any:
         uses = self._uses.get(node)
         if not (uses and all(switch in found for switch, _ in uses)):
@@ -126,7 +128,8 @@ class Switches:
         is_seen = not node.given & (Follows.HIDDEN | Follows.STOPPED) and self._program.can_be_built
         return bool(is_seen and node.given & MOVING and levels.formula_of(node.op))
 
-    def _jumps(self, switch: Switch, users: dict[Node, int], nodes: list[Node]) -> bool:
+    def _jumps(self, switch: Switch, nodes: list[Node]) -> bool:
+        users = self._users[switch]
         jumping = [x for x in users if not levels.FORMULAS[x.op.type].is_continuous]
         if not jumping:
             return False
