@@ -74,7 +74,13 @@ def test_a_hidden_kink_has_a_first_derivative_and_refuses_a_second():
         modes.mix(solve, "reverse reverse")(double(0))
 
 
-@pytest.mark.parametrize("hide", [untraceable, in_a_loop])
+def stopped(f):
+    return lambda t, y: tf.stop_gradient(f(t, y))
+
+
+@pytest.mark.parametrize(
+    "hide", [pytest.param(untraceable, marks=pytest.mark.slow), in_a_loop, stopped]
+)
 def test_jumps_locates_a_hidden_switch_in_time_unless_two_are_tied(hide):
     def solve(lag):
         f = hide(lambda t, y: on(t > lag))
@@ -90,8 +96,9 @@ def test_jumps_locates_a_hidden_switch_in_time_unless_two_are_tied(hide):
     [
         lambda t, y: np.float64(50 < t.numpy() < 50.5),
         in_a_loop(lambda t, y: on((t > 50) & (t < 50.5))),
+        stopped(lambda t, y: on((t > 50) & (t < 50.5))),
     ],
-    ids=["numbers", "loop"],
+    ids=["numbers", "loop", "stopped"],
 )
 def test_a_hidden_pulse(f):
     np.testing.assert_allclose(odeint(f, double(0), [0, 100])[-1], 0.5, 1e-5)

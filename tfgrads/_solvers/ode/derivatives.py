@@ -236,7 +236,7 @@ def _backsolver(control: Control) -> Callable[..., Any]:
 def _with_doubts(system: System, p: Tensors, path: Path, outcome: Outcome) -> Outcome:
     """The outcome of a derivative."""
     equation, doubt = system.equation, path.doubt
-    if equation.has_jumps and equation.switches.is_blind and system.moves(equation.places.jumps):
+    if equation.has_jumps and equation.switches.hides_time and system.moves(equation.places.jumps):
         times, _, jumps, _ = equation.given(p)
         jumps = tf.sort(jumps)
         is_inside = (jumps[1:] - times[0]) * (jumps[1:] - times[-1]) <= 0

@@ -100,7 +100,7 @@ class Events:
         # What f hides changes at the first event of an instant, and must count for the jump.
         doses, jumps = scheduled
         rest = [*groups[0], *groups[1], doses]
-        ordered = [jumps, *rest] if switches.is_blind else [*rest, jumps]
+        ordered = [jumps, *rest] if switches.hides_time else [*rest, jumps]
         return Guards._make(tf.concat(list(x), 0) for x in zip(*ordered, strict=True))
 
     def rates(self, t: tf.Tensor, y: tf.Tensor, mode: tf.Tensor, *moves: Tensors) -> Any:

@@ -30,7 +30,6 @@ class Follows(enum.Flag):
     TIME = enum.auto()  # This and the next are along a path of floats.
     STATE = enum.auto()
     LEVELS = enum.auto()  # Through whole numbers or truths.
-    TICKS = enum.auto()  # The same, on the time.
     STOPPED = enum.auto()  # Through `tf.stop_gradient`.
     HIDDEN = enum.auto()  # Through an op whose rate of change cannot be had.
 
@@ -147,8 +146,7 @@ class Program:
         if not given & MOVING or node.branches:
             return given
         if self._is_flat(op):
-            ticks = Follows.TICKS if given & Follows.TIME else Follows.NOTHING
-            return given & ~MOVING | Follows.LEVELS | ticks
+            return given & ~MOVING | Follows.LEVELS
         if op.type == "StopGradient":
             return given | Follows.STOPPED
         is_opaque = op.type in PYTHON_OPS or functions_in(op) or registry.lookup(op.type) is None

@@ -19,8 +19,6 @@ from tfgrads._core.tensors.precision import epsilon
 from tfgrads._solvers.ode import continuity, levels
 from tfgrads._solvers.ode.program import MOVING, PYTHON_OPS, Build, Follows, Node, Program, Value
 
-_SCREENS = ("StopGradient", "IdentityN")  # No switch behind these is located.
-
 
 @dataclasses.dataclass(frozen=True)
 class Switch:
@@ -68,7 +66,8 @@ class Switches:
         others = [x for x in nodes if x.given & MOVING and x not in self._uses]
         unseen = list(filter(self._is_rough, others))
         calls_python = any(op.type in PYTHON_OPS for op in program.ops)
-        is_screened = any(x.op.type in _SCREENS and x.given & Follows.TICKS for x in nodes)
+        screened = set(post_order(nodes[-1:], _written_by_user)) - set(nodes)
+        is_screened = any(x.given & Follows.TIME and levels.may_jump(x.op) for x in screened)
         self.is_blind = calls_python or any(not x.given & Follows.STOPPED for x in unseen)
         self.hides_time = calls_python or is_screened or any(x.given & Follows.TIME for x in unseen)
 
@@ -177,6 +176,12 @@ def _is_zero(x: Value) -> bool:
     return (
         x.node.op.type == "Const" and x.tensor.shape.rank == 0 and not tf.get_static_value(x.tensor)
     )
+
+
+def _written_by_user(node: Node) -> list[Node]:
+    """The sources of a node, less the insides of our own functions, which are smooth."""
+    is_ours = node.op.type == "IdentityN" and _internals.has_graph_gradient(node.op)
+    return _differentiated(node) if is_ours else node.sources
 
 
 def _differentiated(node: Node) -> list[Node]:
