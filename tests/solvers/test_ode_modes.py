@@ -133,3 +133,14 @@ def test_few_parameters_of_a_batch_of_unknown_size():
         return tfgrads.value_and_gradient(lambda: odeint(f, y0, [0, 1.5])[-1], rates)[1]
 
     np.testing.assert_allclose(slopes(tf.ones([3, 2])), [-4.5 * np.exp(-1.5), 0], 1e-4, 1e-5)
+
+
+@pytest.mark.every_release
+def test_the_hessian_of_a_nested_state_under_xla_with_the_rules_off():
+    def solve(k):
+        f = lambda t, y: {"a": -k * y["a"], "b": y["a"]}
+        return odeint(f, {"a": np.float64(1), "b": np.float64(0)}, [0, 1])["b"][-1]
+
+    with tfgrads.enabled(False):
+        found = modes.xla(lambda k: tfgrads.hessian(solve, k))(tf.ones([], tf.float64))
+    np.testing.assert_allclose(found, 2 - 5 / np.e, 1e-7)

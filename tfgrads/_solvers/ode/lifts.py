@@ -4,6 +4,7 @@ A state is a list of *lanes*: its value, then its tangent, then the tangents of 
 lift turns a function of lanes and parameters, which gives groups of lanes, into that of more lanes.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,9 +14,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._calls.layout import Layout
 from tfgrads._calls.trace import Trace
 from tfgrads._core.primitives.attach import Tensors
+from tfgrads._core.tensors.placement import is_compiling
+from tfgrads._switch import is_enabled
 from tfgrads._transforms.rows.mapping import map_rows
 
 Lanes = list[tf.Tensor]
@@ -34,8 +38,9 @@ class Tangent:
 
     def lifted(self, function: OfLanes, y: Lanes, p: Tensors) -> list[Lanes]:
         inner, fixed = self.point(y, p)
-        trace = traced_in(function, inner, fixed, self.moving)
-        pushed = iter(trace.pushforward([*y[len(inner) :], *p[len(fixed) :]]))
+        with _padding_slices() if is_compiling() and not is_enabled() else contextlib.nullcontext():
+            trace = traced_in(function, inner, fixed, self.moving)
+            pushed = iter(trace.pushforward([*y[len(inner) :], *p[len(fixed) :]]))
         return [[*group, *(next(pushed) for _ in group)] for group in trace.output]
 
 
@@ -100,6 +105,21 @@ def traced_in(function: Callable[..., Any], y: Any, p: Tensors, places: Sequence
         return function(point[0], [chosen.get(i, x) for i, x in enumerate(p)])
 
     return Trace(moved, (y, [p[i] for i in places]), taped=False)
+
+
+def _padding_slices() -> contextlib.AbstractContextManager[None]:
+    """Under XLA, stock's gradient of a slice is an op that has none. In this block it is a pad."""
+
+    def padded(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
+        x, begin, _ = op.inputs
+        after = tf.shape(x, begin.dtype) - tf.shape(g, begin.dtype) - begin
+        return [tf.pad(g, tf.stack([begin, after], 1)), None, None]
+
+    def observe(op_type: str, _: Any, __: Any, outputs: Tensors) -> None:
+        if op_type == "Slice" and outputs:  # Of nested observers, only the first gets them.
+            _internals.set_graph_gradient(outputs[0].op, padded)
+
+    return _internals.observing_ops(observe, tf.compat.v1.get_default_graph())
 
 
 def real_size(x: tf.Tensor | tf.TensorSpec) -> int:
