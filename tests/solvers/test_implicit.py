@@ -7,16 +7,13 @@ import scipy.sparse.linalg
 import tensorflow as tf
 
 import tfgrads
+from tests.solvers.support import double
 from tests.support import modes
 from tfgrads import find_root, fixed_point, implicit
 
 A = 1.7
 # Of y = a^(2/3), by order.
 DERIVATIVES = [A ** (2 / 3), 2 / 3 * A ** (-1 / 3), -2 / 9 * A ** (-4 / 3), 8 / 27 * A ** (-7 / 3)]
-
-
-def double(x):
-    return tf.constant(x, tf.float64)
 
 
 def given(a, **options):

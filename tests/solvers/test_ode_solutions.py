@@ -6,15 +6,12 @@ import pytest
 import scipy.linalg
 import tensorflow as tf
 
+from tests.solvers.support import double
 from tests.support import modes
 from tfgrads import odeint
 
 ADJOINTS = ["direct", "backsolve"]
 MATRIX = np.array([[-0.3, 2.0], [-1.5, 0.1]])
-
-
-def double(x):
-    return tf.constant(x, tf.float64)
 
 
 def gradients(f, *variables):

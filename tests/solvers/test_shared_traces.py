@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfgrads
+from tests.solvers.support import double
 from tests.support.modes import reverse
 from tfgrads import find_root, odeint
 from tfgrads._calls import sharing
@@ -16,10 +17,6 @@ from tfgrads._solvers.ode import forward
 from tfgrads._solvers.roots import residual
 
 pytestmark = pytest.mark.every_release
-
-
-def double(x):
-    return tf.constant(x, tf.float64)
 
 
 def test_a_repeated_root_is_traced_once_and_has_each_exponent_s_slope():

@@ -6,15 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.solvers.support import double
 from tests.support import modes
 from tests.support.row import uniform
 from tfgrads import find_root, fixed_point, implicit, odeint
 from tfgrads._solvers.ode import backward
 from tfgrads._solvers.roots import jacobian
-
-
-def double(x):
-    return tf.constant(x, tf.float64)
 
 
 class Ring:

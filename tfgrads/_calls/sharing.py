@@ -56,20 +56,20 @@ def in_graph(
     """
     traces: list[Any] = []
 
+    def traced(shelf: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        specs = tuple((tf.TensorSpec(x.shape), x.dtype) for x in tf.nest.flatten(arguments))
+        kept = shelf(equation, registry.generation(), setting())(job, specs)
+        if not kept:
+            wrapped = tf.function(lambda *x: function(*x), autograph=False)
+            kept.append(wrapped.get_concrete_function(*arguments))
+        return kept[0]
+
     def run(*arguments: Any) -> Any:
-        is_eager = tf.executing_eagerly()
-        if not (is_eager or everywhere):
-            return function(*arguments)
-        if not (traces and is_eager):
-            specs = tuple((tf.TensorSpec(x.shape), x.dtype) for x in tf.nest.flatten(arguments))
-            shelf = _shelf if is_eager else _shelf_of(tf.compat.v1.get_default_graph())
-            kept = shelf(equation, registry.generation(), setting())(job, specs)
-            if not kept:
-                wrapped = tf.function(lambda *x: function(*x), autograph=False)
-                kept.append(wrapped.get_concrete_function(*arguments))
-            if not is_eager:
-                return kept[0](*arguments)
-            traces.append(kept[0])
+        if not tf.executing_eagerly():
+            graph = tf.compat.v1.get_default_graph()
+            return (traced(_shelf_of(graph), arguments) if everywhere else function)(*arguments)
+        if not traces:
+            traces.append(traced(_shelf, arguments))
         return traces[0](*arguments)
 
     return run

@@ -123,3 +123,9 @@ def folded(x: tf.Tensor) -> tf.Tensor:
     """x with its first two axes merged."""
     first, second, *rest = dimensions(x)
     return reshape(x, [first * second, *rest])
+
+
+def assumed_size(x: tf.Tensor) -> int:
+    """For an estimate of cost: its number of elements, with 1,024 along an axis of unknown size."""
+    sizes = [None] if x.shape.rank is None else x.shape.as_list()
+    return math.prod(1024 if n is None else n for n in sizes)

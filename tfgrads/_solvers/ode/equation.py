@@ -15,7 +15,6 @@ from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._solvers.arguments import Control, State
-from tfgrads._solvers.ode import levels
 from tfgrads._solvers.ode.program import Follows, Program
 from tfgrads._solvers.ode.switches import Switches
 from tfgrads._switch import is_enabled
@@ -70,7 +69,7 @@ class Programs:
     """What is read off a closure's functions, whose `names` are those of `UserCode`'s methods."""
 
     def __init__(self, closure: Closure, names: list[str]) -> None:
-        programs = [Program(function, levels.is_flat) for function in closure.functions]
+        programs = map(Program, closure.functions)
         self.by_name = dict(zip(names, programs, strict=True))
         self.switches = functools.cache(functools.partial(Switches, self.by_name["f"]))
 

@@ -132,7 +132,7 @@ class Events:
             is_alone = not (equation.has_jumps or equation.switches.located)
             return after if is_alone else choose(self.is_dose(place, mode), after, y)
 
-        flipped = shaped_like(with_row(mode, place, tf.gather(guards.target, guard)), mode)
+        flipped = with_row(mode, place, tf.gather(guards.target, guard))
         _, before = self._read(t, y, self.p, mode)
         _, after = self._read(t, apply(y, self.p), self.p, flipped, before)
         settled = shaped_like(_mode(after, flipped[self._first_scheduled(mode) :]), mode)

@@ -6,7 +6,6 @@ Calls are inlined and equal ops are merged, so that `y[0] > 1` is one node where
 import dataclasses
 import enum
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,9 +16,10 @@ from tfgrads._core.ops.records import record_of
 from tfgrads._core.ops.steps import effects, functions_in, post_order, with_bodies
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules import registry
+from tfgrads._core.tensors.dimensions import assumed_size
+from tfgrads._solvers.ode.levels import is_flat
 
 _MOST_OPS_UNCOMPILED = 300  # A longer function with `jit_compile` stays a call.
-_ASSUMED_SIZE = 1024  # Of an axis that only run time knows.
 PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
 
 
@@ -67,10 +67,10 @@ class Value(NamedTuple):
 
 
 class Program:
-    """A concrete function of a time and a state. `is_flat(op)` if an op's result moves in steps."""
+    """A concrete function of a time and a state."""
 
-    def __init__(self, function: Any, is_flat: Callable[[tf.Operation], bool]) -> None:
-        graph, self._is_flat = function.graph, is_flat
+    def __init__(self, function: Any) -> None:
+        graph = function.graph
         self.ops = list(with_bodies(graph.get_operations()))
         self._has_effects = bool(effects(graph.get_operations()))
         self._merged: dict[Hashable, Node] = {}
@@ -94,7 +94,7 @@ class Program:
     def work(self) -> int:
         """How many numbers it computes."""
         made = [y for op in self.ops if op.inputs for y in op.outputs if y.shape.rank is not None]
-        return sum(math.prod(n or _ASSUMED_SIZE for n in y.shape) for y in made)
+        return sum(map(assumed_size, made))
 
     def build(self, arguments: Tensors, replace: "Replace" = lambda *_: None) -> "Build":
         return Build({x: [y] for x, y in zip(self.arguments, arguments, strict=True)}, replace)
@@ -145,7 +145,7 @@ class Program:
             given |= Follows.HIDDEN
         if not given & MOVING or node.branches:
             return given
-        if self._is_flat(op):
+        if is_flat(op):
             return given & ~MOVING | Follows.LEVELS
         if op.type == "StopGradient":
             return given | Follows.STOPPED

@@ -88,7 +88,7 @@ class Untraced:
         inputs = [x for x in tf.nest.flatten(op[0]) if x is not y]
         others = [x for x in inputs if not any(x is t for t in clocks)]
         if len(others) < len(inputs) and op_type == "Cast":
-            clocks += op[2]
+            clocks += op[2] or ()
         elif len(others) < len(inputs) and op_type in _COMPARISONS:
             self._thresholds.update({float(z) for x in others for z in np.ravel(x)})
         for x in others:

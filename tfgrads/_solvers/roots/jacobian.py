@@ -59,23 +59,24 @@ class Dense:
 
     def change(self, moved: tf.Tensor) -> tf.Tensor:
         """The share by which J differs at another point."""
-        x, transposed = self.x, lambda b: tf.reduce_sum(b[:, None] * self._inverse, 0)
+        x = self.x
         unit = units(self.reach(tf.maximum(tf.abs(x), tf.abs(moved))))
-        given = uneven(x) / unit
-        probe = transposed(given)
+        changed = lambda b: self.f.pulled(moved, self._solve_transposed(b)) - b
         # Twice through the change, so that it shows whatever the units are.
-        once = (self.f.pulled(moved, probe) - given) * unit
-        twice = (self.f.pulled(moved, transposed(once / unit)) - once / unit) * unit
+        twice = changed(changed(uneven(x) / unit)) * unit
         share = tf.sqrt(max_norm(twice))
         return tf.where(all_finite(twice), share, tf.constant(math.inf, x.dtype))
 
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """J⁻¹ b or J⁻ᵀ b at a root, and the code of a `Cause`."""
-        x, inverse = self.x, self._inverse
+        x = self.x
         is_regular = self._condition * limits(x)[0] <= _MOST_ROUNDING
         is_regular &= self.change(x - self.weighed(self.f.left(x))) <= _MOST_CHANGE
-        solution = tf.reduce_sum(b[:, None] * inverse, 0) if transposed else dot(inverse, b)
+        solution = self._solve_transposed(b) if transposed else self.weighed(b)
         return solution, Cause.SINGULAR.unless(is_regular)
+
+    def _solve_transposed(self, b: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(b[:, None] * self._inverse, 0)
 
 
 class MatrixFree:

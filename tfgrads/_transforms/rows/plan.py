@@ -1,6 +1,5 @@
 """One traced row: which ops differ from row to row, and whether they can run side by side."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ from tfgrads import _internals
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.records import record_of
 from tfgrads._core.ops.steps import effects, post_order, with_bodies
+from tfgrads._core.tensors.dimensions import assumed_size
 
-_ASSUMED_SIZE = 1024  # Of an axis that only run time knows.
 _VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")  # These take no memory.
 
 
@@ -66,7 +65,7 @@ class Plan(Trace):
     def bytes_per_row(self) -> int:
         """The size of all that a row computes, as if nothing were freed or fused."""
         made = [y for op in with_bodies(self.needed) if op.type not in _VIEWS for y in op.outputs]
-        return sum(map(_bytes, [*made, *self.outputs]))
+        return sum(assumed_size(x) * max(x.dtype.size, 1) for x in (*made, *self.outputs))
 
     def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
         return [x.op for x in tensors if self.varies(x) and x is not self.index]
@@ -79,8 +78,3 @@ def writes(ops: Sequence[tf.Operation]) -> bool:
 def loses_a_rule(ops: Sequence[tf.Operation]) -> bool:
     """Whether copies of these ops would have other derivatives than they have."""
     return any(map(_internals.has_custom_rule, with_bodies(ops)))
-
-
-def _bytes(x: tf.Tensor) -> int:
-    sizes = [None] if x.shape.rank is None else x.shape.as_list()
-    return math.prod(_ASSUMED_SIZE if n is None else n for n in sizes) * max(x.dtype.size, 1)
