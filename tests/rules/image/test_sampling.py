@@ -135,6 +135,16 @@ def test_an_empty_batch_and_no_boxes():
     assert not modes.mix(lambda x: f(x) ** 2, "reverse reverse")(tf.constant(IMAGE)).numpy().any()
 
 
+def test_eager_gradients_of_crops_of_several_sizes_and_both_methods():
+    x = tf.constant(IMAGE)
+    for method, count in (("nearest", 2), ("bilinear", 3), ("bilinear", 4), ("nearest", 5)):
+        boxes = np.tile([0.0, 0, 1, 1], (count, 1))
+        f = lambda x, b=boxes, m=method: tf.image.crop_and_resize(
+            x, b, [0] * len(b), [len(b)] * 2, m
+        )
+        assert_close(tf.reduce_sum(modes.reverse(f)(x)), count**3, 1e-5)
+
+
 def test_a_saved_gradient_penalty_through_a_resize(tmp_path):
     f = modes.reverse(lambda x: tf.image.resize(x, [5, 3]) ** 3)
     x = tf.constant(IMAGE)

@@ -33,7 +33,7 @@ def _spread(
     rows, down = _taps(boxes[:, 0], boxes[:, 2], height, new_height, method)
     columns, across = _taps(boxes[:, 1], boxes[:, 3], width, new_width, method)
     # What lies outside the image goes to one more pixel.
-    outside, taps = batch * height * width, rows.shape[-1]
+    outside, taps = batch * height * width, 1 if method == "nearest" else 2
     rows = tf.where(
         rows < 0, outside, (tf.cast(owners, tf.int64)[:, None, None] * height + rows) * width
     )

@@ -19,6 +19,7 @@ from tfgrads._solvers.ode.adaptive import REPORTER
 from tfgrads._solvers.ode.method import Field
 
 _COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
+_OPENING_CALLS = 8  # A solve begins with a few calls that threads may make in any order.
 
 
 class Untraced:
@@ -34,8 +35,9 @@ class Untraced:
         self._thresholds = collections.Counter[float]()
         self._read: dict[int, Any] = {}
         self._variables: dict[int, tf.Variable] = {}
-        self._first: list[Any] = []
+        self._opening: dict[tuple[float, bytes], Any] = {}
         self._parameters: list[Any] | None = None
+        self._count_read = 0
         self.errors: list[Exception] = []
 
     def __call__(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
@@ -49,6 +51,7 @@ class Untraced:
             tf.convert_to_tensor(variable)  # A tape watches the variables that are read.
         followed = [x for x in self._read.values() if _internals.is_followed([x])]
         self._parameters = [self._variables.get(id(x), x) for x in followed]
+        self._count_read = len(self._read)
 
     def require_no_skipped_pulse(self, jumps: tf.Tensor) -> None:
         """It must have been called between any two fixed times that it compared the time with."""
@@ -60,10 +63,9 @@ class Untraced:
             REPORTER.enforce(Outcome(Cause.HIDDEN_JUMP.code, tf.constant(edge)), [])
 
     def _checked(self, t: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        """A derivative begins with the first call again, which shows if Python has moved on."""
-        point, known = [t.numpy(), y.numpy()], len(self._read)
-        is_again = bool(self._first) and all(map(np.array_equal, point, self._first))
-        if self._parameters is not None and not is_again:
+        """A derivative begins with an opening call again, which shows if Python has moved on."""
+        point = float(t), y.numpy().tobytes()
+        if self._parameters is not None and point not in self._opening:
             return self._function(t, y)
         self._times.append(float(t))
         note = functools.partial(self._note, [t], y, _internals.serial_number(tf.constant(0)))
@@ -74,9 +76,12 @@ class Untraced:
         ):
             result = self._function(t, y)
         self._variables.update((id(x.handle), x) for x in tape.watched_variables())
-        self._first = self._first or [*point, result.numpy()]
-        is_same = np.array_equal(result, self._first[2], equal_nan=True)
-        if self._parameters is not None and not (is_same and known == len(self._read)):
+        if self._parameters is None:
+            if len(self._opening) < _OPENING_CALLS:
+                self._opening[point] = result.numpy()
+        elif len(self._read) > self._count_read or not np.array_equal(
+            result, self._opening[point], equal_nan=True
+        ):
             raise RuntimeError(
                 "odeint's function has changed since the solve. It cannot be traced, so its "
                 "gradient calls it again: pass what changes in args, or take the gradient sooner"
