@@ -13,7 +13,7 @@ from tfgrads._core.tensors.loops import choose, integer, loop
 from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems.vectors import all_finite, dot, limits, max_norm
 from tfgrads._solvers.arguments import Control
-from tfgrads._solvers.failures import Cause, Outcome, nan_unless
+from tfgrads._solvers.failures import Cause, Outcome, first_of, nan_unless
 from tfgrads._solvers.ode import accuracy, adaptive, dormand_prince
 from tfgrads._solvers.ode.lifts import traced_in
 from tfgrads._solvers.ode.method import Field
@@ -79,7 +79,7 @@ def backsolve(
         is_close = tf.reduce_sum(weight) <= dot(
             tf.abs(earlier) + tf.abs(adjoint + g[index]), allowed
         )
-        cause = tf.where(done.cause > 0, done.cause, Cause.DRIFT.unless(is_close))
+        cause = first_of(done.cause, Cause.DRIFT.unless(is_close))
         in_time = tf.cast(dot(g[index], layout.split(begun.slope)[0]), times.dtype)
         in_times = tf.tensor_scatter_nd_add(in_times, [[index]], [in_time])
         return index - 1, done.state, done.size, Outcome(cause, done.t), in_times
