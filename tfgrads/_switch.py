@@ -10,8 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.control import adoption  # noqa: F401 (it declares the patches)
 from tfgrads._core.primitives import compiled
-from tfgrads._core.rules import hooks, registry  # noqa: F401 (it declares the patches)
+from tfgrads._core.rules import registry
 from tfgrads._core.rules.dropped import GuardedOp
 from tfgrads._core.rules.passage import Rule
 from tfgrads._core.rules.setting import set_absorbing

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
+from tfgrads._core.control import adoption
 from tfgrads._core.ops.steps import Step, post_order
 from tfgrads._core.rules import passes
 from tfgrads._internals import Author, serial_number
@@ -26,6 +27,8 @@ class Trace:
         persistent: allow more than one pullback.
         taped: if not, the graph that is being built is differentiated, by `tf.gradients`.
         observed: note the steps that tapes see, so that `maker` can tell how a tensor was made.
+        inside: give the loops, conditionals and calls of `f` derivatives that are made of the same,
+            so that rows, series and higher orders go inside them.
 
     Attributes:
         inputs, outputs: the leaves of what `f` was given, and of its `output`.
@@ -43,10 +46,14 @@ class Trace:
         persistent: bool = False,
         taped: bool = True,
         observed: bool = False,
+        inside: bool = False,
     ) -> None:
         leaves = tf.nest.flatten(x)
         copied = [isolate] * len(leaves) if isinstance(isolate, bool) else isolate
-        self._anew = lambda: Trace(f, x, isolate=isolate, persistent=True, observed=observed)
+        self._anew = lambda: Trace(
+            f, x, isolate=isolate, persistent=True, observed=observed, inside=inside
+        )
+        self._inside = adoption.inside if inside else contextlib.nullcontext
         self._graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
         self._first_op = self._graph.num_operations() if self._graph else 0
         self.steps: list[Step] = []
@@ -54,7 +61,7 @@ class Trace:
         self._start = serial_number(tf.constant(0)) if observed else 0
         self._tape = tf.GradientTape(persistent, self.watches_variables) if taped else None
         self.inputs = [fresh(x) if copy else x for x, copy in zip(leaves, copied, strict=True)]
-        with self._tape or contextlib.nullcontext():
+        with self._tape or contextlib.nullcontext(), self._inside():
             self.watch(self.inputs)
             with self._observing() if observed else contextlib.nullcontext():
                 self.output = tf.nest.map_structure(_as_tensor, f(packed(x, self.inputs)))
@@ -134,7 +141,8 @@ class Trace:
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
         """A block whose ops join the trace, so that derivatives can be differentiated again."""
-        with self._observing(), _internals.recording_again(self._tape):
+        again = _internals.recording_again(self._tape) if self._tape else contextlib.nullcontext()
+        with self._observing(), again, self._inside():
             yield
 
     def _targets(self, outputs: list[Any]) -> list[Any]:
@@ -159,6 +167,7 @@ class Trace:
     ) -> None:
         step = Step("", list(inputs), list(outputs), backward=backward, forward=forward)
         step.author = _internals.author_of(name, backward)
+        step.control = adoption.being_recorded() if step.author is Author.FUNCTION else None
         step.function = name.value if isinstance(name, Author) else tf.compat.as_str(name)
         if self._keeps(step):
             self._note(step)

@@ -11,6 +11,7 @@ def unsupported(cause: Exception) -> ImportError:
 
 
 try:
+    from tensorflow.core.framework import full_type_pb2
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import (
         backprop,
@@ -34,6 +35,8 @@ try:
         weak_tensor,
     )
     from tensorflow.python.ops import (
+        cond_v2,
+        control_flow_util_v2,
         custom_gradient,
         gradients_util,
         handle_data_util,

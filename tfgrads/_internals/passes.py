@@ -136,7 +136,7 @@ def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
 
 
 def patch_tangents(around: Around) -> None:
-    """`around(push, op type, inputs, outputs, tangents)`, where `push` takes the last three."""
+    """`around(push, op type, attributes, inputs, outputs, tangents)`, where `push` takes the last three."""
 
     def wrap(dispatch: Callable[..., Any]) -> Callable[..., Any]:
         def jvp(op_type: str, attributes: Any, *tensors: Any) -> Any:
@@ -148,7 +148,7 @@ def patch_tangents(around: Around) -> None:
             push = functools.partial(dispatch, op_type, attributes, use_batch=is_batch)
             if is_batch:
                 return push(inputs, outputs, tangents)
-            return around(push, op_type, inputs, outputs, tangents)
+            return around(push, op_type, attributes, inputs, outputs, tangents)
 
         return jvp
 

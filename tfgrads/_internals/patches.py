@@ -42,6 +42,10 @@ class Patch:
     def is_in_place(self) -> bool:
         return self._replacement is not None
 
+    @property
+    def is_switched_on(self) -> bool:
+        return switch_patches in self._holders
+
     def hold(self, holder: object, holds: bool) -> None:
         with _lock:
             if holds and not self.is_in_place:

@@ -44,7 +44,7 @@ def per_example_gradients(
         return call(packed(batch, [tf.gather(x, k) for x in columns]))
 
     def gradients(k: Any) -> list[tf.Tensor]:
-        trace = Trace(lambda _: loss_of(k), sources, isolate=False)
+        trace = Trace(lambda _: loss_of(k), sources, isolate=False, inside=True)
         require_scalar(trace.output, "loss")
         return trace.pullback(trace.ones())
 

@@ -81,7 +81,7 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     x = as_real_point(x)
     axes, target = BatchAxes(x, batch_dims, same_batch=False), Target(f, x)
     matched = lambda point: matching(target(point), point, "f(x)", "x")
-    trace = Trace(matched, x, isolate=target.isolate, persistent=True)
+    trace = Trace(matched, x, isolate=target.isolate, persistent=True, inside=True)
 
     def diagonal(index: int, leaf: Any) -> tf.Tensor:
         def pulled(trace: Trace, cotangents: list[Any]) -> tf.Tensor:

@@ -25,7 +25,7 @@ def jvp(f: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     x = as_point(tuple(primals), "primals")
     directions = matching(tangents, x, "tangents", "primals")
     target = Target(f, x, "primals", spread=True)
-    trace = Trace(target, x, isolate=target.isolate)
+    trace = Trace(target, x, isolate=target.isolate, inside=True)
     return trace.output, packed(trace.output, trace.pushforward(directions))
 
 
@@ -64,7 +64,7 @@ def gauss_newton_product(f: Callable[..., Any], loss: Callable[[Any], Any], x: A
     x, call = as_point(x, "x"), with_autograph(loss, "loss")
     directions = matching(v, x, "v", "x")
     target = Target(f, x)
-    trace = Trace(target, x, isolate=target.isolate, persistent=True)
+    trace = Trace(target, x, isolate=target.isolate, persistent=True, inside=True)
     curvature = traced_gradient(lambda y: call(y), trace.output, name="loss")
     return packed(x, trace.pullback(curvature.pullback(trace.pushforward(directions))))
 
@@ -84,7 +84,7 @@ def traced_gradient(
     target = Target(f, x)
 
     def gradient(x: Any) -> list[Any]:
-        trace = Trace(target, x, isolate=target.isolate)
+        trace = Trace(target, x, isolate=target.isolate, inside=True)
         require_scalar(trace.output, name, batch)
         return trace.pull(trace.ones())
 

@@ -23,6 +23,7 @@ class Step:
     Attributes:
         type: the op's type. It is empty for a rule, so no function is mistaken for an op.
         function, author, backward, forward: a rule's name, who wrote it, and its maps.
+        control: for the rule of a loop, a conditional or a call, its `Control`.
         is_recorded: whether tapes were recording when it ran.
         name, place: for the debuggers, what the user knows it by, and the line that ran it.
     """
@@ -36,6 +37,7 @@ class Step:
     author: Author | None = None
     backward: Any = None
     forward: Any = None
+    control: Any = None
     is_recorded: bool = True
     name: str = ""
     place: Any = None
@@ -112,6 +114,17 @@ def effects(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
 def runs_functions(op_type: str) -> bool:
     """Whether ops of this type are calls, conditionals or loops."""
     return any("func" in kind for kind in _attribute_kinds(op_type).values())
+
+
+def is_list_op(op_type: str, inputs: Sequence[tf.Tensor]) -> bool:
+    """Whether an op moves or adds the elements of lists, and so is linear in all that may vary."""
+    is_generic = op_type in ("AddN", "ZerosLike") and inputs[0].dtype == tf.variant
+    return is_generic or op_type.startswith("TensorList")
+
+
+def may_vary(x: Any) -> bool:
+    """Whether x may have a derivative: a number, a list or a variable."""
+    return x.dtype.is_floating or x.dtype.is_complex or x.dtype in (tf.variant, tf.resource)
 
 
 def post_order(

@@ -100,10 +100,16 @@ def link(
             rule = in_graph or (lambda _, g: backward(*g))
             described = lambda y, g: run(lambda *g: rule(y, g), g)
             outputs = _with_graph_gradient(values, inputs, described)
+            outputs[0].op._tfgrads_author = name
     if forward and record:
         forward = functools.partial(_pushed, forward, record, inputs, values)
     _internals.record_operation(name, outputs, inputs, lambda *g: run(backward, g), forward)
     return outputs
+
+
+def author_of_link(op: tf.Operation) -> str:
+    """The name under which the custom gradient of a graph's op went on the tapes."""
+    return getattr(op, "_tfgrads_author", _internals.Author.USER)
 
 
 def _pushed(forward: LinearMap, record: Record, x: Tensors, y: Tensors, *given: Any) -> Any:

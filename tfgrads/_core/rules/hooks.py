@@ -115,22 +115,42 @@ def _on_tape(run: Callable[[], Any], sources: Sequence[Any], targets: Sequence[A
 
 
 def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, body: Any) -> Any:
-    graph, caller, outer = tf.compat.v1.get_default_graph(), current(), innermost()
+    graph, outer = tf.compat.v1.get_default_graph(), innermost()
     if body is None or body is graph or upstream is None:
         with backward_pass(sources, targets) as here, recomputing(here):
             here.dependence = Dependence(here.sources)
             gradients = run(upstream)
         return _finished(gradients)
+    is_loop = _internals.is_loop_gradient(graph)
+    fixed = outer.fixed if outer and not _internals.is_backward_function(graph) else ()
+    idle = set(map(id, idle_inputs(body, fixed, is_loop)))
+    sources = [x for x in sources if id(x) not in idle]
+    return through_body(run, sources, targets, upstream, body, len(upstream) * is_loop)
+
+
+def through_body(
+    run: Rule,
+    sources: list[Any],
+    targets: list[Any],
+    upstream: Any,
+    body: Any,
+    carried: int,
+    is_copy: bool = False,
+) -> Any:
+    """`run(upstream)`, the backward pass of a function, a branch or one turn of a loop.
+
+    The first `carried` gradients are the upstream gradients of the next turn. With `is_copy`, the
+    sources and targets are those of a copy of the body, in the graph that is being built.
+    """
+    graph, caller, outer = tf.compat.v1.get_default_graph(), current(), innermost()
     # A function's backward pass is kept for any caller. That of control flow has just the one.
     is_function = _internals.is_backward_function(graph)
     is_written = is_function or (outer and outer.has_inner_pole)
-    fixed = outer.fixed if outer and not is_function else ()
-    idle = set(map(id, idle_inputs(body, fixed, _internals.is_loop_gradient(graph))))
-    with backward_pass([x for x in sources if id(x) not in idle], targets, body) as here:
+    with backward_pass(sources, targets, body) as here:
         here.dependence = Dependence(here.sources, body)
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
         if is_function:
-            upstream = _into_function(here, upstream, targets, body)
+            upstream = _into_function(here, upstream, targets, body, is_copy)
         else:
             here.transposes |= bool(outer and outer.transposes)
             facts = (caller.first_facts if caller else 0) | DROPS | VANISHES | LOGGED
@@ -139,8 +159,8 @@ def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, 
         with recomputing(here):
             gradients = run(upstream)
         found = facts_of(flow_of(g) for g in gradients if g is not None)
-        if is_written and _internals.is_loop_gradient(graph):
-            gradients = _carried_round(here, upstream, gradients)
+        if is_written:
+            gradients = _carried_round(upstream[:carried], gradients)
     types = {op.type for op in with_bodies(graph.get_operations())}
     is_repeatable = all(runs_functions(name) or _is_repeatable(name) for name in types)
     if is_function:
@@ -151,7 +171,9 @@ def _in_graph(run: Rule, sources: list[Any], targets: list[Any], upstream: Any, 
     return gradients
 
 
-def _into_function(here: Pass, upstream: list[Any], targets: list[Any], body: Any) -> list[Any]:
+def _into_function(
+    here: Pass, upstream: list[Any], targets: list[Any], body: Any, is_copy: bool
+) -> list[Any]:
     """Assume the worst of a caller only where the function's results could make it matter."""
     is_nested = _internals.is_nested_forward_mode(body)  # The op's first tangent has met its pole.
     if _internals.is_backward_function(body):  # Its factors are slopes, unless they select already.
@@ -159,9 +181,10 @@ def _into_function(here: Pass, upstream: list[Any], targets: list[Any], body: An
     if _internals.is_tangent_function(body):  # A pole that hides here would show nowhere else.
         here.is_strict = True
     _enter(here, upstream, DROPS | VANISHES | CURVATURE * is_nested)
-    results = set(map(id, _internals.results_for_users(body)))
+    results = _internals.results_for_users(body)
+    for_users = set(map(id, targets if is_copy and results else results))
     pairs = zip(upstream, targets, strict=True)
-    return [crossing.of_result(g, y, here.note) if id(y) in results else g for g, y in pairs]
+    return [crossing.of_result(g, y, here.note) if id(y) in for_users else g for g, y in pairs]
 
 
 class _Summary(NamedTuple):
@@ -192,9 +215,9 @@ def _in_call(run: Rule, upstream: Sequence[Any], captures: Sequence[Any], functi
     return results
 
 
-def _carried_round(here: Pass, upstream: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
+def _carried_round(upstream: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
     """A loop's results, written for its next turn. Writing one may read another."""
-    found, pending = list(gradients), set(range(len(gradients)))
+    found, pending = list(gradients), set(range(len(upstream)))
     while asked := [i for i in pending if (f := carried(upstream[i])) and f.has_probe(DROPS)]:
         pending.difference_update(asked)
         for i in sorted(asked):

@@ -48,6 +48,14 @@ def assume(x: tf.Tensor, fact: Known) -> tf.Tensor:
     return x
 
 
+def carry_over(x: tf.Tensor, copy: tf.Tensor) -> None:
+    """Say of a copy what was assumed of x, and put on it the marks that the rules put on x."""
+    if (fact := _graphs.get(x.graph, {}).get(x.name)) and fact.is_finite and x.op.inputs:
+        assume(copy, fact)
+    marks = {name: True for name, mark in vars(x).items() if mark is True and "tfgrads" in name}
+    vars(copy).update(marks)
+
+
 def has_pole(op: tf.Operation) -> bool:
     """Whether the op's own slope may be infinite, whatever came before it."""
     record, floats = record_of(op.type), [y for y in op.outputs if not _is_discrete(y)]

@@ -4,6 +4,7 @@ An op's tangent absorbs every zero that it is handed. This puts the NaN back whe
 an accident, and takes it away where a mask or a bounded function is known to stop it.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.ops.records import NONE, Record, record_of
+from tfgrads._core.ops.steps import Step, is_list_op, may_vary
 from tfgrads._core.rules.flow import (
     KINKED,
     SATURATED,
@@ -136,8 +138,18 @@ def _forget(results: Tensors, kept: list[list[Any]]) -> None:
         kept[0] = [tf.identity(y) for y in kept[0]] if needs_past else []
 
 
-def _of_op(push: Push, op_type: str, *tensors: Tensors) -> Any:
+def _of_op(push: Push, op_type: str, attributes: Any, *tensors: Tensors) -> Any:
+    if is_list_op(op_type, tensors[0]):  # TensorFlow's transposition cannot make a list of ones.
+        named = dict(zip(attributes[::2], attributes[1::2], strict=True))
+        push = functools.partial(_of_list_op, op_type, named)
     return pushed(push, record_of(op_type), *tensors)
+
+
+def _of_list_op(
+    op_type: str, attributes: Any, inputs: Tensors, outputs: Tensors, tangents: Tensors
+) -> Any:
+    moved = [t if may_vary(x) else x for x, t in zip(inputs, tangents, strict=True)]
+    return Step(op_type, inputs, outputs, attributes).run(moved)
 
 
 _internals.patch_tangents(_of_op)

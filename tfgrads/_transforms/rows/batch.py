@@ -6,23 +6,16 @@ derivatives this gives the forward Laplacian.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from tfgrads import _internals
-from tfgrads._calls.trace import Rerun
-from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated, vary_only
-from tfgrads._core.ops.stacking import as_stacks, at_once
-from tfgrads._core.ops.steps import Step, functions_in, post_order
-from tfgrads._core.tensors.control import either
-from tfgrads._core.tensors.placement import is_compiling
-from tfgrads._transforms.rows import loop
-from tfgrads._transforms.rows.plan import CannotVectorize, Plan
+from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated
+from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._transforms.rows.plan import Plan
+from tfgrads._transforms.rows.steps import InAllRows
 
 Shared = Callable[[tf.Tensor], tf.Tensor]
 _MULTIPLY = ("Mul", "MulNoNan")
-_MOST_COPIES = 64  # Of one op, in a graph that XLA does not compile.
 
 
 class Batch:
@@ -32,7 +25,7 @@ class Batch:
         self._plan, self._indices, self._shared = plan, indices, shared
         self._totals: dict[int, tf.Tensor] = {}
         kept = [(x, shared(x)) for x in plan.shared]
-        self._operand = plan.rerun([indices], kept, _InAllRows(indices, most_copies))
+        self._operand = plan.rerun([indices], kept, InAllRows(indices, most_copies))
         for x in plan.measured:  # What can be stacked has one shape in all the rows.
             self._operand(x)
 
@@ -90,77 +83,6 @@ class Batch:
             factors = [total if i == place else self._shared(x) for i, x in enumerate(op.inputs)]
             [total] = Step.of(op).run(factors)
         return total
-
-
-class _InAllRows:
-    """Runs a step on stacks. One with no way to stack is copied for up to `most_copies` rows."""
-
-    def __init__(self, indices: Stack, most_copies: float) -> None:
-        self._indices = indices
-        self._most_copies = most_copies if is_compiling() else max(most_copies, _MOST_COPIES)
-
-    def __call__(self, step: Step, operands: list[Any]) -> Sequence[Any]:
-        if step.type == "IdentityN":
-            return operands
-        if functions_in(step.op):
-            return self._inside(step, operands)
-        if step.record.draws:
-            operands = [*operands, self._indices]
-        elif step.record.reads_only_shape or vary_only(operands, ()):
-            return step.run([x.values[0] if isinstance(x, Stack) else x for x in operands])
-        _require_arrays(step)
-        return at_once(step, operands) or self._one_by_one(step, operands)
-
-    def _inside(self, step: Step, operands: list[Any]) -> Sequence[Any]:
-        """A call, or a conditional that takes the same branch in every row, op by op."""
-        bodies = [function.graph for function in functions_in(step.op)]
-
-        def through(body: Any, arguments: list[Any]) -> list[Any]:
-            rerun = Rerun(zip(body.inputs, arguments, strict=True), self)
-            # Differentiating a function appends to the outputs of its graph.
-            return list(map(rerun, body.outputs[: len(step.outputs)]))
-
-        def in_all_rows(body: Any, arguments: list[Any]) -> Callable[[], list[tf.Tensor]]:
-            return lambda: [repeated(y, self._indices.count) for y in through(body, arguments)]
-
-        is_stacked = [isinstance(x, Stack) for x in operands]
-        if any(is_stacked) and (on_batches := _internals.vectorized_as(step.op)):
-            tensors = [x.values if isinstance(x, Stack) else x for x in operands]
-            return as_stacks(on_batches(tensors, is_stacked), step)
-        is_call = step.type.endswith("PartitionedCall")
-        if is_call and (is_compiling() or not _internals.must_compile(step.op)):
-            return through(bodies[0], operands)
-        _require_arrays(step)
-        if is_call:
-            call = tf.function(in_all_rows(bodies[0], operands), jit_compile=True, autograph=False)
-            return as_stacks(call.get_concrete_function()(), step)
-        if step.type in ("If", "StatelessIf") and not is_stacked[0]:
-            branches = [in_all_rows(body, operands[1:]) for body in bodies]
-            return as_stacks(either(tf.cast(operands[0], tf.bool), *branches), step)
-        # An eager tape cannot follow a bare conditional.
-        if step.type != "StatelessIf" or tf.executing_eagerly():
-            raise CannotVectorize(f"{step.type} is control flow")
-        return self._one_by_one(step, operands)
-
-    def _one_by_one(self, step: Step, operands: list[Any]) -> list[Stack]:
-        if step.record.draws or not all(y.shape.is_fully_defined() for y in step.outputs):
-            raise CannotVectorize(f"the shape that {step.type} gives may differ between rows")
-        count = self._indices.count
-        is_unrolled = loop.is_unrolled(count, self._most_copies)
-        take = lambda x: tf.unstack(x.values, count) if is_unrolled else x.values
-        columns = {i: take(x) for i, x in enumerate(operands) if isinstance(x, Stack)}
-
-        def row(k: Any) -> list[tf.Tensor]:
-            return step.run([columns[i][k] if i in columns else x for i, x in enumerate(operands)])
-
-        results = loop.looped(row, count, step.outputs, most_copies=self._most_copies)
-        return as_stacks(results, step)
-
-
-def _require_arrays(step: Step) -> None:
-    for y in step.outputs:
-        if y.dtype in (tf.variant, tf.resource) or y.shape.rank not in range(HIGHEST_RANK + 1):
-            raise CannotVectorize(f"{step.type} gives {y.dtype.name} of shape {y.shape}")
 
 
 def _leaves_floats(y: tf.Tensor) -> bool:

@@ -17,7 +17,7 @@ from tfgrads._switch import is_enabled
 from tfgrads._transforms.axes import BatchAxes, as_real_point
 from tfgrads._transforms.independence import if_independent
 from tfgrads._transforms.rows.mapping import map_rows
-from tfgrads._transforms.taylor.expansions import expand
+from tfgrads._transforms.taylor.bodies import expand
 from tfgrads._transforms.taylor.nested import nested
 from tfgrads._transforms.taylor.series import Opaque, Series
 from tfgrads._transforms.taylor.singular import Guard
@@ -81,7 +81,7 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
 def observed(f: Callable[..., Any], x: Any) -> Trace:
     """The trace that Taylor mode reads."""
     target = Target(f, x)
-    return Trace(target, x, isolate=target.isolate, persistent=True, observed=True)
+    return Trace(target, x, isolate=target.isolate, persistent=True, observed=True, inside=True)
 
 
 def pushed_forward(
@@ -90,7 +90,7 @@ def pushed_forward(
     """For each order, the derivative of each output by Taylor mode. It may raise `Opaque`."""
     with trace.resumed():
         guarded = Guard(expand) if is_enabled() and is_absorbing() else expand
-        series = Series(trace, tangents, guarded, linear_only)
+        series = Series(trace, tangents, guarded, linear_only, max(orders, default=0))
         return [
             [
                 dense(series.derivative(y, k), y) if is_differentiable(y) else None

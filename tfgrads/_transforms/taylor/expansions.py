@@ -8,9 +8,10 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import dense, fresh, is_differentiable
 from tfgrads._calls.trace import Transposed
+from tfgrads._core.control import lists
 from tfgrads._core.ops.bounds import FINITE, Known, Origin
 from tfgrads._core.ops.records import NONE
-from tfgrads._core.ops.steps import Step, runs_functions
+from tfgrads._core.ops.steps import Step, is_list_op, may_vary, runs_functions
 from tfgrads._core.rules import registry
 from tfgrads._core.rules.absorbing import known_now, over
 from tfgrads._core.rules.flow import aside, carrying, whole
@@ -34,8 +35,12 @@ _SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1)}
 def expand(series: Series, step: Step) -> Expansion:
     if step.author:
         return _taped(series, step)
-    has_lists = any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs))
-    if has_lists or runs_functions(step.type) or "PyFunc" in step.type:
+    if is_list_op(step.type, step.inputs):
+        return Expansion(
+            list(filter(may_vary, step.inputs)), lambda k: _listed_terms(series, step, k)
+        )
+    has_variants = any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs))
+    if (has_variants and not step.type.startswith("Identity")) or runs_functions(step.type) or "PyFunc" in step.type:
         raise Opaque(step.type)
     if step.type not in _internals.gradient_entries():
         raise LookupError(f"gradient registry has no entry for: {step.type}")
@@ -60,8 +65,11 @@ def expand(series: Series, step: Step) -> Expansion:
 def _taped(series: Series, step: Step) -> Expansion:
     if step.author is Author.COPY and len(step.inputs) == 1:
         return _multiple(series, Term(1, step.inputs[0]))
-    makes_handle = any(y.dtype == tf.resource for y in step.outputs)
-    if step.author is Author.FUNCTION or makes_handle or (series.linear_only and not step.is_ours):
+    makes_handle = any(y.dtype in (tf.resource, tf.variant) for y in step.outputs)
+    is_unknown = step.author is Author.FUNCTION and not (
+        step.control and step.control.kind == "Call"
+    )
+    if is_unknown or makes_handle or (series.linear_only and not step.is_ours):
         raise Opaque(step.function)
     if (forward := step.forward) is None or not all(map(is_differentiable, step.inputs)):
         return _through_gradient(series, step, lambda g: step.backward(*g))
@@ -90,6 +98,15 @@ def _linear(series: Series, step: Step, k: int) -> Terms:
         weight, found = 1, {i: series.derivative(step.inputs[i], k) for i in terms}
     inputs = [dense(found.get(i), x) if i in places else x for i, x in enumerate(step.inputs)]
     return [Term(weight, y) for y in step.run(inputs)]
+
+
+def _listed_terms(series: Series, step: Step, k: int) -> Terms:
+    found = [series.derivative(x, k) for x in step.inputs]
+    if all(d is None for d in found):
+        return [None] * len(step.outputs)
+    otherwise = lambda x: lists.zeros_like(x) if may_vary(x) else x
+    inputs = [otherwise(x) if d is None else d for x, d in zip(step.inputs, found, strict=True)]
+    return list(map(as_term, step.run(inputs)))
 
 
 def _product(series: Series, step: Step, k: int) -> Term | None:

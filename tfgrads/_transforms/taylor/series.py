@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfgrads._calls.structures import is_differentiable
 from tfgrads._calls.trace import Trace
-from tfgrads._core.ops.steps import Step, post_order, runs_functions
+from tfgrads._core.ops.steps import Step, may_vary, post_order, runs_functions
 from tfgrads._core.primitives.attach import localize
 from tfgrads._core.rules import registry
 from tfgrads._core.tensors.selection import filled_like
@@ -26,7 +26,7 @@ _EXACT_WEIGHTS = (0.5, 1, 2)  # These change no rounding, wherever they are mult
 
 
 class Opaque(Exception):
-    """A step that no series passes through: a call, control flow, or Python code."""
+    """A step that no series passes through: Python code, or control flow with an effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Series:
     """Derivatives along `tangents`. Use it while the trace is resumed. `expand` knows the steps.
 
     Attributes:
+        highest: the highest order that will be asked for.
         linear_only: refuse a user's rule, which need not be linear in its upstream gradient.
         seen: the output of each elementwise step, by what it computes. Rules bring the same
             steps up again and again, as sine and cosine do.
@@ -52,9 +53,10 @@ class Series:
         tangents: Sequence[Any],
         expand: Callable[["Series", Step], Expansion],
         linear_only: bool,
+        highest: int = 1,
     ) -> None:
-        self._trace, self._expand, self.linear_only = trace, expand, linear_only
-        self._tangents, self.maker = tangents, trace.maker
+        self._trace, self.expand, self.linear_only = trace, expand, linear_only
+        self.tangents, self.maker, self.highest = tangents, trace.maker, highest
         self.seen: dict[Hashable, tf.Tensor] = {}
         self._start = serial_number(tf.constant(0))
         self._known: dict[tuple[int, int], Term | None] = {}
@@ -67,16 +69,18 @@ class Series:
             if v is not None:
                 self._seed(x.handle if isinstance(x, tf.Variable) else x, v)
 
-    def along(
-        self, changed: Callable[[tf.Tensor], tf.Tensor], expand: Callable[..., Expansion]
-    ) -> "Series":
-        """The same trace's series along another direction."""
-        tangents = [v if v is None else changed(v) for v in self._tangents]
+    def along(self, tangents: Sequence[Any], expand: Callable[..., Expansion]) -> "Series":
+        """The same trace's first derivatives along another direction."""
         return Series(self._trace, tangents, expand, self.linear_only)
 
     def is_original(self, x: tf.Tensor) -> bool:
         """Whether the function made x, and not a rule for this series."""
         return serial_number(x) < self._start
+
+    def is_used(self, x: tf.Tensor) -> bool:
+        if tf.is_symbolic_tensor(x):
+            return bool(x.consumers())
+        return any(x is y for step in self._trace.steps for y in step.inputs)
 
     def derivative(self, x: tf.Tensor, k: int) -> tf.Tensor | None:
         """The k-th derivative of x, or None for zero."""
@@ -167,8 +171,7 @@ class Series:
         self.give(x, lambda k: tangent if k == 1 else None)
 
     def _sources(self, y: tf.Tensor) -> Sequence[tf.Tensor]:
-        may_vary = is_differentiable(y) or y.dtype in (tf.resource, tf.variant)
-        if not may_vary or id(y) in self._varies:
+        if not may_vary(y) or id(y) in self._varies:
             return ()
         step = self._trace.maker(y)
         if step is None and is_differentiable(y) and self._trace.is_within(y) and is_taped(y):
@@ -181,7 +184,7 @@ class Series:
 
     def _expansion(self, step: Step) -> Expansion:
         if step not in self._expansions:
-            self._expansions[step] = self._expand(self, step)
+            self._expansions[step] = self.expand(self, step)
         return self._expansions[step]
 
 

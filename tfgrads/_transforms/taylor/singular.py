@@ -6,18 +6,20 @@ back where something does move, and take it away where a bounded function stops 
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tfgrads._calls.structures import dense, is_differentiable
 from tfgrads._core.ops.records import Kinks
-from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._core.ops.steps import Step, post_order, runs_functions
 from tfgrads._core.rules.absorbing import may_have_pole
 from tfgrads._core.rules.flow import aside, nan_where
 from tfgrads._core.rules.provenance import has_pole, known
 from tfgrads._core.tensors.inspection import may_be_infinite, may_be_zero
 from tfgrads._core.tensors.predicates import is_finite, is_nonzero
 from tfgrads._core.tensors.selection import replace_where
+from tfgrads._internals import Author
 from tfgrads._transforms.taylor.series import Expansion, Series
 from tfgrads._transforms.taylor.terms import Term
 
@@ -27,17 +29,26 @@ Start = Callable[[Series, Step], Callable[[], tf.Tensor] | None]
 
 
 class Guard:
-    """`expand`, mended at singular points for the steps of the function itself."""
+    """`expand`, mended at singular points for the steps of the function itself.
 
-    def __init__(self, expand: Expand) -> None:
-        self._expand = expand
+    Args:
+        probes: in the body of control flow, what `moving` gave for each input, if anything.
+    """
+
+    def __init__(self, expand: Expand, probes: Sequence[Any] | None = None) -> None:
+        self._expand, self._probes = expand, probes
         self._probe: Series | None = None
         self._marks: dict[tuple[Start, int], tf.Tensor | None] = {}
 
     def __call__(self, series: Series, step: Step) -> Expansion:
         plain, [y, *others] = self._expand(series, step), step.outputs
         is_linear = _linear_places(series, step) or step.record.selects or step.record.mixes
-        if others or is_linear or not (series.is_original(y) and is_differentiable(y)):
+        if (
+            others
+            or is_linear
+            or _is_border(step)
+            or not (series.is_original(y) and is_differentiable(y))
+        ):
             return plain
 
         def at(k: int) -> Sequence[Term | None]:
@@ -49,13 +60,13 @@ class Guard:
     def _mended(self, series: Series, step: Step, k: int, term: tf.Tensor) -> tf.Tensor:
         [y], x, record = step.outputs, step.inputs[-1], step.record
         if _is_steep(step):
-            term = _spoiled(term, self._moving(series, y), lambda: ~is_finite(y))
+            term = _spoiled(term, self.moving(series, y), lambda: ~is_finite(y))
         if record.root and _may_be_at_root(step):
             marks = self._marked(series, step.inputs[0], _pinched if k > 1 else _underflowed)
             term = _spoiled(term, marks, lambda: ~is_nonzero(y))
         if record.guards and may_have_pole(x):  # Its slope of 0 there has acted as a mask.
             is_pole = lambda: tf.math.is_inf(tf.abs(x)) & is_nonzero(step.inputs[0])
-            term = _spoiled(term, self._moving(series, x), is_pole)
+            term = _spoiled(term, self.moving(series, x), is_pole)
         is_bounded = record.saturates and may_be_infinite(x)
         if is_bounded and (marks := self._marked(series, x, _overflowed)) is not None:
             with aside():
@@ -63,10 +74,12 @@ class Guard:
             term = replace_where(is_flat, term)
         return term
 
-    def _moving(self, series: Series, y: tf.Tensor) -> tf.Tensor | None:
+    def moving(self, series: Series, y: tf.Tensor) -> tf.Tensor | None:
         """NaN wherever a direction of NaN gets through to y."""
         if self._probe is None:
-            self._probe = series.along(lambda v: nan_where(is_nonzero(v), v.dtype), self._expand)
+            spoiled = lambda v: v if v is None else nan_where(is_nonzero(v), v.dtype)
+            probes = self._probes or list(map(spoiled, series.tangents))
+            self._probe = series.along(probes, self._expand)
         return self._probe.derivative(y, 1)
 
     def _marked(self, series: Series, x: tf.Tensor, start: Start) -> tf.Tensor | None:
@@ -79,7 +92,14 @@ class Guard:
             return [z for z in step.inputs if series.varies(z)]
 
         for y in post_order([x] * series.varies(x), operands):
-            if (start, id(y)) not in self._marks and (step := series.maker(y)):
+            if (start, id(y)) in self._marks:
+                continue
+            step = series.maker(y)
+            if _is_border(step) if step else self._probes:
+                self._marks[start, id(y)] = (
+                    self._at_border(series, y) if start is _pinched else None
+                )
+            elif step:
                 found = {id(z): self._marks.get((start, id(z))) for z in operands(y)}
                 own = start(series, step) if len(step.outputs) == 1 else None
                 with aside():
@@ -87,6 +107,23 @@ class Guard:
                     marks += _carried(step, y, found, _linear_places(series, step))
                     self._marks[start, id(y)] = tf.add_n(marks) if marks else None
         return self._marks.get((start, id(x)))
+
+    def _at_border(self, series: Series, y: tf.Tensor) -> tf.Tensor | None:
+        """Marks do not cross control flow, so whatever moves without a slope may be pinched."""
+        if (probe := self.moving(series, y)) is None:
+            return None
+        slope = dense(series.derivative(y, 1), y)
+        with aside():
+            return nan_where(~(is_finite(probe) | is_nonzero(slope)), y.dtype)
+
+
+def _is_border(step: Step) -> bool:
+    has_lists = any(x.dtype == tf.variant for x in step.inputs)
+    return (
+        has_lists
+        or step.author is Author.FUNCTION
+        or (not step.author and runs_functions(step.type))
+    )
 
 
 def _overflowed(series: Series, step: Step) -> Callable[[], tf.Tensor] | None:

@@ -1,0 +1,1 @@
+"""Loops, conditionals and calls, with derivatives that are again loops, conditionals and calls."""

@@ -1,0 +1,183 @@
+"""The derivatives of a function that is run again: a branch, a call, or one turn of a loop."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._core.control.bodies import Control, Places, slopes
+from tfgrads._core.control.rebuilding import as_lowered, branched, derived, rebuilt
+from tfgrads._core.control.replay import Replay
+from tfgrads._core.control.state import at_home
+from tfgrads._core.ops.steps import may_vary
+from tfgrads._core.primitives.attach import localize
+from tfgrads._core.rules import crossing, passes
+from tfgrads._core.rules.dependence import Dependence
+from tfgrads._core.rules.flow import DROPS
+from tfgrads._core.rules.hooks import through_body
+from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._core.tensors.sparse import densify
+
+# Tensors by the place of the input or output that they belong to.
+ByPlace = dict[int, Any]
+
+
+class _Running(threading.local):
+    """The innermost pass of ours: its graph, how many ops that had, and what its sources reach."""
+
+    graph: Any = None
+    size = 0
+    dependence: Dependence | None = None
+
+
+_running = _Running()
+
+
+def wanted_of(op: tf.Operation) -> list[int]:
+    """The inputs of an op whose gradients the pass that is at work may need."""
+    is_ours = op.graph is _running.graph and _internals.position_of(op) <= _running.size
+    here = passes.innermost()
+    dependence = _running.dependence if is_ours else here and here.dependence
+    is_still = dependence.is_still if dependence else lambda _: False
+    return [i for i, x in enumerate(op.inputs) if may_vary(x) and not is_still(x)]
+
+
+def gradients(targets: Sequence[Any], sources: Sequence[Any], upstream: Sequence[Any]) -> list[Any]:
+    """A part of the pass that is at work, between tensors of the graph that is being built."""
+    if not (targets and sources):
+        return [None] * len(sources)
+    before, graph = dict(vars(_running)), tf.compat.v1.get_default_graph()
+    dependence = Dependence(set(map(id, sources)))
+    vars(_running).update(graph=graph, size=graph.version, dependence=dependence)
+    try:
+        return _internals.bare_gradients(targets, sources, upstream)
+    finally:
+        vars(_running).clear()
+        vars(_running).update(before)
+
+
+def through(
+    body: Any,
+    targets: Sequence[Any],
+    sources: Sequence[Any],
+    upstream: Sequence[Any],
+    carried: int = 0,
+    listed: Collection[int] = (),
+) -> list[Any]:
+    """`gradients` in a copy of a body, with flows. Those at the places `listed` go into lists."""
+    targets, outer = list(map(localize, targets)), passes.innermost()
+    if outer is None:
+        return gradients(targets, sources, upstream)
+
+    def run(upstream: Sequence[Any]) -> list[Any]:
+        found = enumerate(gradients(targets, sources, upstream))
+        return [
+            crossing.written(g, DROPS * (i in listed and outer.has_inner_pole)) for i, g in found
+        ]
+
+    upstream = list(map(tf.identity, upstream))
+    return through_body(run, list(sources), targets, upstream, body, carried, is_copy=True)
+
+
+def active(control: Control, upstream: Collection[int], wanted: Collection[int]) -> Places:
+    """The operands that lie between the wanted ones and the outputs that have gradients."""
+    reach = control.reach(slopes)
+    reached = frozenset[int]().union(*(reach[i] for i in upstream))
+    if control.kind == "While":
+        return frozenset(i for i in reached if not reach[i].isdisjoint(wanted))
+    return reached.intersection(wanted)
+
+
+def filled(g: Any, like: tf.Tensor) -> tf.Tensor:
+    return tf.zeros_like(like) if g is None else shaped_like(densify(g), like)
+
+
+def of_branches(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByPlace:
+    """A conditional whose branches run the original's again, and differentiate them."""
+    with as_lowered(control):
+        pulled = lambda graph: _pulled(graph, control.operands, upstream, wanted, 1)
+        return branched(control, control.operands[0], pulled)
+
+
+def of_call(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByPlace:
+    [graph], used = control.graphs, sorted(upstream)
+
+    def backward(given: list[Any], operands: list[Any]) -> ByPlace:
+        return _pulled(graph, operands, dict(zip(used, given, strict=True)), wanted, 0)
+
+    key = tuple(used), tuple(wanted)
+    given, operands = [upstream[i] for i in used], list(control.operands)
+    name = _internals.backward_name(graph)
+    function = derived(control, key, backward, name).get_concrete_function(given, operands)
+    return _internals.call_with_captures(function, given, [*operands, *function.captured_inputs])
+
+
+def _pulled(
+    graph: Any, operands: Sequence[Any], upstream: ByPlace, wanted: Collection[int], skipped: int
+) -> ByPlace:
+    arguments = [tf.identity(x) if i in wanted else x for i, x in enumerate(operands)]
+    with at_home(stores=True):
+        targets = Replay().run(graph, arguments[skipped:], [graph.outputs[i] for i in upstream])
+    found = through(graph, targets, [arguments[i] for i in wanted], list(upstream.values()))
+    return {i: filled(g, arguments[i]) for i, g in zip(wanted, found, strict=True)}
+
+
+def run_again(
+    control: Control, live: Collection[int], wanted: Collection[int]
+) -> tuple[ByPlace, Callable[[ByPlace], ByPlace]]:
+    """The outputs of a copy whose loops keep all that they need to, and its pullback."""
+    operands = [tf.identity(x) if i in wanted else x for i, x in enumerate(control.operands)]
+    with at_home(stores=True):
+        outputs = rebuilt(control, operands, live, Replay())
+
+    def pullback(upstream: ByPlace) -> ByPlace:
+        targets = [localize(outputs[i]) for i in upstream]
+        found = gradients(targets, [operands[i] for i in wanted], list(upstream.values()))
+        return {i: g for i, g in zip(wanted, found, strict=True) if g is not None}
+
+    return outputs, pullback
+
+
+def pushed(control: Control, tangents: ByPlace, has_rules: bool) -> ByPlace:
+    """The tangents of the outputs, from a call that transposes the pullback."""
+    moving, reach = sorted(tangents), control.reach(slopes)
+    is_moved = lambda i, y: (
+        y.dtype != tf.resource and may_vary(y) and not reach[i].isdisjoint(moving)
+    )
+    live = [i for i, y in enumerate(control.outputs) if is_moved(i, y)]
+    template = control
+
+    def forward(operands: list[Any], given: list[Any]) -> ByPlace:
+        outputs, pullback = run_again(
+            dataclasses.replace(template, operands=operands), live, moving
+        )
+        is_list = lambda y: y.dtype == tf.variant
+        dummies = {
+            i: tf.identity(tf.zeros_like(y) if is_list(y) else tf.ones_like(y))
+            for i, y in outputs.items()
+        }
+
+        def in_a_pass(run: Callable[[], Any], sources: Any) -> Any:
+            if not has_rules:
+                return run()
+            with passes.backward_pass(list(sources)):
+                return run()
+
+        with at_home(stores=True):
+            linear = in_a_pass(lambda: pullback(dummies), [])
+        targets, upstream = (
+            list(map(densify, linear.values())),
+            [given[moving.index(i)] for i in linear],
+        )
+        transpose = lambda: gradients(targets, list(dummies.values()), upstream)
+        found = passes.transposed(lambda: in_a_pass(transpose, dummies.values()))
+        return {i: filled(t, outputs[i]) for i, t in zip(dummies, found, strict=True)}
+
+    if not live:
+        return {}
+    function = derived(control, tuple(moving), forward, "tangents")
+    arguments = list(control.operands), [tangents[i] for i in moving]
+    return function.get_concrete_function(*arguments)(*arguments)
