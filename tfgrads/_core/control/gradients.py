@@ -108,7 +108,8 @@ def of_call(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByP
     def backward(given: list[Any], operands: list[Any]) -> ByPlace:
         return _pulled(graph, operands, dict(zip(used, given, strict=True)), wanted, 0)
 
-    key = tuple(used), tuple(wanted)
+    here = passes.innermost()
+    key = tuple(used), tuple(wanted), bool(here and here.is_mirrored)
     given, operands = [upstream[i] for i in used], list(control.operands)
     name = _internals.backward_name(graph)
     function = derived(control, key, backward, name).get_concrete_function(given, operands)

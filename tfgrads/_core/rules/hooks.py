@@ -58,10 +58,11 @@ def apply(rule: Rule, upstream: Sequence[Any], op: _internals.Differentiated) ->
         upstream = [crossing.written(g, DROPS) for g in upstream]
     is_traced = not (tf.executing_eagerly() or here.transposes)
     is_of_a_rule = is_traced and _internals.is_from_a_rule(op.name)
-    is_slope = is_of_a_rule and not here.is_strict
+    is_slope = (is_of_a_rule and not here.is_strict) or (here.is_mirrored and bool(here.body))
     passage = Passage(rule, upstream, record, has_bodies or _is_repeatable(op_type), is_slope)
     if has_bodies:
         passage.drop()
+        passage.is_curvature |= here.is_mirrored
         here.fixed = _fixed_inputs(here, op)
         results = passage.call(upstream)
         passage.rule = lambda *probes: _internals.copied(listed(results), upstream, probes)
@@ -149,7 +150,10 @@ def through_body(
     with backward_pass(sources, targets, body) as here:
         here.dependence = Dependence(here.sources, body)
         upstream = [tf.identity(g) if _is_captured(g, graph) else g for g in upstream]
-        if is_function:
+        if is_copy and outer and outer.is_mirrored:
+            here.is_mirrored, is_written = True, False
+            _enter(here, upstream, DROPS | CURVATURE)
+        elif is_function:
             upstream = _into_function(here, upstream, targets, body, is_copy)
         else:
             here.transposes |= bool(outer and outer.transposes)

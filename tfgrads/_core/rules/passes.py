@@ -79,6 +79,8 @@ class Pass:
     @functools.cached_property
     def has_inner_pole(self) -> bool:
         """Whether a branch or a loop has a pole, in the graph that is being differentiated."""
+        if self.is_mirrored:
+            return False
         graph = self.body or self.graph
         flow_ops = filter(_may_hold_a_loop, graph.get_operations())
         bodies = (f.graph.get_operations() for op in flow_ops for f in functions_in(op))
