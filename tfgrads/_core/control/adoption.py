@@ -15,8 +15,9 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._core.control import gradients
-from tfgrads._core.control.backward import keep_turns, of_loop
-from tfgrads._core.control.bodies import Control, is_draw, ops_of
+from tfgrads._core.control.backward import can_keep_turns, keep_turns, of_loop
+from tfgrads._core.control.bodies import Control, can_run_again, is_draw, ops_of
+from tfgrads._core.control.gradients import ByPlace
 from tfgrads._core.control.state import at_home, is_at_home, is_near_home, state, will_compile
 from tfgrads._core.control.turns import can_go_inside, has_control_flow
 from tfgrads._core.ops.bounds import ZERO
@@ -79,10 +80,13 @@ def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
     inputs, is_loop = unbuilt.inputs, unbuilt.carry is not None
     if not (tf.inside_function() and _is_asked(inputs)):
         return None
-    if not can_go_inside(unbuilt.graphs, is_loop, may_draw=not _internals.tangents_of(inputs)):
+    has_tangents = bool(_internals.tangents_of(inputs))
+    goes_inside = can_go_inside(unbuilt.graphs, is_loop, may_draw=not has_tangents)
+    goes_inside = goes_inside and (not is_loop or can_keep_turns(unbuilt))
+    if not (goes_inside or (has_tangents and all(map(can_run_again, unbuilt.graphs)))):
         return None
     is_sure = is_at_home() and (state.stores or any(map(_internals.is_taped, inputs)))
-    if is_loop and (is_sure or any(map(is_draw, ops_of(unbuilt.graphs[-1])))):
+    if goes_inside and is_loop and (is_sure or any(map(is_draw, ops_of(unbuilt.graphs[-1])))):
         keep_turns(unbuilt)
     compiles = will_compile()
 
@@ -95,8 +99,9 @@ def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
             rule = lambda user, *g: _in_graph(
                 control if user is op else _read(user, compiles), user, g
             )
-            _internals.set_graph_gradient(op, rule)
-            _record(control, outputs)
+            if goes_inside:
+                _internals.set_graph_gradient(op, rule)
+            _record(control, outputs, as_call=not goes_inside)
         return outputs
 
     return make
@@ -114,18 +119,35 @@ def _call(function: Any, arguments: Sequence[tf.Tensor], stock: Callable[[], Any
     graph, compiles = function.graph, _internals.is_compiled(function)
     results = _internals.results_of(function)
     control = Control("Call", [graph], list(arguments), results, compiles).with_values()
-    if not (results and has_control_flow(graph) and can_go_inside([graph], False)):
+    is_ours = can_go_inside([graph], False) or (
+        _internals.tangents_of(arguments) and can_run_again(graph)
+    )
+    if not (results and has_control_flow(graph) and is_ours):
         return _internals.WatchedCall(stock(), functools.partial(_as_recorded, control))
-    return _internals.PlainCall(function, arguments, lambda outputs: _record(control, outputs))
+    return _internals.PlainCall(
+        function, arguments, lambda outputs: _record(control, outputs, True)
+    )
 
 
-def _record(control: Control, outputs: Sequence[tf.Tensor]) -> None:
+def _record(control: Control, outputs: Sequence[tf.Tensor], as_call: bool) -> None:
+    """`as_call` says that its gradient is a call, in which it runs again."""
     inputs, operands = [i for i, x in enumerate(control.operands) if may_vary(x)], control.operands
     places = [i for i, y in enumerate(outputs) if may_vary(y) and y.dtype != tf.resource]
     wanted = [i for i in inputs if _internals.is_taped(operands[i])]
 
     def backward(*upstream: Any) -> list[Any]:
-        found = _pullback(control, dict(zip(places, upstream, strict=True)), wanted, True)
+        given, moving = _reached(control, dict(zip(places, upstream, strict=True)), wanted)
+        if moving and as_call:
+            with inside(control.kind != "Call" and control.must_compile):
+                found = gradients.of_call(control, given, moving)
+        elif moving:  # A graph's pass wraps each rule for its flows, and a tape's does not.
+            rule = lambda *g: list(
+                _pullback(control, dict(zip(given, g, strict=True)), moving).values()
+            )
+            op = _internals.Differentiated(control.kind)
+            found = dict(zip(moving, hooks.apply(rule, list(given.values()), op), strict=True))
+        else:
+            found = {}
         return [found.get(i) for i in inputs]
 
     def push(_: Any, __: Any, given: Sequence[Any]) -> list[Any]:
@@ -146,35 +168,25 @@ def _record(control: Control, outputs: Sequence[tf.Tensor]) -> None:
 
 def _in_graph(control: Control, op: tf.Operation, upstream: Sequence[Any]) -> list[Any]:
     given = {i: g for i, g in enumerate(upstream) if op.outputs[i].dtype != tf.resource}
-    found = _pullback(control, given, gradients.wanted_of(op), False)
+    given, wanted = _reached(control, given, gradients.wanted_of(op))
+    found = _pullback(control, given, wanted) if wanted else {}
     return [found.get(i) for i in range(len(op.inputs))]
 
 
-def _pullback(
-    control: Control, upstream: gradients.ByPlace, wanted: Collection[int], is_taped: bool
-) -> gradients.ByPlace:
+def _reached(
+    control: Control, upstream: ByPlace, wanted: Collection[int]
+) -> tuple[ByPlace, list[int]]:
+    """The upstream gradients that count, and the wanted operands that they reach."""
     given = {i: densify(g) for i, g in upstream.items() if not _is_still(g)}
-    active = gradients.active(control, given, wanted)
-    wanted = sorted(active.intersection(wanted))
-    if not wanted:
-        return {}
-    if control.kind == "Call":
-        with inside():
-            return gradients.of_call(control, given, wanted)
+    return given, sorted(gradients.active(control, given, wanted).intersection(wanted))
 
-    def rule(*upstream: Any) -> list[Any]:
-        used = dict(zip(given, upstream, strict=True))
-        with inside(control.must_compile):
-            if control.kind == "While":
-                found = of_loop(control, used, wanted, active)
-            else:
-                found = gradients.of_branches(control, used, wanted)
-        return [found.get(i) for i in wanted]
 
-    # A graph's pass has wrapped the rule for its flows already.
-    op = _internals.Differentiated(control.kind)
-    found = hooks.apply(rule, list(given.values()), op) if is_taped else rule(*given.values())
-    return dict(zip(wanted, found, strict=True))
+def _pullback(control: Control, upstream: ByPlace, wanted: Sequence[int]) -> ByPlace:
+    with inside(control.must_compile):
+        found = (of_loop if control.kind == "While" else gradients.of_branches)(
+            control, upstream, wanted
+        )
+    return {i: found.get(i) for i in wanted}
 
 
 def _is_still(g: Any) -> bool:

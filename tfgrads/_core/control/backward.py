@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.control import lists
 from tfgrads._core.control.bodies import Control
-from tfgrads._core.control.gradients import ByPlace, filled, run_again, through
+from tfgrads._core.control.gradients import ByPlace, active, filled, run_again, through
 from tfgrads._core.control.rebuilding import as_lowered, looped
 from tfgrads._core.control.replay import Known, Replay, read_variable
 from tfgrads._core.control.state import at_home, will_compile
@@ -24,50 +24,43 @@ from tfgrads._core.tensors.sparse import as_index
 _MOST_RESERVED = 2**16  # A longer list grows as it is written, since a loop may end far sooner.
 
 
+def can_keep_turns(loop: _internals.Unbuilt) -> bool:
+    """XLA must know how long a list can get."""
+    is_unbounded = will_compile() and tf.get_static_value(loop.inputs[1]) == -1
+    return not (is_unbounded and turn_of(loop.graphs[-1]).missing)
+
+
 def keep_turns(loop: _internals.Unbuilt) -> None:
-    """Have a loop keep what its backward pass needs. XLA must know how long that can get."""
+    """Have a loop keep what its backward pass needs."""
     body, most = loop.graphs[-1], loop.inputs[1]
     known = tf.get_static_value(most)
-    if will_compile() and known == -1:
-        return
     grows = not will_compile() and (known is None or not 0 <= known <= _MOST_RESERVED)
     for x in turn_of(body).missing:
         count = 0 if grows else tf.cast(most, tf.int32)
-        store = lambda elements, x=x: lists.with_item(elements, body.inputs[0], x, grows)
+        store = lambda elements, x=x: lists.with_turn(elements, body.inputs[0], x, grows)
         loop.carry(lists.reserved(count, x), store)
 
 
-def of_loop(
-    control: Control, upstream: ByPlace, wanted: Collection[int], active: Collection[int]
-) -> ByPlace:
+def of_loop(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByPlace:
     if not turn_of(control.graphs[-1]).missing:
-        return _Backward(control, upstream, wanted, active).gradients()
-    if will_compile() and control.most == -1:
-        raise ValueError(
-            "XLA cannot keep the turns of a loop of unknown length for its backward pass: "
-            "give tf.while_loop a maximum_iterations"
-        )
+        return _Backward(control, upstream, wanted).gradients()
     _, pullback = run_again(control, upstream, wanted)
     return pullback(upstream)
 
 
 class _Backward:
-    def __init__(
-        self, control: Control, upstream: ByPlace, wanted: Collection[int], active: Collection[int]
-    ) -> None:
+    def __init__(self, control: Control, upstream: ByPlace, wanted: Collection[int]) -> None:
         self._control, self._upstream, self._wanted = control, upstream, wanted
         self._body = control.graphs[-1]
         self._turn = turn = turn_of(self._body)
-        self._fixed = [i for i in sorted(active) if i in turn.picks]
-        self._lists = [i for i in sorted(active) if i in turn.lists]
-        self._states = [i for i in sorted(active) if i not in turn.picks and i not in turn.lists]
-        # Counters that start and step alike are one.
-        first: dict[Any, int] = {}
-        self._leaders = {i: first.setdefault(self._course(i), i) for i in turn.counters}
+        moving = sorted(active(control, upstream, wanted))
+        self._fixed = [i for i in moving if i in turn.picks]
+        self._lists = [i for i in moving if i in turn.lists]
+        self._states = [i for i in moving if i not in turn.picks and i not in turn.lists]
 
     def gradients(self) -> ByPlace:
         control, upstream = self._control, self._upstream
-        start = {i: [control.outputs[i]] for i in self._leaders.values()}
+        start = {0: [control.outputs[0]]}
         start |= {i: [self._zeros(i, control.operands[i])] for i in self._fixed}
         for i in (*self._states, *self._lists):
             start[i] = [upstream[i] if i in upstream else self._zeros(i, control.outputs[i])]
@@ -83,10 +76,17 @@ class _Backward:
                 found[i] = tf.raw_ops.TensorListResize(input_handle=g, size=size)
         return found
 
-    def _course(self, place: int) -> Any:
-        start = self._control.operands[place]
-        known = tf.get_static_value(start)
-        return place if known is None else (int(known), self._turn.counters[place], start.dtype)
+    def _counter(self, place: int, turns: tf.Tensor) -> tf.Tensor:
+        """After so many turns, in a form that shows it to be a counter again where it can."""
+        start, step = self._control.operands[place], self._turn.counters[place]
+        grown = tf.cast(turns, start.dtype)
+        grown = (
+            grown
+            if step == 1
+            else tf.multiply(grown, tf.cast(tf.constant(step, tf.int64), start.dtype))
+        )
+        known = tf.get_static_value(start) if place else 0
+        return grown if known == 0 else tf.add(grown, start if known is None else known)
 
     def _zeros(self, place: int, x: tf.Tensor) -> tf.Tensor:
         if place in self._turn.lists:
@@ -98,8 +98,7 @@ class _Backward:
     def _step(self, now: dict[int, list[tf.Tensor]]) -> Any:
         turn, body = self._turn, self._body
         state = {i: x for i, [x] in now.items()}
-        for i in set(self._leaders.values()):
-            state[i] = tf.subtract(state[i], turn.counters[i])
+        state[0] = tf.subtract(state[0], 1)
         arguments, instead, picked = self._recalled(state)
         whole = [i for i in self._fixed if not turn.is_only_picked(i)]
         for i in (*self._states, *whole):
@@ -139,8 +138,8 @@ class _Backward:
         """A turn's arguments, what stands in for some ops, and a list that their reads will join."""
         turn, control = self._turn, self._control
         arguments = [None if i in turn.lists else x for i, x in enumerate(control.operands)]
-        for i, leader in self._leaders.items():
-            arguments[i] = state[leader]
+        for i in turn.counters:
+            arguments[i] = self._counter(i, state[0])
         picked: list[Any] = []
 
         def stored(x: tf.Tensor) -> tf.Tensor:

@@ -73,6 +73,17 @@ class Control:
         values = [read(x) if is_variable(x) else x for x in self.operands]
         return dataclasses.replace(self, operands=values)
 
+    def bare(self) -> "Control":
+        """The same without any tensor from outside its functions, for a table to keep."""
+        outputs = self.graphs[-1].outputs[: len(self.outputs)]
+        return dataclasses.replace(
+            self,
+            operands=(),
+            outputs=outputs
+            if self.kind == "Call"
+            else list(map(tf.TensorSpec.from_tensor, self.outputs)),
+        )
+
     def reach(self, edges: Edges) -> list[Places]:
         """For each output, the operands that it depends on."""
         count = len(self.outputs)
@@ -196,7 +207,9 @@ def is_draw(op: tf.Operation) -> bool:
 @once_per_graph
 def can_run_again(graph: Any, but_for_draws: bool = False) -> bool:
     """Whether a copy of a function's ops gives its results again, from its variables' values."""
-    is_table = lambda x: x.dtype == tf.resource and x.consumers() and not _internals.variable_dtype(x)
+    is_table = lambda x: (
+        x.dtype == tf.resource and x.consumers() and not _internals.variable_dtype(x)
+    )
     returned = {id(original(y)) for y in graph.outputs if y.dtype == tf.resource}
     handed_on = {
         id(x) for x, y in zip(graph.inputs, graph.outputs, strict=False) if original(y) is x

@@ -97,16 +97,23 @@ def filled(g: Any, like: tf.Tensor) -> tf.Tensor:
 
 def of_branches(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByPlace:
     """A conditional whose branches run the original's again, and differentiate them."""
+
+    def pulled(graph: Any) -> ByPlace:
+        again = lambda x: Replay().run(graph, x[1:], [graph.outputs[i] for i in upstream])
+        return _pulled(graph, again, control.operands, list(upstream.values()), wanted)
+
     with as_lowered(control):
-        pulled = lambda graph: _pulled(graph, control.operands, upstream, wanted, 1)
         return branched(control, control.operands[0], pulled)
 
 
 def of_call(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByPlace:
-    [graph], used = control.graphs, sorted(upstream)
+    """A call that runs the op again and differentiates it, whichever rules its loops have."""
+    graph, used = control.graphs[-1], sorted(upstream)
+    template = control.bare()
 
     def backward(given: list[Any], operands: list[Any]) -> ByPlace:
-        return _pulled(graph, operands, dict(zip(used, given, strict=True)), wanted, 0)
+        again = lambda x: list(rebuilt(template, x, used, Replay()).values())
+        return _pulled(graph, again, operands, given, wanted)
 
     here = passes.innermost()
     key = tuple(used), tuple(wanted), bool(here and here.is_mirrored)
@@ -117,12 +124,16 @@ def of_call(control: Control, upstream: ByPlace, wanted: Collection[int]) -> ByP
 
 
 def _pulled(
-    graph: Any, operands: Sequence[Any], upstream: ByPlace, wanted: Collection[int], skipped: int
+    graph: Any,
+    again: Callable[[list[Any]], list[Any]],
+    operands: Sequence[Any],
+    upstream: list[Any],
+    wanted: Collection[int],
 ) -> ByPlace:
     arguments = [tf.identity(x) if i in wanted else x for i, x in enumerate(operands)]
     with at_home(stores=True):
-        targets = Replay().run(graph, arguments[skipped:], [graph.outputs[i] for i in upstream])
-    found = through(graph, targets, [arguments[i] for i in wanted], list(upstream.values()))
+        targets = again(arguments)
+    found = through(graph, targets, [arguments[i] for i in wanted], upstream)
     return {i: filled(g, arguments[i]) for i, g in zip(wanted, found, strict=True)}
 
 
@@ -149,7 +160,7 @@ def pushed(control: Control, tangents: ByPlace, has_rules: bool) -> ByPlace:
         y.dtype != tf.resource and may_vary(y) and not reach[i].isdisjoint(moving)
     )
     live = [i for i, y in enumerate(control.outputs) if is_moved(i, y)]
-    template = control
+    template = control.bare()
 
     def forward(operands: list[Any], given: list[Any]) -> ByPlace:
         outputs, pullback = run_again(
@@ -180,5 +191,13 @@ def pushed(control: Control, tangents: ByPlace, has_rules: bool) -> ByPlace:
     if not live:
         return {}
     function = derived(control, tuple(moving), forward, "tangents")
-    arguments = list(control.operands), [tangents[i] for i in moving]
+    arguments = (
+        list(control.operands),
+        [
+            shaped_like(tangents[i], control.operands[i])
+            if control.operands[i].dtype != tf.resource
+            else tangents[i]
+            for i in moving
+        ],
+    )
     return function.get_concrete_function(*arguments)(*arguments)

@@ -8,6 +8,7 @@ from tfgrads._core.control.state import will_compile
 from tfgrads._core.tensors.dimensions import shaped_like
 
 _ops = tf.raw_ops
+_KEPT = "kept_turns"
 
 
 def reserved(count: Any, like: tf.Tensor, shape: Any = None) -> tf.Tensor:
@@ -57,6 +58,16 @@ def with_item(elements: tf.Tensor, index: Any, x: tf.Tensor, grows: bool = False
 def static_sizes(shape: tf.TensorShape) -> tf.Tensor:
     sizes = -1 if shape.rank is None else [-1 if n is None else n for n in shape.as_list()]
     return tf.constant(sizes, tf.int32)
+
+
+def with_turn(elements: tf.Tensor, index: Any, x: tf.Tensor, grows: bool) -> tf.Tensor:
+    """`with_item`, for a list that only a backward pass reads, so that its length is no matter."""
+    with tf.name_scope(_KEPT):
+        return with_item(elements, index, x, grows)
+
+
+def keeps_turns(write: tf.Operation) -> bool:
+    return _KEPT in write.name
 
 
 def grows(write: tf.Operation) -> bool:

@@ -1,7 +1,7 @@
 """The part that each variable of a loop plays, which tells what its backward pass must be given."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -62,7 +62,7 @@ class Turn:
         self.lists = {i: access for i, access in lists.items() if access}
         self.is_plain = len(lists) == len(self.lists)
         self.picks = {
-            i: [op for op, place in self._users[id(x)] if place == 0 and _is_pick(op)]
+            i: [op for op, place in self._users[id(x)] if place == 0 and is_pick(op)]
             for i, x in enumerate(body.inputs)
             if i not in moving
         }
@@ -85,6 +85,15 @@ class Turn:
         found = len(ops) == 1 and self._offset(ops[0].inputs[1])
         return found if found and self.counters.get(found[0]) else None
 
+    def indexing(self, places: Collection[int]) -> set[int]:
+        """The counters that give an index of a tensor, or of the lists at these places."""
+        accesses = [self.lists[i] for i in places if i in self.lists]
+        ops = [op for access in accesses for op in (*access.writes, *access.reads)]
+        ops += [op for picks in self.picks.values() for op in picks]
+        indices = [op.inputs[1] for op in ops if len(op.inputs) > 1]
+        found = (self._offset(x.op.inputs[0] if x.op.type == "Pack" else x) for x in indices)
+        return {index[0] for index in found if index and self.counters.get(index[0])}
+
     def is_only_picked(self, place: int) -> bool:
         x = self._body.inputs[place]
         users = [op for op, _ in self._users[id(x)] if op.type not in _MEASURES]
@@ -103,6 +112,8 @@ class Turn:
             return None
         if id(x) in self._places:
             return self._places[id(x)], 0
+        if x.op.type == "Cast" and x.op.inputs[0].dtype.is_integer:
+            return self._offset(x.op.inputs[0])
         if x.op.type not in _SIGNS or (term := original(x.op.inputs[1])).op.type != "Const":
             return None
         found = id(term) not in self._places and self._offset(x.op.inputs[0])
@@ -174,7 +185,7 @@ def _holds_lists(op: tf.Operation) -> bool:
     return op.type in (GET, SET) and op.get_attr("element_dtype") == tf.variant
 
 
-def _is_pick(op: tf.Operation) -> bool:
+def is_pick(op: tf.Operation) -> bool:
     """Whether the op takes elements, or slices along the first axes, by their indices."""
     if op.type == "StridedSlice":
         masks = [op.get_attr(f"{name}_mask") for name in ("shrink_axis", "ellipsis", "new_axis")]

@@ -118,7 +118,7 @@ def runs_functions(op_type: str) -> bool:
 
 def is_list_op(op_type: str, inputs: Sequence[tf.Tensor]) -> bool:
     """Whether an op moves or adds the elements of lists, and so is linear in all that may vary."""
-    is_generic = op_type in ("AddN", "ZerosLike") and inputs[0].dtype == tf.variant
+    is_generic = op_type in ("AddN", "Identity", "ZerosLike") and inputs[0].dtype == tf.variant
     return is_generic or op_type.startswith("TensorList")
 
 

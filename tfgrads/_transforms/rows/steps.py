@@ -1,5 +1,6 @@
 """Running one step in all rows. The rows go inside calls, conditionals and loops."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfgrads._core.ops.steps import Step, effects
 from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._transforms.rows import lists, loop
 from tfgrads._transforms.rows.plan import CannotVectorize
+from tfgrads._transforms.rows.uneven import unevenly
 
 _MOST_COPIES = 64  # Of one op, in a graph that XLA does not compile.
 
@@ -46,6 +48,10 @@ class InAllRows:
         _require_arrays(step, step.outputs)
         return at_once(step, operands) or self._one_by_one(step, operands, range(len(step.outputs)))
 
+    def of_op(self, op: tf.Operation, operands: list[Any], live: list[int]) -> Sequence[Any]:
+        with _internals.named_as(op):
+            return self(Step.of(op), operands, live)
+
     def _inside(self, step: Step, control: Control, operands: list[Any], live: list[int]) -> Any:
         is_stacked = [isinstance(x, Stack) for x in operands]
         if any(is_stacked) and (on_batches := _internals.vectorized_as(step.op)):
@@ -53,9 +59,12 @@ class InAllRows:
             return dict(enumerate(as_stacks(on_batches(tensors, is_stacked), step)))
         varying = {NOISE, *(i for i, has_rows in enumerate(is_stacked) if has_rows)}
         reach = control.reach(_between_rows)
-        if control.kind != "Call" and not varying.isdisjoint(control.steering(_between_rows)):
-            return dict(zip(live, self._each_its_own_way(step, operands, live), strict=True))
         bodies = _Rows(self, control, {i for i, x in enumerate(reach) if not x.isdisjoint(varying)})
+        if control.kind != "Call" and not varying.isdisjoint(control.steering(_between_rows)):
+            if control.kind == "While" and not tf.executing_eagerly():
+                with contextlib.suppress(CannotVectorize):
+                    return unevenly(control, operands, live, bodies, self.of_op, self.indices.count)
+            return dict(zip(live, self._each_its_own_way(step, operands, live), strict=True))
         has_loops = control.kind != "Call" or has_control_flow(control.graphs[0])
         if tf.executing_eagerly() and has_loops:
             return self._traced(control, operands, live, bodies.stacked)
@@ -78,7 +87,7 @@ class InAllRows:
             results = rebuilt(template, list(map(found.get, range(size))), live, bodies)
             return {i: bodies.tensors(i, y) for i, y in results.items()}
 
-        template = control
+        template = control.bare()
         given = {i: operands[i].values if i in shapes else operands[i] for i in places}
         key = tuple(places), tuple(shapes.items()), tuple(live), most_copies
         function = derived(control, key, compute, "rows")
@@ -95,7 +104,7 @@ class InAllRows:
             tf.executing_eagerly()
             or has_lists
             or effects([step.op])
-            or None in map(_as_none, operands)
+            or any(x is None for x in operands)
         ):
             raise CannotVectorize(f"the rows go different ways in {step.type}")
         _require_arrays(step, [step.outputs[i] for i in live])
@@ -119,10 +128,6 @@ class InAllRows:
         return as_stacks(results, Step(step.type, (), outputs))
 
 
-def _as_none(x: Any) -> Any:
-    return None if x is None else True
-
-
 class _Rows(Bodies):
     """The bodies of one op, whose outputs at the places `stacked` differ between the rows."""
 
@@ -130,11 +135,12 @@ class _Rows(Bodies):
         self._run, self._control, self.stacked = run, control, stacked
 
     def run(self, graph: Any, arguments: Sequence[Any], results: Sequence[tf.Tensor]) -> list[Any]:
-        def step(op: tf.Operation, operands: list[Any], live: list[int]) -> Sequence[Any]:
-            with _internals.named_as(op):
-                return self._run(Step.of(op), operands, live)
-
-        return walk(graph, dict(zip(map(id, graph.inputs), arguments, strict=True)), results, step)
+        return walk(
+            graph,
+            dict(zip(map(id, graph.inputs), arguments, strict=True)),
+            results,
+            self._run.of_op,
+        )
 
     def tensors(self, place: int, value: Any) -> list[tf.Tensor]:
         if place not in self.stacked:

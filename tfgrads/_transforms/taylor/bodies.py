@@ -1,6 +1,5 @@
 """Series through a loop, a conditional or a call: the same op, carrying every order at once."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -79,7 +78,7 @@ def _lifted(series: Series, control: Control, order: int, is_original: bool) -> 
         return _filled(found, lift) if is_carried else found
 
     given = [jet(i, x) for i, x in enumerate(control.operands)], _draws(control)
-    template = dataclasses.replace(control, operands=(), outputs=_specs(control))
+    template = control.bare()
 
     def compute(operands: list[Jet], draws: list[tf.Tensor]) -> dict[int, Jet]:
         bodies = _Jets(template, moving, lift, draws)
@@ -91,10 +90,6 @@ def _lifted(series: Series, control: Control, order: int, is_original: bool) -> 
     if any(map(series.varies, function.captured_inputs)):
         raise Opaque("a custom gradient that reads a tensor from outside its loop or function")
     return {id(control.outputs[i]): jet for i, jet in function(*given).items()}
-
-
-def _specs(control: Control) -> Sequence[tf.Tensor]:
-    return control.graphs[-1].outputs[: len(control.outputs)]
 
 
 def _draws(control: Control) -> list[tf.Tensor]:

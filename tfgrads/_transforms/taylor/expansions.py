@@ -40,7 +40,7 @@ def expand(series: Series, step: Step) -> Expansion:
             list(filter(may_vary, step.inputs)), lambda k: _listed_terms(series, step, k)
         )
     has_variants = any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs))
-    if (has_variants and not step.type.startswith("Identity")) or runs_functions(step.type) or "PyFunc" in step.type:
+    if has_variants or runs_functions(step.type) or "PyFunc" in step.type:
         raise Opaque(step.type)
     if step.type not in _internals.gradient_entries():
         raise LookupError(f"gradient registry has no entry for: {step.type}")
