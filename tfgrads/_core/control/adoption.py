@@ -199,7 +199,7 @@ def _is_still(g: Any) -> bool:
         return g.dtype != tf.variant and _internals.is_unused(g)
     is_filler = g.op.type == "Const" and not any(g is x for x in getattr(g.graph, "inputs", ()))
     is_zero = _internals.is_made_as_zeros(g) or (is_filler and known(g) == ZERO)
-    return is_zero and not _internals.is_followed([g])
+    return is_zero and (g.dtype == tf.variant or not _internals.is_followed([g]))
 
 
 _PATCHES = _internals.patch_control_flow(_adopt, _call)

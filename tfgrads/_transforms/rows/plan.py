@@ -37,7 +37,7 @@ class Plan(Trace):
         self.measured: list[tf.Tensor] = []
         for op in self.row_ops:
             varying = list(filter(self.varies, op.inputs))
-            if record_of(op.type).reads_only_shape:
+            if reads_only_shape(op):
                 self.measured += [x for x in varying if not x.shape.is_fully_defined()]
             elif varying or any(record_of(inner.type).draws for inner in with_bodies([op])):
                 self._moving.append(op)
@@ -69,6 +69,11 @@ class Plan(Trace):
 
     def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
         return [x.op for x in tensors if self.varies(x) and x is not self.index]
+
+
+def reads_only_shape(op: tf.Operation) -> bool:
+    """The zeros of a list are as many as its elements."""
+    return record_of(op.type).reads_only_shape and op.inputs[0].dtype != tf.variant
 
 
 def writes(ops: Sequence[tf.Operation]) -> bool:

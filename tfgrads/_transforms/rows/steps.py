@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.control.adoption import inside
 from tfgrads._core.control.bodies import NOISE, Control
 from tfgrads._core.control.rebuilding import Bodies, derived, rebuilt
 from tfgrads._core.control.replay import walk
@@ -17,7 +18,7 @@ from tfgrads._core.ops.stacking import as_stacks, at_once
 from tfgrads._core.ops.steps import Step, effects
 from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._transforms.rows import lists, loop
-from tfgrads._transforms.rows.plan import CannotVectorize
+from tfgrads._transforms.rows.plan import CannotVectorize, reads_only_shape
 from tfgrads._transforms.rows.uneven import unevenly
 
 _MOST_COPIES = 64  # Of one op, in a graph that XLA does not compile.
@@ -36,7 +37,8 @@ class InAllRows:
             return operands
         if step.op and (control := Control.of(step.op)):
             used = (i for i, y in enumerate(step.outputs) if y.consumers())
-            found = self._inside(step, control, operands, list(used if live is None else live))
+            with inside() if live is None else contextlib.nullcontext():
+                found = self._inside(step, control, operands, list(used if live is None else live))
             return list(map(found.get, range(len(step.outputs))))
         is_shared = vary_only(operands, ())
         if not is_shared and any(x.dtype == tf.variant for x in (*step.inputs, *step.outputs)):
@@ -162,8 +164,7 @@ class _Rows(Bodies):
 
 
 def _between_rows(op: tf.Operation) -> Iterable[int]:
-    record = record_of(op.type)
-    is_shape = record.reads_only_shape and op.inputs[0].dtype != tf.variant
+    record, is_shape = record_of(op.type), reads_only_shape(op)
     return (
         ()
         if is_shape or op.type in lists.MEASURES
