@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import tfgrads
 from tests.support import modes
 from tests.support.settings import checking_numerics
+from tfgrads._transforms import separation
 
 rng = np.random.default_rng(0)
 X = tf.constant(rng.normal(size=(6, 3)), tf.float32)
@@ -77,7 +78,8 @@ APART = {
 
 @pytest.mark.parametrize("name", APART)
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_examples_that_only_seem_to_interact(transform, name):
+def test_examples_that_only_seem_to_interact(transform, name, monkeypatch):
+    monkeypatch.setattr(separation, "_keeps_pieces", lambda *_: False)  # So that the passes decide.
     assert TRANSFORMS[transform](APART[name], X).shape[0] == 6
 
 

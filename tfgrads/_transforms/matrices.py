@@ -21,6 +21,7 @@ from tfgrads._transforms.axes import BatchAxes, as_real_point, only
 from tfgrads._transforms.independence import checked_blocks, if_independent
 from tfgrads._transforms.products import traced_gradient
 from tfgrads._transforms.rows.mapping import map_rows
+from tfgrads._transforms.separation import are_proved_apart
 from tfgrads._transforms.taylor.directions import observed, pushed_forward
 from tfgrads._transforms.taylor.series import Opaque
 
@@ -50,7 +51,9 @@ def jacobian(
         with contextlib.suppress(Opaque, LookupError):
             blocks = _by_columns(trace, axes, chunk_size)
     blocks = blocks or _by_rows(trace, trace.outputs, axes, chunk_size)
-    return packed(trace.output, _nested_like(x, checked_blocks(blocks, trace, trace.outputs, axes)))
+    if not are_proved_apart(trace, axes.batch):
+        blocks = checked_blocks(blocks, trace, trace.outputs, axes)
+    return packed(trace.output, _nested_like(x, blocks))
 
 
 @calls_user_code

@@ -17,6 +17,7 @@ from tfgrads._switch import is_enabled
 from tfgrads._transforms.axes import BatchAxes, as_real_point
 from tfgrads._transforms.independence import if_independent
 from tfgrads._transforms.rows.mapping import map_rows
+from tfgrads._transforms.separation import are_proved_apart
 from tfgrads._transforms.taylor.bodies import expand
 from tfgrads._transforms.taylor.nested import nested
 from tfgrads._transforms.taylor.series import Opaque, Series
@@ -71,7 +72,8 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     ]
     totals = dict(zip(places, map(tf.add_n, zip(*shares, strict=True)), strict=False))
     sums = [dense(totals.get(i), y) for i, y in enumerate(trace.outputs)]
-    if shares and any(axes.may_interact(trace.outputs[i]) for i in places):
+    may_interact = shares and any(axes.may_interact(trace.outputs[i]) for i in places)
+    if may_interact and not are_proved_apart(trace, axes.batch):
         ones = tf.ones([axes.count(trace.inputs[0])], tf.float64)
         plain = trace.again(lambda trace: response(trace, ones))
         sums = if_independent(sums, trace, response, plain, degree=2)
