@@ -5,12 +5,14 @@ A sum over the rows is moved up through linear ops, which then run once and not 
 derivatives this gives the forward Laplacian.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated
 from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._transforms.rows import parts
 from tfgrads._transforms.rows.plan import Plan
 from tfgrads._transforms.rows.steps import InAllRows
 
@@ -23,26 +25,47 @@ class Batch:
 
     def __init__(self, plan: Plan, indices: Stack, shared: Shared, most_copies: float) -> None:
         self._plan, self._indices, self._shared = plan, indices, shared
+        self._most_copies = most_copies
+        self._may_split = math.isfinite(most_copies) and parts.may_run_in_parts(plan, indices)
         self._totals: dict[int, tf.Tensor] = {}
+        self._stacked: dict[int, tf.Tensor] = {}
         kept = [(x, shared(x)) for x in plan.shared]
         self._operand = plan.rerun([indices], kept, InAllRows(indices, most_copies))
         for x in plan.measured:  # What can be stacked has one shape in all the rows.
             self._operand(x)
 
     def stacked(self, x: tf.Tensor) -> tf.Tensor:
-        return repeated(self._operand(x), self._indices.count)
+        self._stacked = self._stacked or self._in_parts(self._plan.outputs, summed=False)
+        return self._stacked[id(x)] if id(x) in self._stacked else self._repeated(x)
 
     def total(self, x: tf.Tensor) -> tf.Tensor:
         """The sum of x over the rows."""
-        for y in post_order([x], lambda y: [y.op.inputs[i] for i in self._summed_places(y)]):
+        terms = lambda y: [y.op.inputs[i] for i in self._summed_places(y)]
+        if not self._totals:  # The linear ops after these sums run once, and not in each part.
+            ends = [y for y in post_order(self._plan.outputs, terms) if not terms(y)]
+            self._totals = self._in_parts(ends, summed=True)
+        for y in post_order([x], terms):
             if id(y) not in self._totals:
                 self._totals[id(y)] = self._total(y)
         return self._totals[id(x)]
 
+    def _in_parts(self, tensors: Sequence[tf.Tensor], *, summed: bool) -> dict[int, tf.Tensor]:
+        """By id, the sums or stacks of these tensors, if they may come from a loop over parts."""
+        wanted = [x for x in tensors if self._plan.varies(x) and x.dtype.is_floating]
+        if not (self._may_split and wanted):
+            return {}
+        of = lambda batch: list(map(batch._total if summed else batch._repeated, wanted))
+        part = lambda indices: of(Batch(self._plan, indices, self._shared, self._most_copies))
+        found = parts.in_parts(part, of(self), self._indices, summed=summed)
+        return dict(zip(map(id, wanted), found, strict=True))
+
+    def _repeated(self, x: tf.Tensor) -> tf.Tensor:
+        return repeated(self._operand(x), self._indices.count)
+
     def _stack(self, x: tf.Tensor) -> Stack:
         """One output of a call may turn out to be shared, though others vary."""
         found = self._operand(x)
-        return found if isinstance(found, Stack) else Stack(self.stacked(x), x.shape)
+        return found if isinstance(found, Stack) else Stack(self._repeated(x), x.shape)
 
     def _summed_places(self, y: tf.Tensor) -> Sequence[int]:
         """The inputs whose totals give that of y."""
