@@ -20,7 +20,7 @@ from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 from tfgrads._transforms.rows.loop import Tensors, looped
 from tfgrads._transforms.rows.plan import Plan
 
-_BYTES_PER_CORE = 2**18  # Of one stack. A few of them fit in a core's own cache.
+_BYTES_PER_CORE = 2**17  # Of one stack. A few of them fit in a core's own cache.
 _COPY = Record(linear=ALL, uses_all=True)
 
 
