@@ -119,11 +119,11 @@ def gaussian_process(points: int = 200, features: int = 8) -> Work:
     return hessian_of([start, normal(points, features), normal(points, 1)], in_tf, in_jax)
 
 
-def mlp_jacobian(inputs: int, outputs: int) -> Work:
-    """The Jacobian in the input, for each of 32 examples."""
+def mlp_jacobian(inputs: int, outputs: int, examples: int = 32) -> Work:
+    """The Jacobian in the input, for each example."""
     by_example = lambda mode: jax.vmap(mode(functools.partial(mlp, jnp.tanh), 1), (None, 0))
     return Work(
-        [dense_layers(inputs, 256, 256, outputs), normal(32, inputs)],
+        [dense_layers(inputs, 256, 256, outputs), normal(examples, inputs)],
         lambda layers, x: tfgrads.jacobian(lambda x: mlp(tf.tanh, layers, x), x, 1),
         lambda layers, x: taped_jacobian(lambda x: mlp(tf.tanh, layers, x), x, batched=True),
         {"jax.jacrev": by_example(jax.jacrev), "jax.jacfwd": by_example(jax.jacfwd)},
@@ -157,7 +157,7 @@ def per_example() -> Work:
     )
 
 
-def laplacian() -> Work:
+def laplacian(points: int = 128) -> Work:
     def on_stock(layers: Any, x: tf.Tensor) -> tf.Tensor:
         slope = lambda x: taped_gradient(lambda x: mlp(tf.tanh, layers, x), x)
         return tf.linalg.trace(taped_jacobian(slope, x, batched=True))
@@ -166,7 +166,7 @@ def laplacian() -> Work:
         return lambda layers, x: jax.vmap(of(lambda x: mlp(jnp.tanh, layers, x)[0]))(x)
 
     return Work(
-        [dense_layers(50, 128, 128, 128, 1), normal(128, 50)],
+        [dense_layers(50, 128, 128, 128, 1), normal(points, 50)],
         lambda layers, x: tfgrads.laplacian(lambda x: mlp(tf.tanh, layers, x), x, 1)[:, 0],
         on_stock,
         {
@@ -210,8 +210,13 @@ WORKS: dict[str, Callable[[], Work]] = {
     "mlp-100-to-10": functools.partial(mlp_jacobian, 100, 10),
     "mlp-64-to-64": functools.partial(mlp_jacobian, 64, 64),
     "mlp-10-to-100": functools.partial(mlp_jacobian, 10, 100),
+    # With so many examples, the fixed cost of a call does not decide the ratio.
+    "mlp-100-to-10-x512": functools.partial(mlp_jacobian, 100, 10, 512),
+    "mlp-64-to-64-x512": functools.partial(mlp_jacobian, 64, 64, 512),
+    "mlp-10-to-100-x512": functools.partial(mlp_jacobian, 10, 100, 512),
     "per-example": per_example,
     "laplacian": laplacian,
+    "laplacian-x512": functools.partial(laplacian, 512),
     "fourth-order": fourth_order,
 }
 
@@ -275,7 +280,7 @@ def main() -> None:
     for name in options.works:
         work = WORKS[name]()
         for mode in options.modes:
-            print(f"{name:17}{mode:7}{measure(work, mode, options.seconds, clock)}", flush=True)
+            print(f"{name:20}{mode:7}{measure(work, mode, options.seconds, clock)}", flush=True)
 
 
 if __name__ == "__main__":
