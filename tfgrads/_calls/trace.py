@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
 from tfgrads._core.control import adoption
-from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._core.ops.steps import Step, may_vary, post_order
 from tfgrads._core.rules import passes
 from tfgrads._internals import Author, serial_number
 
@@ -229,7 +229,7 @@ class Rerun:
 
 
 def _is_source(x: Any) -> bool:
-    return is_differentiable(x) or (isinstance(x, tf.Tensor) and x.dtype == tf.resource)
+    return isinstance(x, tf.Tensor | tf.Variable) and may_vary(x)
 
 
 def _as_tensor(y: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Standing where TensorFlow makes a loop, a conditional or a call, and the lists that loops keep."""
+"""Standing where TensorFlow makes a loop, a conditional or a call."""
 
 import contextlib
 import inspect
@@ -22,6 +22,7 @@ from tfgrads._internals.modules import (
 )
 from tfgrads._internals.observers import Hook
 from tfgrads._internals.patches import Patch
+from tfgrads._internals.tapes import record_for_tapes
 
 Tensors = Sequence[tf.Tensor]
 # It takes a function that makes the op, and gives the op's outputs.
@@ -163,9 +164,7 @@ def substituting(values: Mapping[int, Any]) -> contextlib.AbstractContextManager
             return run(graph, x, *rest, **named)
         found = run(graph, found, *rest, **named)
         # For a tape that the block opens, and that watches x.
-        pywrap_tfe.TFE_Py_TapeSetRecordOperationBackprop(
-            "captured_value", [copy := tf.identity(found)], [x, found], lambda g: [g, g]
-        )
+        record_for_tapes([copy := tf.identity(found)], [x, found], lambda g: [g, g])
         return copy
 
     return _CAPTURING.wrapped(capture)

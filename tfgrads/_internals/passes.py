@@ -136,7 +136,7 @@ def patch_passes(on_tape: Around, in_graph: Around, in_call: Around) -> None:
 
 
 def patch_tangents(around: Around) -> None:
-    """`around(push, op type, attributes, inputs, outputs, tangents)`, where `push` takes the last three."""
+    """`around(push, op type, attributes, *tensors)`, where `push(inputs, outputs, tangents)`."""
 
     def wrap(dispatch: Callable[..., Any]) -> Callable[..., Any]:
         def jvp(op_type: str, attributes: Any, *tensors: Any) -> Any:

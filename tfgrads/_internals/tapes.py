@@ -120,6 +120,16 @@ def record_op(op_type: str, inputs: Sequence[Any], attributes: Any, outputs: Seq
     execute.record_gradient(op_type, list(inputs), attributes, list(outputs))
 
 
+def record_for_tapes(
+    outputs: Sequence[Any], inputs: Sequence[Any], rule: Callable[..., Any]
+) -> None:
+    """Tell the open tapes of a rule, unseen by accumulators and observers."""
+    _RECORD_FOR_TAPES("Again", list(outputs), list(inputs), rule)
+
+
+_RECORD_FOR_TAPES = pywrap_tfe.TFE_Py_TapeSetRecordOperationBackprop
+
+
 def apply_rule(
     op: tuple[str, Any, Any, Any], skipped: Sequence[int], upstream: Sequence[Any]
 ) -> Any:

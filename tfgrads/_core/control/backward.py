@@ -135,7 +135,7 @@ class _Backward:
         return {i: [x] for i, x in state.items()}
 
     def _recalled(self, state: ByPlace) -> tuple[list[Any], dict[Any, Any], list[Any]]:
-        """A turn's arguments, what stands in for some ops, and a list that their reads will join."""
+        """A turn's arguments, what stands in for some ops, and a list that will note the reads."""
         turn, control = self._turn, self._control
         arguments = [None if i in turn.lists else x for i, x in enumerate(control.operands)]
         for i in turn.counters:

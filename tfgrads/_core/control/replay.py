@@ -40,7 +40,7 @@ class Replay(Bodies):
     """Copies with the same derivatives. A variable's value stands for its handle.
 
     Args:
-        instead: for some ops, what gives their one result from their operands and all that is known.
+        instead: for some ops, what gives their results from their operands and all that is known.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """Series through a loop, a conditional or a call: the same op, carrying every order at once."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from tfgrads._core.control.turns import turn_of
 from tfgrads._core.ops.steps import Step, may_vary, with_bodies
 from tfgrads._core.rules.provenance import has_pole
 from tfgrads._transforms.taylor import expansions
+from tfgrads._transforms.taylor.nested import alone
 from tfgrads._transforms.taylor.series import Expansion, Opaque, Series
 from tfgrads._transforms.taylor.singular import Guard
 from tfgrads._transforms.taylor.terms import Term, as_term
@@ -35,30 +37,36 @@ class _Lift(NamedTuple):
 
 
 def expand(series: Series, step: Step) -> Expansion:
-    """For any step. One that cannot be run again goes through its gradient, like a plain op."""
+    """For any step. One that no series passes through takes backward passes, all by itself."""
     control = step.control or (step.op and Control.of(step.op))
-    if not (control and all(map(can_run_again, control.graphs[:-1])) and _can_lift(control)):
-        return expansions.expand(series, step)
-    control = control.with_values()
+    control = control.with_values() if control and _can_lift(control) else None
+    if control is None:
+        with contextlib.suppress(Opaque):
+            return expansions.expand(series, step)
     jets: dict[int, Jet] = {}
     reached = 0
+
+    def up_to(order: int, is_original: bool) -> dict[int, Jet]:
+        if control is not None:
+            with contextlib.suppress(Opaque):
+                return _lifted(series, control, order, is_original)
+        return alone(series, step, order)
 
     def at(k: int) -> Sequence[Term | None]:
         nonlocal reached
         if k > reached:  # A rule's step may read the lower orders of its own result.
             is_original = series.is_original(step.outputs[0])
             reached = max(k, series.highest) if is_original else k
-            jets.update(_lifted(series, control, reached, is_original))
+            jets.update(up_to(reached, is_original))
         return [as_term(jets[id(y)][k]) if id(y) in jets else None for y in step.outputs]
 
-    return Expansion(list(filter(may_vary, control.operands)), at)
+    return Expansion(list(filter(may_vary, control.operands if control else step.inputs)), at)
 
 
 def _can_lift(control: Control) -> bool:
-    body = control.graphs[-1]
-    if can_run_again(body):
-        return True
-    return control.kind == "While" and can_run_again(body, True) and not turn_of(body).missing
+    *others, last = control.graphs
+    has_kept = control.kind == "While" and not turn_of(last).missing
+    return all(map(can_run_again, others)) and can_run_again(last, has_kept)
 
 
 def _lifted(series: Series, control: Control, order: int, is_original: bool) -> dict[int, Jet]:
