@@ -1,6 +1,7 @@
 """Everything that tfgrads needs from TensorFlow's private parts: modules, names and error texts."""
 
 from tfgrads._internals.authors import *
+from tfgrads._internals.conditionals import *
 from tfgrads._internals.control import *
 from tfgrads._internals.forward_mode import *
 from tfgrads._internals.functions import *
