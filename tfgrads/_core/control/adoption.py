@@ -91,6 +91,8 @@ def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
     compiles = will_compile()
 
     def make(make_op: Callable[[], Sequence[tf.Tensor]]) -> Sequence[tf.Tensor]:
+        for x in inputs:  # A tape learns as it is captured that a tensor stands for an outer one.
+            tf.compat.v1.get_default_graph().capture(x)
         with _internals.stop_recording():
             outputs = make_op()
         if outputs:
