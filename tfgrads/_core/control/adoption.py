@@ -83,7 +83,7 @@ def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
     has_tangents = bool(_internals.tangents_of(inputs))
     goes_inside = can_go_inside(unbuilt.graphs, is_loop, may_draw=not has_tangents)
     goes_inside = goes_inside and (not is_loop or can_keep_turns(unbuilt))
-    if not (goes_inside or (has_tangents and all(map(can_run_again, unbuilt.graphs)))):
+    if not (goes_inside or all(map(can_run_again, unbuilt.graphs))):
         return None
     is_sure = is_at_home() and (state.stores or any(map(_internals.is_taped, inputs)))
     if goes_inside and is_loop and (is_sure or any(map(is_draw, ops_of(unbuilt.graphs[-1])))):
@@ -121,10 +121,7 @@ def _call(function: Any, arguments: Sequence[tf.Tensor], stock: Callable[[], Any
     graph, compiles = function.graph, _internals.is_compiled(function)
     results = _internals.results_of(function)
     control = Control("Call", [graph], list(arguments), results, compiles).with_values()
-    is_ours = can_go_inside([graph], False) or (
-        _internals.tangents_of(arguments) and can_run_again(graph)
-    )
-    if not (results and has_control_flow(graph) and is_ours):
+    if not (results and has_control_flow(graph) and can_run_again(graph)):
         return _internals.WatchedCall(stock(), functools.partial(_as_recorded, control))
     return _internals.PlainCall(
         function, arguments, lambda outputs: _record(control, outputs, True)

@@ -40,7 +40,9 @@ def wanted_of(op: tf.Operation) -> list[int]:
     """The inputs of an op whose gradients the pass that is at work may need."""
     is_ours = op.graph is _running.graph and _internals.position_of(op) <= _running.size
     here = passes.innermost()
-    dependence = _running.dependence if is_ours else here and here.dependence
+    # A body's pass only guesses which of its inputs are still, and is kept for later calls.
+    is_sure = here is not None and here.body is None and here.graph is op.graph
+    dependence = _running.dependence if is_ours else here and is_sure and here.dependence
     is_still = dependence.is_still if dependence else lambda _: False
     return [i for i, x in enumerate(op.inputs) if may_vary(x) and not is_still(x)]
 
