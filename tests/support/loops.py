@@ -225,7 +225,7 @@ def total(f):
     return lambda x: tf.reduce_sum(f(x) * tf.constant([1.0, -2, 0.5], tf.float64))
 
 
-def _along(f, v):
+def along_direction(f, v):
     """The derivative of each result in one direction, by a tape's transpose."""
 
     def derivative(x):
@@ -249,7 +249,7 @@ def _in_weight(f, x):
 @functools.cache
 def expected(name, what):
     f, x, axes = PROGRAMS[name], tf.constant(POINT), np.eye(3)
-    along = lambda *directions: functools.reduce(_along, directions, f)
+    along = lambda *directions: functools.reduce(along_direction, directions, f)
     compute = {
         "jacobian": lambda: np.stack([along(v)(x) for v in axes], -1),
         "hessian": lambda: [[total(along(u, v))(x) for u in axes] for v in axes],
