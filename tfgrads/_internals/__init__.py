@@ -1,12 +1,12 @@
 """Everything that tfgrads needs from TensorFlow's private parts: modules, names and error texts."""
 
 from tfgrads._internals.authors import *
-from tfgrads._internals.conditionals import *
 from tfgrads._internals.control import *
 from tfgrads._internals.forward_mode import *
 from tfgrads._internals.functions import *
 from tfgrads._internals.gradients import *
 from tfgrads._internals.graphs import *
+from tfgrads._internals.higher_orders import *
 from tfgrads._internals.modules import *
 from tfgrads._internals.observers import *
 from tfgrads._internals.operands import *

@@ -1,8 +1,9 @@
-"""Conditionals at higher orders. Where pfor cannot batch one, it loops over the rows instead.
+"""TensorFlow's own control flow at higher orders. Where pfor would fail, it loops over the rows.
 
 A differentiated conditional hands out its intermediates as Optionals, and takes their gradients as
 more of them. What one holds depends on the branch taken, so pfor can neither repeat it for each
-row, nor split it among branches, nor join it again.
+row, nor split it among branches, nor join it again. The second derivative of a loop takes lists
+that do not tell pfor what they hold.
 """
 
 import math
@@ -11,8 +12,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._internals.control import held_in
 from tfgrads._internals.graphs import copy_of, functions_of, skipped_by_autograph
-from tfgrads._internals.modules import autograph, cond_v2, control_flow_ops, pfor
+from tfgrads._internals.modules import (
+    autograph,
+    cond_v2,
+    control_flow_ops,
+    control_flow_util_v2,
+    pfor,
+)
+from tfgrads._internals.modules import ops as framework
 from tfgrads._internals.patches import Patch
 from tfgrads._internals.vectorizing import vectorize_as
 
@@ -60,8 +69,16 @@ def _is_even(op: tf.Operation) -> bool:
     return all(x.type == "OptionalFromValue" and x.inputs[0].dtype != tf.variant for x in makers)
 
 
+def _has_unknown_lists(loop: tf.Operation) -> bool:
+    """Whether the loop differentiates another's gradient, and takes a list of unknown elements."""
+    is_unknown = any(x.dtype == tf.variant and held_in(x) is None for x in loop.inputs)
+    return is_unknown and any("TensorListPopBack_grad" in op.name for op in _within([loop]))
+
+
 def _defeats_pfor(op: tf.Operation, varying: set[int], in_loop: bool = False) -> bool:
     kind = op.type.removeprefix("Stateless")
+    if kind == "While" and _has_unknown_lists(op):
+        return True
     if kind in ("If", "Case"):
         splits = id(op.inputs[0]) in varying
         if splits and kind == "Case" and len(op.outputs) > 1:
@@ -85,7 +102,7 @@ def _defeats_pfor(op: tf.Operation, varying: set[int], in_loop: bool = False) ->
 def _refusing_gradients(y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     """The gradient raises only as it runs, since an open tape has it traced in any case."""
     message = (
-        "tf.vectorized_map or tape.jacobian looped over rows that hold a conditional and a custom "
+        "tf.vectorized_map or tape.jacobian looped over rows that hold control flow and a custom "
         "gradient, so its result has no gradient. Use tf.map_fn or tfgrads.jacobian"
     )
     fail = lambda: tf.debugging.check_numerics(math.nan, message)
@@ -162,5 +179,17 @@ def _capturing_once(capture: Callable[..., tf.Tensor]) -> Callable[..., tf.Tenso
     return once
 
 
+def _under_a_new_name(create: Callable[[Any], str]) -> Callable[[Any], str]:
+    """Two copies of a body that gradients rewrite in different ways would get the same name."""
+
+    def created(graph: Any) -> str:
+        if graph.name.endswith("_rewritten"):
+            graph.name += f"_{framework.uid()}"
+        return create(graph)
+
+    return created
+
+
+Patch(control_flow_util_v2, "create_new_tf_function", _under_a_new_name)
 Patch(cond_v2, "_CondGradFuncGraph._capture_helper", _capturing_once)
 Patch(control_flow_ops, "_pfor_impl", _or_looping, name="tf.vectorized_map")
