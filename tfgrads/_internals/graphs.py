@@ -197,8 +197,7 @@ def copied(results: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> li
             copy = copy_of(op, [made.get(id(x), x) for x in op.inputs])
             for y, again in zip(op.outputs, copy.outputs, strict=True):
                 made.setdefault(id(y), again)
-    # An open tape would differentiate the copies, which may hold NaN and have lost their rules.
-    renewed = lambda y: tf.stop_gradient(made[id(y)]) if id(y) in made else y
+    renewed = lambda y: made.get(id(y), y)
     return tf.nest.map_structure(renewed, list(results), expand_composites=True)
 
 

@@ -71,3 +71,19 @@ def test_accumulators_follow_a_variable_that_only_a_body_reads(steps):
 
     found = bend(modes.graph(f)) if steps.startswith("graph") else modes.graph(lambda: bend(f))()
     assert_close(found, 6 * WEIGHT.numpy() * POINT, 1e-12)
+
+
+@pytest.mark.parametrize("weight", [tf.constant, tf.Variable])
+def test_nested_tapes_around_a_recurrence_differentiate_no_probe(weight):
+    w, start = weight(np.array([[0.5, -0.8], [1.1, 0.3]])), tf.zeros([1, 2], tf.float64)
+    f = lambda x: tf.scan(lambda h, x: tf.tanh(h @ w + x), tf.stack([x, x * x]), start)[-1]
+    x = tf.constant(0.3, tf.float64)
+    with tfgrads.enabled(False):
+        wanted = modes.mix(f, "reverse reverse")(x)
+    assert_close(modes.mix(f, "graph reverse reverse")(x), wanted, 1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", ["graph reverse jacobian", "reverse graph forward"])
+def test_the_gradient_of_an_lstm(steps):
+    check("lstm", steps)

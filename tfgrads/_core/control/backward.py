@@ -32,6 +32,7 @@ def can_keep_turns(loop: _internals.Unbuilt) -> bool:
 
 def keep_turns(loop: _internals.Unbuilt) -> None:
     """Have a loop keep what its backward pass needs."""
+    assert loop.carry is not None
     body, most = loop.graphs[-1], loop.inputs[1]
     known = tf.get_static_value(most)
     grows = not will_compile() and (known is None or not 0 <= known <= _MOST_RESERVED)
@@ -80,20 +81,17 @@ class _Backward:
         """After so many turns, in a form that shows it to be a counter again where it can."""
         start, step = self._control.operands[place], self._turn.counters[place]
         grown = tf.cast(turns, start.dtype)
-        grown = (
-            grown
-            if step == 1
-            else tf.multiply(grown, tf.cast(tf.constant(step, tf.int64), start.dtype))
-        )
+        if step != 1:
+            grown = tf.multiply(grown, tf.cast(tf.constant(step, tf.int64), start.dtype))
         known = tf.get_static_value(start) if place else 0
         return grown if known == 0 else tf.add(grown, start if known is None else known)
 
     def _zeros(self, place: int, x: tf.Tensor) -> tf.Tensor:
         if place in self._turn.lists:
             return lists.zeros_for(x, self._turn.lists[place].writes[0].inputs[2])
-        picks = self._turn.picks.get(place)
-        is_list = picks and x.dtype == tf.variant
-        return lists.zeros_for(x, picks[0].outputs[0]) if is_list else tf.zeros_like(x)
+        if x.dtype == tf.variant and (picks := self._turn.picks.get(place)):
+            return lists.zeros_for(x, picks[0].outputs[0])
+        return tf.zeros_like(x)
 
     def _step(self, now: dict[int, list[tf.Tensor]]) -> Any:
         turn, body = self._turn, self._body
@@ -109,16 +107,12 @@ class _Backward:
         with at_home(stores=True):
             found = Replay(instead=instead).run(body, arguments, [*ends, *asked])
         targets, upstream = found[: len(ends)], [state[i] for i in self._states]
-        for (i, _), index, x in zip(
-            writes, found[len(ends) :: 2], found[len(ends) + 1 :: 2], strict=True
-        ):
+        indices, items = found[len(ends) :: 2], found[len(ends) + 1 :: 2]
+        for (i, _), index, x in zip(writes, indices, items, strict=True):
             targets.append(x)
             upstream.append(g := lists.item_or_zeros(state[i], index, x))
-            if (
-                i in self._wanted
-                or turn.lists[i].reads
-                or not turn.fresh_index(turn.lists[i].writes)
-            ):
+            access = turn.lists[i]
+            if i in self._wanted or access.reads or not turn.fresh_index(access.writes):
                 state[i] = lists.with_item(state[i], index, tf.raw_ops.ZerosLike(x=g))
         sources = [arguments[i] for i in (*self._states, *whole)]
         listed = range(len(sources), len(sources) + len(picked))
@@ -158,12 +152,10 @@ class _Backward:
         def pick(place: int, op: tf.Operation, operands: list[Any], _: Known) -> tf.Tensor:
             """From the tensor itself, and not from the copy whose gradient is dense."""
             operands = [control.operands[place], *operands[1:]]
-            is_variable = op.type in _internals.ONLY_READING
-            y = (
-                read_variable(op, *operands)
-                if is_variable
-                else _internals.copy_of(op, operands).outputs[0]
-            )
+            if op.type in _internals.ONLY_READING:
+                y = read_variable(op, *operands)
+            else:
+                [y] = _internals.copy_of(op, operands).outputs
             picked.append((place, op, operands[1], y))
             return y
 

@@ -76,13 +76,9 @@ class Control:
     def bare(self) -> "Control":
         """The same without any tensor from outside its functions, for a table to keep."""
         outputs = self.graphs[-1].outputs[: len(self.outputs)]
-        return dataclasses.replace(
-            self,
-            operands=(),
-            outputs=outputs
-            if self.kind == "Call"
-            else list(map(tf.TensorSpec.from_tensor, self.outputs)),
-        )
+        if self.kind != "Call":
+            outputs = list(map(tf.TensorSpec.from_tensor, self.outputs))
+        return dataclasses.replace(self, operands=(), outputs=outputs)
 
     def reach(self, edges: Edges) -> list[Places]:
         """For each output, the operands that it depends on."""

@@ -1,5 +1,6 @@
 """The derivatives of a function that is run again: a branch, a call, or one turn of a loop."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -41,8 +42,8 @@ def wanted_of(op: tf.Operation) -> list[int]:
     is_ours = op.graph is _running.graph and _internals.position_of(op) <= _running.size
     here = passes.innermost()
     # A body's pass only guesses which of its inputs are still, and is kept for later calls.
-    is_sure = here is not None and here.body is None and here.graph is op.graph
-    dependence = _running.dependence if is_ours else here and is_sure and here.dependence
+    known = here.dependence if here and here.body is None and here.graph is op.graph else None
+    dependence = _running.dependence if is_ours else known
     is_still = dependence.is_still if dependence else lambda _: False
     return [i for i, x in enumerate(op.inputs) if may_vary(x) and not is_still(x)]
 
@@ -158,48 +159,31 @@ def run_again(
 def pushed(control: Control, tangents: ByPlace, has_rules: bool) -> ByPlace:
     """The tangents of the outputs, from a call that transposes the pullback."""
     moving, reach = sorted(tangents), control.reach(slopes)
-    is_moved = lambda i, y: (
-        y.dtype != tf.resource and may_vary(y) and not reach[i].isdisjoint(moving)
-    )
-    live = [i for i, y in enumerate(control.outputs) if is_moved(i, y)]
-    template = control.bare()
-
-    def forward(operands: list[Any], given: list[Any]) -> ByPlace:
-        outputs, pullback = run_again(
-            dataclasses.replace(template, operands=operands), live, moving
-        )
-        is_list = lambda y: y.dtype == tf.variant
-        dummies = {
-            i: tf.identity(tf.zeros_like(y) if is_list(y) else tf.ones_like(y))
-            for i, y in outputs.items()
-        }
-
-        def in_a_pass(run: Callable[[], Any], sources: Any) -> Any:
-            if not has_rules:
-                return run()
-            with passes.backward_pass(list(sources)):
-                return run()
-
-        with at_home(stores=True):
-            linear = in_a_pass(lambda: pullback(dummies), [])
-        targets, upstream = (
-            list(map(densify, linear.values())),
-            [given[moving.index(i)] for i in linear],
-        )
-        transpose = lambda: gradients(targets, list(dummies.values()), upstream)
-        found = passes.transposed(lambda: in_a_pass(transpose, dummies.values()))
-        return {i: filled(t, outputs[i]) for i, t in zip(dummies, found, strict=True)}
-
+    numbers = (i for i, y in enumerate(control.outputs) if may_vary(y) and y.dtype != tf.resource)
+    live = [i for i in numbers if not reach[i].isdisjoint(moving)]
     if not live:
         return {}
+    template = control.bare()
+    in_a_pass = passes.backward_pass if has_rules else contextlib.nullcontext
+
+    def forward(operands: list[Any], given: ByPlace) -> ByPlace:
+        again = dataclasses.replace(template, operands=operands)
+        outputs, pullback = run_again(again, live, moving)
+        dummy = lambda y: tf.zeros_like(y) if y.dtype == tf.variant else tf.ones_like(y)
+        dummies = {i: tf.identity(dummy(y)) for i, y in outputs.items()}
+        with at_home(stores=True), in_a_pass([]):
+            linear = pullback(dummies)
+
+        def transpose() -> list[Any]:
+            targets, sources = list(map(densify, linear.values())), list(dummies.values())
+            with in_a_pass(sources):
+                return gradients(targets, sources, [given[i] for i in linear])
+
+        found = passes.transposed(transpose)
+        return {i: filled(t, outputs[i]) for i, t in zip(dummies, found, strict=True)}
+
+    operands = list(control.operands)
+    shaped = lambda t, x: t if x.dtype == tf.resource else shaped_like(t, x)
+    given = {i: shaped(t, operands[i]) for i, t in tangents.items()}
     function = derived(control, tuple(moving), forward, "tangents")
-    arguments = (
-        list(control.operands),
-        [
-            shaped_like(tangents[i], control.operands[i])
-            if control.operands[i].dtype != tf.resource
-            else tangents[i]
-            for i in moving
-        ],
-    )
-    return function.get_concrete_function(*arguments)(*arguments)
+    return function.get_concrete_function(operands, given)(operands, given)

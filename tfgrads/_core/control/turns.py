@@ -21,7 +21,7 @@ from tfgrads._core.ops.steps import with_bodies
 from tfgrads._core.rules.passes import is_control_flow
 
 GET, SET = "TensorListGetItem", "TensorListSetItem"
-_MEASURES = ("TensorListLength", "TensorListElementShape")
+MEASURES = ("TensorListLength", "TensorListElementShape")
 _SIGNS = {"Add": 1, "AddV2": 1, "Sub": -1}
 
 
@@ -96,7 +96,7 @@ class Turn:
 
     def is_only_picked(self, place: int) -> bool:
         x = self._body.inputs[place]
-        users = [op for op, _ in self._users[id(x)] if op.type not in _MEASURES]
+        users = [op for op, _ in self._users[id(x)] if op.type not in MEASURES]
         return len(users) == len(self.picks[place]) and self._count_of_ends(x) == 1
 
     def _is_read(self, x: tf.Tensor) -> bool:
@@ -144,7 +144,7 @@ class Turn:
         while True:
             users = self._users[id(x)]
             writes = [op for op, i in users if op.type == SET and i == 0]
-            reads = [op for op, _ in users if op.type in (GET, *_MEASURES)]
+            reads = [op for op, _ in users if op.type in (GET, *MEASURES)]
             is_end = x is self._ends[place]
             if len(writes) + len(reads) < len(users) or len(writes) != (not is_end):
                 return None

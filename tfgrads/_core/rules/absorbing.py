@@ -407,6 +407,8 @@ def _spoiled(g: tf.Tensor, slope: tf.Tensor, fact: int = DROPS, at_nan: bool = F
     with aside():
         is_tame = is_finite(slope) if at_nan else ~tf.math.is_inf(tf.abs(slope))
         spoiler = replace_where(logical_or(is_tame, is_nonzero(g)), densify(_flow(g).probe(fact)))
+        if not tf.executing_eagerly():  # A graph's gradient would meet the probe's NaN.
+            spoiler = tf.stop_gradient(spoiler)
     return _ops.AddV2(x=g, y=cast(spoiler, g.dtype))
 
 

@@ -12,7 +12,6 @@ from tfgrads._core.ops.steps import Step
 from tfgrads._core.tensors.dimensions import Size
 from tfgrads._transforms.rows.plan import CannotVectorize
 
-MEASURES = ("TensorListLength", "TensorListElementShape")
 # A letter for each input and then for each output: a List, an Element, Many elements along a first
 # axis, an element's Shape, and - for anything that all rows must share.
 _ROLES = {

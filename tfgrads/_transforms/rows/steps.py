@@ -11,7 +11,7 @@ from tfgrads._core.control.adoption import inside
 from tfgrads._core.control.bodies import NOISE, Control
 from tfgrads._core.control.rebuilding import Bodies, derived, rebuilt
 from tfgrads._core.control.replay import walk
-from tfgrads._core.control.turns import has_control_flow
+from tfgrads._core.control.turns import MEASURES, has_control_flow
 from tfgrads._core.ops.records import record_of
 from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, vary_only
 from tfgrads._core.ops.stacking import as_stacks, at_once
@@ -74,40 +74,29 @@ class InAllRows:
 
     def _traced(self, control: Control, operands: list[Any], live: list[int], stacked: Any) -> Any:
         """Control flow needs a graph, which is kept for the next call."""
-        places, most_copies = (
-            [i for i, x in enumerate(operands) if x is not None],
-            self._most_copies,
-        )
+        places = [i for i, x in enumerate(operands) if x is not None]
         shapes = {i: x.shape for i, x in enumerate(operands) if isinstance(x, Stack)}
-        size = len(operands)
+        size, template, most_copies = len(operands), control.bare(), self._most_copies
 
         def compute(indices: tf.Tensor, given: dict[int, tf.Tensor]) -> Any:
             found = {i: Stack(x, shapes[i]) if i in shapes else x for i, x in given.items()}
-            bodies = _Rows(
-                InAllRows(Stack(indices, tf.TensorShape([])), most_copies), template, stacked
-            )
+            run = InAllRows(Stack(indices, tf.TensorShape([])), most_copies)
+            bodies = _Rows(run, template, stacked)
             results = rebuilt(template, list(map(found.get, range(size))), live, bodies)
             return {i: bodies.tensors(i, y) for i, y in results.items()}
 
-        template = control.bare()
         given = {i: operands[i].values if i in shapes else operands[i] for i in places}
         key = tuple(places), tuple(shapes.items()), tuple(live), most_copies
-        function = derived(control, key, compute, "rows")
-        found = function.get_concrete_function(self.indices.values, given)(
-            self.indices.values, given
-        )
+        arguments = self.indices.values, given
+        found = derived(control, key, compute, "rows").get_concrete_function(*arguments)(*arguments)
         return {i: _Rows(self, control, stacked).value(i, y) for i, y in found.items()}
 
     def _each_its_own_way(self, step: Step, operands: list[Any], live: list[int]) -> list[Stack]:
         """The rows differ in the branch that they take, or in their number of turns."""
         has_lists = any(isinstance(x, Stack) and x.dtype == tf.variant for x in operands)
+        is_partial = any(x is None for x in operands)
         # An eager tape cannot follow a bare conditional.
-        if (
-            tf.executing_eagerly()
-            or has_lists
-            or effects([step.op])
-            or any(x is None for x in operands)
-        ):
+        if tf.executing_eagerly() or has_lists or is_partial or effects([step.op]):
             raise CannotVectorize(f"the rows go different ways in {step.type}")
         _require_arrays(step, [step.outputs[i] for i in live])
         return self._one_by_one(step, operands, live)
@@ -137,12 +126,8 @@ class _Rows(Bodies):
         self._run, self._control, self.stacked = run, control, stacked
 
     def run(self, graph: Any, arguments: Sequence[Any], results: Sequence[tf.Tensor]) -> list[Any]:
-        return walk(
-            graph,
-            dict(zip(map(id, graph.inputs), arguments, strict=True)),
-            results,
-            self._run.of_op,
-        )
+        known = dict(zip(map(id, graph.inputs), arguments, strict=True))
+        return walk(graph, known, results, self._run.of_op)
 
     def tensors(self, place: int, value: Any) -> list[tf.Tensor]:
         if place not in self.stacked:
@@ -156,20 +141,15 @@ class _Rows(Bodies):
         [x], like = tensors, self._control.outputs[place]
         if place not in self.stacked:
             return x
-        return (
-            Stack(x, like.shape)
-            if x.dtype == tf.variant
-            else as_stacks([x], Step("", (), [like]))[0]
-        )
+        if x.dtype == tf.variant:
+            return Stack(x, like.shape)
+        return as_stacks([x], Step("", (), [like]))[0]
 
 
 def _between_rows(op: tf.Operation) -> Iterable[int]:
-    record, is_shape = record_of(op.type), reads_only_shape(op)
-    return (
-        ()
-        if is_shape or op.type in lists.MEASURES
-        else [*range(len(op.inputs)), *[NOISE] * record.draws]
-    )
+    if reads_only_shape(op) or op.type in MEASURES:
+        return ()
+    return [*range(len(op.inputs)), *[NOISE] * record_of(op.type).draws]
 
 
 def _require_arrays(step: Step, outputs: Sequence[tf.Tensor]) -> None:

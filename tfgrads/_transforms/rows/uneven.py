@@ -6,7 +6,7 @@ repeat its work, so that nothing runs on values that no row would meet, and keep
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tfgrads._core.control import lists
 from tfgrads._core.control.bodies import Control, closure, values
 from tfgrads._core.control.rebuilding import Bodies, as_lowered, looped
 from tfgrads._core.control.replay import Run, walk
-from tfgrads._core.control.turns import SET, is_pick, turn_of
+from tfgrads._core.control.turns import MEASURES, SET, is_pick, turn_of
 from tfgrads._core.ops.stack import Stack, repeated, vary_only
 from tfgrads._core.tensors.dimensions import Size, align_with, dimensions, shaped_like
 from tfgrads._transforms.rows.plan import CannotVectorize
@@ -92,9 +92,8 @@ class _Turn:
         self._count = dimensions(runs)[0]
         self._own = {id(x): x for x in given if isinstance(x, Stack)}
         self._sums = {id(given[i]): given[i] for i in in_place}
-        exchanged = lambda x: Stack(tf.gather(x.values, followed), x.shape)
-        self._exchanged: Callable[[Stack], Stack] = exchanged
-        self._of_own = functools.cache(lambda key: exchanged(self._own[key]))
+        self._exchanged = lambda x: Stack(tf.gather(x.values, followed), x.shape)
+        self._of_own = functools.cache(lambda key: self._exchanged(self._own[key]))
 
     def chosen(self, new: tf.Tensor, old: Any) -> tf.Tensor:
         return shaped_like(tf.where(align_with(self._runs, new), new, old), new)
@@ -107,7 +106,7 @@ class _Turn:
         if is_pick(op) and id(operands[0]) in self._own and vary_only(operands, [0]):
             return list(map(self._exchanged, self._run(op, operands, live)))
         has_lists = any(id(x) in self._own and x.dtype == tf.variant for x in operands)
-        if has_lists and not op.type.endswith(("Length", "ElementShape")):
+        if has_lists and op.type not in MEASURES:
             raise CannotVectorize(f"the rows differ in their turns, and {op.type} takes a list")
         return self._run(op, list(map(self._followed, operands)), live)
 

@@ -126,10 +126,8 @@ class _Jets(Bodies):
         self._control, self._moving, self._lift, self._draws = control, moving, lift, draws
 
     def run(self, graph: Any, arguments: Sequence[Any], results: Sequence[tf.Tensor]) -> list[Any]:
-        lift, jets = (
-            self._lift,
-            [[*(jet or [None]), *[None] * self._lift.width] for jet in arguments],
-        )
+        lift = self._lift
+        jets = [[*(jet or [None]), *[None] * lift.width] for jet in arguments]
         replay = lambda x: Replay(instead=self._recalled(graph, x)).run(graph, x, results)
         primal = [jet[0] for jet in jets]
         if not any(map(may_vary, results)):
@@ -149,8 +147,8 @@ class _Jets(Bodies):
             for k in range(1, lift.order + 1):
                 for jet in found:
                     jet.append(series.derivative(jet[0], k))
-            for jet in found if guard and lift.has_probe else ():
-                jet.append(guard.moving(series, jet[0]))
+            if guard and lift.has_probe:
+                found = [[*jet, guard.moving(series, jet[0])] for jet in found]
         return found
 
     def _recalled(self, graph: Any, arguments: Sequence[Any]) -> Any:
