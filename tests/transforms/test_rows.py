@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import tfgrads
 from tests.support import modes
 from tfgrads._core.ops.records import RECORDS
-from tfgrads._transforms.rows import batch
+from tfgrads._transforms.rows import batch, steps
 
 rng = np.random.default_rng(0)
 RUNNERS = [modes.eager, modes.graph]
@@ -177,7 +177,7 @@ def test_an_eager_chunk_is_freed_before_the_next_without_the_garbage_collector()
 @pytest.mark.parametrize("run", RUNNERS)
 def test_a_fault_in_the_vectorizer_is_not_hidden(run):
     with (
-        mock.patch.object(batch, "at_once", side_effect=NameError("broken")),
+        mock.patch.object(steps, "at_once", side_effect=NameError("broken")),
         pytest.raises(NameError),
     ):
         run(lambda x: tfgrads.jacobian(tf.sin, x))(X)

@@ -181,8 +181,8 @@ def named_as(op: tf.Operation) -> Iterator[None]:
 
 
 def held_in(handle: tf.Tensor) -> tf.TensorSpec | None:
-    """What a graph knows of the elements of a list."""
-    data = handle_data_util.get_resource_handle_data(handle)
+    """What is known of the elements of a list."""
+    data = handle_data_util.get_handle_data(handle)
     if not (data and data.shape_and_type and data.shape_and_type[0].type.type_id == _LIST):
         return None
     return tf.TensorSpec(tf.TensorShape(data.shape_and_type[0].shape), data.shape_and_type[0].dtype)

@@ -54,7 +54,8 @@ def being_recorded() -> Control | None:
 
 
 @contextlib.contextmanager
-def _as_recorded(control: Control, outputs: Sequence[tf.Tensor]) -> Iterator[None]:
+def _as_recorded(control: Control, outputs: Sequence[tf.Tensor] | None) -> Iterator[None]:
+    outputs = outputs or ()
     # Under an accumulator TensorFlow calls another function, which gives the tangents too.
     is_plain = not (tf.executing_eagerly() and _internals.tangents_of(control.operands))
     is_known = is_plain or len(outputs) == len(control.outputs)
@@ -77,8 +78,12 @@ def _is_asked(inputs: Sequence[tf.Tensor]) -> bool:
 
 
 def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
-    inputs, is_loop = unbuilt.inputs, unbuilt.carry is not None
-    if not (tf.inside_function() and _is_asked(inputs)):
+    if not tf.inside_function():
+        return None
+    # Tapes and accumulators learn as it is captured that a tensor stands for an outer one.
+    inputs = list(map(tf.compat.v1.get_default_graph().capture, unbuilt.inputs))
+    is_loop = unbuilt.carry is not None
+    if not _is_asked(inputs):
         return None
     has_tangents = bool(_internals.tangents_of(inputs))
     goes_inside = can_go_inside(unbuilt.graphs, is_loop, may_draw=not has_tangents)
@@ -91,8 +96,6 @@ def _adopt(unbuilt: _internals.Unbuilt) -> _internals.Maker | None:
     compiles = will_compile()
 
     def make(make_op: Callable[[], Sequence[tf.Tensor]]) -> Sequence[tf.Tensor]:
-        for x in inputs:  # A tape learns as it is captured that a tensor stands for an outer one.
-            tf.compat.v1.get_default_graph().capture(x)
         with _internals.stop_recording():
             outputs = make_op()
         if outputs:

@@ -69,8 +69,7 @@ class Control:
     def with_values(self) -> "Control":
         """The same, with each variable read now. The rest takes a value for a handle."""
         is_variable = lambda x: x.dtype == tf.resource and _internals.variable_dtype(x)
-        read = lambda x: tf.raw_ops.ReadVariableOp(resource=x, dtype=_internals.variable_dtype(x))
-        values = [read(x) if is_variable(x) else x for x in self.operands]
+        values = [_read(x) if is_variable(x) else x for x in self.operands]
         return dataclasses.replace(self, operands=values)
 
     def bare(self) -> "Control":
@@ -104,6 +103,15 @@ class Control:
         """Whether a loop hands this variable on as it is."""
         body = self.graphs[-1]
         return original(body.outputs[place]) is body.inputs[place]
+
+
+def _read(handle: tf.Tensor) -> tf.Tensor:
+    """Recorded as a copy, since nested accumulators fail on the bare op."""
+    with _internals.stop_recording():
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=_internals.variable_dtype(handle))
+    passed_on = lambda g: [g]
+    _internals.record_operation(_internals.Author.COPY, [value], [handle], passed_on, passed_on)
+    return value
 
 
 def values(op: tf.Operation) -> Iterable[int]:

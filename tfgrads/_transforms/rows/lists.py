@@ -90,5 +90,5 @@ def _without_rows(step: Step, elements: tf.Tensor) -> tf.Tensor:
     if element is None or element.shape.rank is None:
         raise CannotVectorize("the rank of a list's elements is unknown")
     if element.shape.is_fully_defined():
-        return tf.constant(element.shape, step.outputs[0].dtype)
+        return tf.constant(element.shape.as_list(), step.outputs[0].dtype)
     return tf.reshape(step.run([elements])[0], [element.shape.rank + 1])[1:]

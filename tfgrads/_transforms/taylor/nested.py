@@ -50,14 +50,13 @@ def nested(trace: Trace, tangents: Sequence[Any], order: int) -> list[list[Any]]
 def alone(series: Series, step: Step, order: int) -> dict[int, list[Any]]:
     """By identity, a step's outputs with their derivatives, from passes through that step only."""
     is_python = "PyFunc" in step.type
-    if series.linear_only or not (step.backward or is_python):
+    outputs = [y for y in step.outputs if may_vary(y) and series.is_used(y)]
+    makes_handle = any(y.dtype == tf.resource for y in outputs)
+    if series.linear_only or makes_handle or not (step.backward or is_python):
         raise Opaque(step.type or step.function)
     moving = {id(x): x for x in step.inputs if series.varies(x)}.values()
     curves = [[x, *(fresh(series.derivative(x, k + 1)) for k in range(order))] for x in moving]
     pairs = [pair for curve in curves for pair in itertools.pairwise(curve) if pair[0] is not None]
-    outputs = [
-        y for y in step.outputs if may_vary(y) and y.dtype != tf.resource and series.is_used(y)
-    ]
     op = step.type, list(step.inputs), step.flat_attributes, list(step.outputs)
     rule = step.backward or (lambda *g: _internals.apply_rule(op, (), g))
 
