@@ -122,8 +122,9 @@ def test_only_a_selection_absorbs_through_the_loop(is_selected, steps, sizes):
     assert sizes
 
 
-@pytest.mark.parametrize(("cores", "expected"), [(2, [6]), (3, [])])
-def test_each_core_takes_its_share(cores, expected, sizes, monkeypatch):
+@pytest.mark.parametrize(("cores", "least", "expected"), [(2, 12, [6]), (2, 13, []), (3, 0, [])])
+def test_each_core_takes_its_share(cores, least, expected, sizes, monkeypatch):
+    monkeypatch.setattr(parts, "_LEAST_SHARED_BYTES", least * ROW_BYTES)
     monkeypatch.setattr(parts, "_cores", lambda: cores)
     net = Network(12, 13)
     trace(net.transformed("jacobian"), net.x)

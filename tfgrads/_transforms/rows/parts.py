@@ -21,6 +21,7 @@ from tfgrads._transforms.rows.loop import Tensors, looped
 from tfgrads._transforms.rows.plan import Plan
 
 _BYTES_PER_CORE = 2**17  # Of one stack. A few of them fit in a core's own cache.
+_LEAST_SHARED_BYTES = 2**23  # For each further core. Threads deal out a smaller stack faster whole.
 _COPY = Record(linear=ALL, uses_all=True)
 
 
@@ -76,7 +77,10 @@ def _part_size(whole: Tensors, indices: Stack, summed: bool) -> int | None:
     # The loop copies its results, which must cost less than it saves.
     if not widest or any((assumed_size if summed else per_row)(y) > widest for y in whole):
         return None
-    fitting = _BYTES_PER_CORE * _cores() / (widest * whole[0].dtype.size)
+    row_bytes = widest * whole[0].dtype.size
+    if count * row_bytes < _LEAST_SHARED_BYTES * (_cores() - 1):
+        return None
+    fitting = _BYTES_PER_CORE * _cores() / row_bytes
     # Each part reads the shared matrices again, so it should be no smaller than they are.
     least = [assumed_size(w) / max(per_row(x), per_row(y), 1) for x, w, y in products]
     size = math.ceil(max(fitting, *least))
