@@ -168,6 +168,17 @@ def tape_inside(x):
 
 
 @program
+def solves(x):
+    """A probe of NaN travels with its series, since the factorization has a pole."""
+
+    def step(_, y):
+        root = tf.linalg.cholesky(y[:, None] * y + tf.linalg.diag(x * x + WEIGHT * WEIGHT))
+        return tf.linalg.triangular_solve(root, x[:, None])[:, 0]
+
+    return repeat(step, x, 2)
+
+
+@program
 def complex_state(x):
     z = tf.complex(x, WEIGHT * x)
     return tf.math.imag(repeat(lambda _, y: tf.math.conj(y) * z + y * y / 4, z, 2))

@@ -120,8 +120,9 @@ def test_a_loop_with_an_effect_falls_back_and_runs_once(transform):
     assert TURNS_TAKEN.numpy() == (6 if transform == "per_example" else 2)
 
 
-def test_a_series_through_an_outer_array_is_trained():
-    check("array_in_cond", "trained_series", *PLACES["graph"])
+@pytest.mark.parametrize("name", ["array_in_cond", "solves"])
+def test_a_series_is_trained_through_an_outer_array_and_past_a_probe(name):
+    check(name, "trained_series", *PLACES["graph"])
 
 
 @pytest.mark.parametrize("is_variable", [True, False])

@@ -81,7 +81,7 @@ def _lifted(series: Series, control: Control, order: int, is_original: bool) -> 
 
     def jet(place: int, x: tf.Tensor) -> Jet:
         found = [series.derivative(x, k) for k in range(order + 1)]
-        found += [guard.moving(series, x)] if guard and lift.has_probe else []
+        found += [_probe(guard, series, x)] if guard and lift.has_probe else []
         is_carried = control.kind == "While" and place in moving and not control.is_invariant(place)
         return _filled(found, lift) if is_carried else found
 
@@ -98,6 +98,12 @@ def _lifted(series: Series, control: Control, order: int, is_original: bool) -> 
     if any(map(series.varies, function.captured_inputs)):
         raise Opaque("a custom gradient that reads a tensor from outside its loop or function")
     return {id(control.outputs[i]): jet for i, jet in function(*given).items()}
+
+
+def _probe(guard: Guard, series: Series, x: tf.Tensor) -> tf.Tensor | None:
+    """A gradient of zero would meet its NaN."""
+    probe = guard.moving(series, x)
+    return probe if probe is None else tf.stop_gradient(probe)
 
 
 def _draws(control: Control) -> list[tf.Tensor]:
@@ -148,7 +154,7 @@ class _Jets(Bodies):
                 for jet in found:
                     jet.append(series.derivative(jet[0], k))
             if guard and lift.has_probe:
-                found = [[*jet, guard.moving(series, jet[0])] for jet in found]
+                found = [[*jet, _probe(guard, series, jet[0])] for jet in found]
         return found
 
     def _recalled(self, graph: Any, arguments: Sequence[Any]) -> Any:
