@@ -1,5 +1,7 @@
 """Rows side by side agree with rows one by one, on both sides of each threshold."""
 
+import subprocess
+import sys
 import weakref
 from unittest import mock
 
@@ -264,3 +266,16 @@ def test_each_example_draws_its_own_seeded_noise(name, count, chunk_size, writes
     )
     assert len(np.unique(modes.graph(gradients)())) == count
     assert calls == count * writes
+
+
+@pytest.mark.slow
+@pytest.mark.every_release
+def test_an_eager_conditional_of_a_rule_needs_no_second_thread():
+    program = """
+import numpy as np, tensorflow as tf, tfgrads.register
+tf.config.threading.set_inter_op_parallelism_threads(1)
+x = tf.range(12, dtype=tf.float64)
+found = tfgrads.jacobian(lambda x: tf.reduce_prod(tf.stack([tf.tile(x, [2])] * 2), 0), x)
+np.testing.assert_allclose(found[:12], np.diag(2 * x))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

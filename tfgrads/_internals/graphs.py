@@ -122,6 +122,11 @@ def functions_of(op: tf.Operation) -> list[Any]:
     return [f for f in functions if not isinstance(f, v1_function._DefinedFunction)]
 
 
+def call_plainly(function: Any, arguments: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """The results of one of `functions_of`, which no tape follows."""
+    return list(function.call_flat(*arguments) or ())
+
+
 def share_function(function: Any) -> None:
     """Let ops of the graph that is being built refer to a function of another graph."""
     tf.compat.v1.get_default_graph()._add_function_recursive(function)

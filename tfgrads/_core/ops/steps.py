@@ -76,6 +76,9 @@ class Step:
         """The same op on these inputs, eagerly or in the graph that is being built."""
         if self.type == "Const":
             return [tf.constant(tf.make_ndarray(self.attributes["value"]), self.outputs[0].dtype)]
+        if self.type in ("If", "StatelessIf") and tf.executing_eagerly():
+            # The op itself would wait for a second thread, which one core does not have.
+            return _internals.call_plainly(functions_in(self.op)[not inputs[0]], inputs[1:])
         for function in functions_in(self.op) if self.op and not tf.executing_eagerly() else ():
             _internals.share_function(function)
         input_names, attribute_names = _keywords(self.type)
