@@ -52,11 +52,14 @@ def author_of(name: Any, backward: Callable[..., Any]) -> Author:
     return Author.FUNCTION if _is_defined_in(backward, concrete_function) else Author.USER
 
 
+def is_custom_gradient(op: tf.Operation) -> bool:
+    """Whether this is the op on which `tf.custom_gradient` hangs its rule in a graph."""
+    return op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr
+
+
 def has_custom_rule(op: tf.Operation) -> bool:
     """Whether a graph op carries a custom gradient that may differ from its body's derivative."""
-    if op.type != "IdentityN" or "_gradient_op_type" not in op.node_def.attr:
-        return False
-    return not _is_as_its_body(ops.get_gradient_function(op))
+    return is_custom_gradient(op) and not _is_as_its_body(ops.get_gradient_function(op))
 
 
 def _is_as_its_body(rule: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._internals.authors import is_custom_gradient
 from tfgrads._internals.control import held_in
 from tfgrads._internals.graphs import copy_of, functions_of, skipped_by_autograph
 from tfgrads._internals.modules import (
@@ -112,9 +113,7 @@ def _refusing_gradients(y: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], 
 def _looped(index: tf.Tensor, ops: list[tf.Operation], results: list[tf.Tensor]) -> list[tf.Tensor]:
     """Stand-ins for the results, which pfor converts into one loop over copies of the ops."""
     # A custom gradient may close over a tensor that was copied, and would read the first row's.
-    has_rules = any(
-        op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr for op in _within(ops)
-    )
+    has_rules = any(map(is_custom_gradient, _within(ops)))
     is_refused = lambda y: has_rules and (y.dtype.is_floating or y.dtype.is_complex)
 
     @skipped_by_autograph

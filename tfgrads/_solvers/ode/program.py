@@ -188,7 +188,7 @@ class Build:
                 return tf.nest.flatten(tf.switch_case(inputs[0], branches))
             return tf.nest.flatten(tf.cond(tf.cast(inputs[0], tf.bool), *branches))
         copy = _internals.copy_of(op, inputs)
-        if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
+        if _internals.is_custom_gradient(op):
             _internals.set_graph_gradient(copy, lambda _, *g: self._by_custom_rule(node, g))
         return copy.outputs
 
