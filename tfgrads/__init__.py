@@ -9,7 +9,16 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from tfgrads._public import *  # noqa: F403
 
-_SUBMODULES = ("callbacks", "distribute", "estimators", "layers", "linalg", "random", "testing")
+_SUBMODULES = (
+    "callbacks",
+    "distribute",
+    "estimators",
+    "layers",
+    "linalg",
+    "random",
+    "sparse",
+    "testing",
+)
 
 
 def _load_exports() -> None:

@@ -19,6 +19,7 @@ from tfgrads._internals.modules import (
     script_ops,
     tape,
 )
+from tfgrads._internals.observers import unchecked
 from tfgrads._internals.tensors import host_array
 
 _T = TypeVar("_T")
@@ -104,6 +105,19 @@ def eagerly(compute: Callable[[], _T]) -> _T:
         return compute()
     with tf.init_scope(), resume_recording():
         return compute()
+
+
+@contextlib.contextmanager
+def aside_eagerly() -> Iterator[None]:
+    """A block whose ops run now, on a CPU, outside any graph and unseen by tapes and debuggers."""
+    with (
+        tf.init_scope(),
+        context.eager_mode(),
+        tf.device("CPU"),
+        record.stop_recording(),
+        unchecked(),
+    ):
+        yield
 
 
 def tape_of_py_function(op: tf.Operation) -> Callable[[], Any]:

@@ -13,6 +13,7 @@ from tfgrads._calls import structures
 from tfgrads._calls.layout import Layout
 from tfgrads._calls.structures import is_differentiable, packed, to_tensors
 from tfgrads._core.tensors.dimensions import dimensions
+from tfgrads._numerics.systems.sparse import require_python
 
 Tolerances = tuple[Any, Any]  # rtol and atol.
 
@@ -107,6 +108,17 @@ def control_of(
     if size == 0:
         raise ValueError("max_step must be positive, got 0")
     return Control(rtol, atol, min(int(steps), _MOST_STEPS), size, given[1] is None)
+
+
+def is_sparse(sparse: Any, name: str, x: tf.Tensor) -> bool:
+    """The option of the solver with this name, whose state is x. An empty one needs no matrix."""
+    if not isinstance(sparse, bool):
+        raise TypeError(f"sparse must be True or False, got {sparse!r:.60}")
+    if sparse:
+        require_python(f"{name} with sparse=True")
+        if not x.shape.is_fully_defined():
+            raise ValueError(f"{name} with sparse=True needs a state whose shapes are known")
+    return sparse and x.shape[0] > 0
 
 
 def _number(name: str, value: Any, may_be_infinite: bool = False) -> float:

@@ -21,9 +21,9 @@ from tfgrads._numerics.systems.vectors import uneven
 _MOST_AXES = 254  # Of any tensor.
 
 
-def as_real_point(x: Any, *, or_complex: bool = False) -> Any:
-    x = as_point(x, "x")
-    for name, leaf in zip(paths(x, "x"), tf.nest.flatten(x), strict=True):
+def as_real_point(x: Any, *, or_complex: bool = False, argument: str = "x") -> Any:
+    x = as_point(x, argument)
+    for name, leaf in zip(paths(x, argument), tf.nest.flatten(x), strict=True):
         if not is_differentiable(leaf) or (leaf.dtype.is_complex and not or_complex):
             found = leaf.dtype.name if tf.is_tensor(leaf) else repr(leaf)
             kind = "float or complex" if or_complex else "real float"

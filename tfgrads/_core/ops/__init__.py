@@ -5,3 +5,4 @@ from tfgrads._core.ops.records import *
 from tfgrads._core.ops.stack import *
 from tfgrads._core.ops.stacking import *
 from tfgrads._core.ops.steps import *
+from tfgrads._core.ops.wiring import *

@@ -1,7 +1,7 @@
 """One record for each op, which is declared beside its rule and checked by the op table.
 
 A record only saves time, or sharpens a diagnosis. An op without one is taken to have poles, goes
-through its gradient rule in Taylor mode, and runs once for each row.
+through its gradient rule in Taylor mode and for its sparsity, and runs once for each row.
 """
 
 import dataclasses
@@ -51,6 +51,10 @@ class Record:
         harmless: it is stateful, but changes nothing.
         draws: it is stateful because it draws noise, in the shape that its first input gives.
         stacking: runs it for many rows at once; see `stacking`. An elementwise op needs none.
+        moves: it only copies the floats among these inputs, beside zeros, to places that the
+            other inputs decide. By default these are the linear inputs of an op that selects.
+        reads: tells which elements each result depends on; see `wiring`. An elementwise op needs
+            none, and one that moves needs it only for indices that depend on data.
     """
 
     elementwise: bool = False
@@ -75,6 +79,8 @@ class Record:
     harmless: bool = False
     draws: bool = False
     stacking: Callable[..., Any] | None = None
+    moves: slice = dataclasses.field(default_factory=lambda: NONE)
+    reads: Callable[..., Any] | None = None
 
 
 RECORDS: dict[str, Record] = {}
@@ -89,7 +95,8 @@ def describe(*op_names: str, **facts: Any) -> None:
     """Declare the record of these ops. A rule's decorator takes the same facts."""
     implied = hull if facts.get("selects") else no_pole if facts.get("mixes") else None
     costly = bool(facts.get("factors") and not facts.get("elementwise"))
-    record = Record(**{"bounds": implied, "costly": costly, **facts})
+    moves = facts.get("linear", NONE) if facts.get("selects") else NONE
+    record = Record(**{"bounds": implied, "costly": costly, "moves": moves, **facts})
     for name in op_names:
         if RECORDS.setdefault(name, record) is not record:
             raise ValueError(f"op {name!r} is described twice")

@@ -5,7 +5,19 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops import FINITE, FIRST, Stack, Step, constant, describe, moved, with_rows
+from tfgrads._core.ops import (
+    FINITE,
+    FIRST,
+    Site,
+    Stack,
+    Step,
+    Wiring,
+    at_the_ends,
+    constant,
+    describe,
+    moved,
+    with_rows,
+)
 from tfgrads._core.rules.declare import Partial, formula, rule
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import (
@@ -44,7 +56,20 @@ def _stacked_nd(step: Step, table: Any, index: Any) -> list[tf.Tensor] | None:
     return None if indices is None else step.run([table.values, indices])
 
 
-@formula("GatherV2", linear=FIRST, selects=True, counts=FIRST, stacking=_stacked)
+def _anywhere_on_axis(site: Site) -> Wiring | None:
+    if (axis := site.known(2)) is None:
+        return None
+    leading = int(axis) % site.sources.ndim
+    return at_the_ends(site, leading, site.sources.ndim - leading - 1)
+
+
+def _any_slice(site: Site) -> Wiring:
+    return at_the_ends(site, trailing=site.sources.ndim - site.shape_of(1)[-1])
+
+
+@formula(
+    "GatherV2", linear=FIRST, selects=True, counts=FIRST, stacking=_stacked, reads=_anywhere_on_axis
+)
 def gather(params: tf.Tensor, indices: tf.Tensor, axis: tf.Tensor, *, batch_dims: int) -> Partial:
     """Any index dtype, axis and rank; half sums in float32; right in a v1 `cond` in a loop."""
     axis = integers(axis)
@@ -88,7 +113,7 @@ def gather_nd(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [row_slices(g, rows, shape), None]
 
 
-describe("GatherNd", linear=FIRST, selects=True, stacking=_stacked_nd)
+describe("GatherNd", linear=FIRST, selects=True, stacking=_stacked_nd, reads=_any_slice)
 describe("ResourceGatherNd", gives=FINITE, harmless=True, stacking=_stacked_nd)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgrads._core.ops import aligned
 from tfgrads._core.ops.bounds import sums
 from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stack import HIGHEST_RANK, prefixed, vary_only
@@ -24,7 +25,7 @@ def _padded(step: Step, x: Any, paddings: Any, *value: Any) -> list[tf.Tensor] |
     return step.run([x.values, prefixed([0, 0], paddings), *value])
 
 
-@formula("PadV2", linear=slice(0, 3, 2), selects=True, stacking=_padded)
+@formula("PadV2", linear=slice(0, 3, 2), selects=True, stacking=_padded, reads=aligned)
 def pad(x: tf.Tensor, paddings: tf.Tensor) -> Partials:
     """The constant has a gradient."""
     filled = lambda: _ops.PadV2(input=_blank(dimensions(x)), paddings=paddings, constant_values=1.0)
@@ -55,7 +56,7 @@ def mirror_pad(_: None, paddings: tf.Tensor, *, mode: str) -> Partial:
     return in_x
 
 
-@formula("MatrixDiagV3", bounds=sums, stacking=over_leading_axes())
+@formula("MatrixDiagV3", bounds=sums, stacking=over_leading_axes(), moves=slice(0, 5, 4))
 def matrix_diag(_: None, k: tf.Tensor, *, align: str) -> Partials:
     """The padding value has a gradient."""
     band = {"k": k, "align": align}
@@ -64,7 +65,7 @@ def matrix_diag(_: None, k: tf.Tensor, *, align: str) -> Partials:
     return diagonals, None, None, None, lambda g: _total_where(filled(g), g)
 
 
-@formula("MatrixDiagPartV3", bounds=sums, stacking=over_leading_axes())
+@formula("MatrixDiagPartV3", bounds=sums, stacking=over_leading_axes(), moves=slice(0, 3, 2))
 def matrix_diag_part(x: tf.Tensor, k: tf.Tensor, *, align: str) -> Partials:
     """The padding value has a gradient; works for bands with unknown shapes."""
     band = {"k": k, "align": align}
@@ -98,10 +99,11 @@ def left_aligned_set_diag(_: None, diagonal: tf.Tensor, k: tf.Tensor) -> Partial
     return in_x, lambda g: _diagonals(g, band)
 
 
-describe("Pad", "MirrorPadGrad", linear=FIRST, bounds=sums, stacking=_padded)
-describe("MatrixBandPart", linear=FIRST, bounds=sums, stacking=over_leading_axes())
+describe("Pad", linear=FIRST, bounds=sums, stacking=_padded, moves=FIRST, reads=aligned)
+describe("MirrorPadGrad", linear=FIRST, bounds=sums, stacking=_padded)
+describe("MatrixBandPart", linear=FIRST, bounds=sums, stacking=over_leading_axes(), moves=FIRST)
 describe("MatrixSetDiagV3", linear=slice(2), selects=True, stacking=over_leading_axes(2))
-describe("Diag", "DiagPart", linear=FIRST, bounds=sums)
+describe("Diag", "DiagPart", linear=FIRST, bounds=sums, moves=FIRST)
 
 
 def _diagonals(matrices: tf.Tensor, band: dict[str, Any], padding: int = 0) -> tf.Tensor:

@@ -60,7 +60,7 @@ class Sweep:
         return cls(length, patches, taps, stride, rate, margin)
 
 
-@formula("ExtractImagePatches", linear=FIRST, stacking=over_examples(0))
+@formula("ExtractImagePatches", linear=FIRST, stacking=over_examples(0), moves=FIRST)
 def patches(
     x: tf.Tensor, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str
 ) -> Partial:
@@ -83,7 +83,7 @@ def patches(
     return in_x
 
 
-@formula("ExtractVolumePatches", linear=FIRST)
+@formula("ExtractVolumePatches", linear=FIRST, moves=FIRST)
 def volume_patches(x: tf.Tensor, *, ksizes: list[int], strides: list[int], padding: str) -> Partial:
     """Right for unknown shapes and past 2²⁴ voxels; half sums in float32; faster."""
     padding = "CENTRED" if padding == "SAME" else padding
@@ -93,7 +93,7 @@ def volume_patches(x: tf.Tensor, *, ksizes: list[int], strides: list[int], paddi
 describe("DepthToSpace", "SpaceToDepth", linear=FIRST, selects=True, stacking=over_examples(0))
 
 
-@stacks("SpaceToBatchND", "BatchToSpaceND", linear=FIRST, bounds=sums)
+@stacks("SpaceToBatchND", "BatchToSpaceND", linear=FIRST, bounds=sums, moves=FIRST)
 def blocks_as_batch(step: Step, x: Any, block: Any, margins: Any) -> tf.Tensor | None:
     """The rows become a last axis, which these ops leave alone."""
     if not vary_only([x, block, margins], [0]):

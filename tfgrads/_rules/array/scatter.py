@@ -2,9 +2,22 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import Step, count_of, no_pole, prefixed, repeated, sums, vary_only
+from tfgrads._core.ops import (
+    Site,
+    Step,
+    Wiring,
+    aligned,
+    by_slices,
+    count_of,
+    no_pole,
+    prefixed,
+    repeated,
+    sums,
+    vary_only,
+)
 from tfgrads._core.rules.absorbing import times_mask
 from tfgrads._core.rules.declare import is_wanted, rule
 from tfgrads._core.tensors.broadcasting import Gradient
@@ -46,7 +59,20 @@ def _stacked(step: Step, *operands: Any) -> list[tf.Tensor] | None:
     return step.run([indices, updates, prefixed(count, operands[2])])
 
 
-@rule("ScatterNd", linear=slice(1, 2), bounds=sums, stacking=_stacked)
+def _scattered(site: Site) -> Wiring:
+    if site.place == 0:
+        return aligned(site)
+    indices, shape = site.known(site.place - 1), site.shape_of(site.place - 1)
+    depth = shape[-1] if len(shape) > 1 else 1
+    if indices is None or not (depth and all(site.shape)):
+        return by_slices(site, None, depth=depth)
+    indices, sizes = indices.reshape(-1, depth), site.shape[:depth]
+    slots = np.ravel_multi_index(tuple(indices.T), sizes, mode="clip")
+    is_inside = ((indices >= 0) & (indices < sizes)).all(1)
+    return by_slices(site, np.where(is_inside, slots, -1), depth=depth)
+
+
+@rule("ScatterNd", linear=slice(1, 2), bounds=sums, stacking=_stacked, reads=_scattered)
 def scatter(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
     return [None, _at_indices(op, densify(g), op.inputs[0]), None]
@@ -58,6 +84,7 @@ def scatter(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     linear=slice(0, 3, 2),
     bounds=sums,
     stacking=_stacked,
+    reads=_scattered,
 )
 def scatter_add(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
@@ -66,14 +93,18 @@ def scatter_add(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [dense if op.type.startswith("Tensor") else g, None, in_updates]
 
 
-@rule("TensorScatterSub", linear=slice(0, 3, 2), bounds=no_pole, stacking=_stacked)
+@rule(
+    "TensorScatterSub", linear=slice(0, 3, 2), bounds=no_pole, stacking=_stacked, reads=_scattered
+)
 def scatter_subtract(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Honours `bad_indices_policy`."""
     in_tensor, _, in_updates = scatter_add(op, g)
     return [in_tensor, None, None if in_updates is None else -in_updates]
 
 
-@rule("TensorScatterUpdate", selects=True, stacking=_stacked)
+@rule(
+    "TensorScatterUpdate", selects=True, stacking=_stacked, moves=slice(0, 3, 2), reads=_scattered
+)
 def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """An update that a duplicate index overwrote gets no gradient; honours the index policy."""
     _, indices, updates = op.inputs
@@ -95,7 +126,7 @@ def scatter_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [_ops.TensorScatterUpdate(tensor=g, **erase), None, in_updates]
 
 
-@rule("TensorScatterMax", "TensorScatterMin", selects=True, stacking=_stacked)
+@rule("TensorScatterMax", "TensorScatterMin", selects=True, stacking=_stacked, reads=_scattered)
 def scatter_extreme(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Zeros absorb; ties are counted in float32 for half precision."""
     tensor, indices, updates = op.inputs

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import stacking
+from tfgrads._core.ops import Labelled, Site, Wiring, by_labels, stacking, within_last
 from tfgrads._core.ops.bounds import hull
 from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stack import Stack, constant, prefixed, repeated
@@ -29,7 +29,13 @@ def copy() -> Partial:
 
 
 @formula(
-    "Transpose", "ConjugateTranspose", linear=FIRST, bounds=hull, uses_all=True, stacking=_permuted
+    "Transpose",
+    "ConjugateTranspose",
+    linear=FIRST,
+    bounds=hull,
+    uses_all=True,
+    stacking=_permuted,
+    moves=FIRST,
 )
 def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     """Works with negative axes in the permutation."""
@@ -41,7 +47,7 @@ def transpose(_: None, permutation: tf.Tensor, *, op_type: str) -> Partial:
     return lambda g: getattr(_ops, op_type)(x=g, perm=inverse)
 
 
-@formula("TopKV2", stacking=stacking.over_leading_axes())
+@formula("TopKV2", stacking=stacking.over_leading_axes(), reads=within_last(1))
 def top_k(x: tf.Tensor, *, outs: list[tf.Tensor]) -> Partial:
     """Works with int16 and int64 indices, and for empty tensors."""
     last = dims.rank(x) - 1
@@ -100,7 +106,16 @@ def shuffle(x: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tens
 describe("ReverseV2", linear=FIRST, uses_all=True, selects=True, stacking=stacking.along_axes(1))
 
 
-@stacking.stacks("Roll", linear=FIRST, selects=True)
+def _rolled(site: Site) -> Wiring | None:
+    """By a shift that is not known."""
+    if (axes := site.known(2)) is None:
+        return None
+    rank = len(site.shape)
+    labels = [i - rank if i in axes % rank else i for i in range(rank)]
+    return by_labels(Labelled(site.results, labels), Labelled(site.sources, range(rank)))
+
+
+@stacking.stacks("Roll", linear=FIRST, selects=True, reads=_rolled)
 def rolled(step: Step, x: Any, shifts: Any, axes: Any) -> Any:
     if not isinstance(shifts, Stack) or (known := constant(axes)) is None:
         return stacking.along_axes(2)(step, x, shifts, axes)
@@ -118,3 +133,6 @@ def _only_axis(axes: tf.Tensor) -> int | tf.Tensor:
     """The axis in a vector of at most one; an empty vector means 0."""
     axes = dims.integers(axes)
     return sum(axes) if isinstance(axes, list) else tf.reduce_sum(axes)
+
+
+describe("DynamicPartition", "ReverseSequence", moves=FIRST)

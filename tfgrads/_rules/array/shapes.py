@@ -9,6 +9,7 @@ from tfgrads._core.ops.records import FIRST, describe
 from tfgrads._core.ops.stack import Stack, prefixed, vary_only
 from tfgrads._core.ops.stacking import past_rows, stacks
 from tfgrads._core.ops.steps import Step
+from tfgrads._core.ops.wiring import in_order
 from tfgrads._core.tensors.dimensions import reshape
 
 
@@ -30,7 +31,9 @@ describe("PreventGradient", elementwise=True, selects=True)
 describe("CheckNumerics", "CheckNumericsV2", elementwise=True, selects=True, harmless=True)
 
 
-@stacks("Reshape", "ExpandDims", "Squeeze", linear=FIRST, selects=True, uses_all=True)
+@stacks(
+    "Reshape", "ExpandDims", "Squeeze", linear=FIRST, selects=True, uses_all=True, reads=in_order
+)
 def reshaped(step: Step, x: Any, *settings: Any) -> Any:
     shape = step.outputs[0].shape
     if not vary_only([x, *settings], [0]):

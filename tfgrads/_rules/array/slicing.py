@@ -1,10 +1,24 @@
 """Taking slices, and overwriting them."""
 
+import itertools
 from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, Step, constant, describe, prefixed, sums, vary_only
+from tfgrads._core.ops import (
+    FIRST,
+    Labelled,
+    Site,
+    Step,
+    Wiring,
+    aligned,
+    by_labels,
+    constant,
+    describe,
+    prefixed,
+    sums,
+    vary_only,
+)
 from tfgrads._core.rules.declare import Partial, Partials, formula, is_wanted, rule
 from tfgrads._core.tensors import dimensions as dims
 from tfgrads._core.tensors.broadcasting import Gradient, unbroadcast
@@ -40,7 +54,32 @@ def _stacked_strides(step: Step, *operands: Any) -> Any:
     return step.run([*first, *limits, x.values], **masks)
 
 
-@formula("Slice", linear=FIRST, selects=True, stacking=_stacked_block)
+def _whole_axes(site: Site) -> Wiring | None:
+    """For bounds that are not known. The axes that `:` and `...` stand for pass."""
+    if (strides := site.known(3)) is None:
+        return None
+    is_gradient = site.step.type.endswith("Grad")
+    whole, part = (site.results, site.sources) if is_gradient else (site.sources, site.results)
+    has = lambda mask, i: (site.step.attributes[f"{mask}_mask"] or 0) >> i & 1
+    spanned = whole.ndim - sum(
+        not (has("new_axis", i) or has("ellipsis", i)) for i in range(len(strides))
+    )
+    axes, labels = iter(range(whole.ndim)), list[Any]()
+    for i, stride in enumerate(strides):
+        if has("ellipsis", i):
+            labels += itertools.islice(axes, spanned)
+        elif has("new_axis", i):
+            labels.append(("new", i))
+        elif has("shrink_axis", i):
+            next(axes)
+        else:
+            is_whole, axis = stride == 1 and has("begin", i) and has("end", i), next(axes)
+            labels.append(axis if is_whole else ("cut", axis))
+    sides = Labelled(whole, range(whole.ndim)), Labelled(part, [*labels, *axes])
+    return by_labels(*sides) if is_gradient else by_labels(*sides[::-1])
+
+
+@formula("Slice", linear=FIRST, selects=True, stacking=_stacked_block, reads=aligned)
 def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Works above rank 6, and at second order under XLA."""
     begin, shape, sizes = dims.integers(begin), dims.dimensions(x), dims.dimensions(out)
@@ -65,7 +104,14 @@ def slice_(x: tf.Tensor, begin: tf.Tensor, *, out: tf.Tensor) -> Partial:
 
 
 # These two pass five attributes along unread, which a formula would have to spell out.
-@rule("StridedSlice", linear=FIRST, selects=True, counts=FIRST, stacking=_stacked_strides)
+@rule(
+    "StridedSlice",
+    linear=FIRST,
+    selects=True,
+    counts=FIRST,
+    stacking=_stacked_strides,
+    reads=_whole_axes,
+)
 def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """Works with int16 indices."""
     x, bounds = op.inputs[0], _bounds(op)
@@ -74,7 +120,7 @@ def strided_slice(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     return [dims.shaped_like(gradient, x), None, None, None]
 
 
-@rule("TensorStridedSliceUpdate")
+@rule("TensorStridedSliceUpdate", moves=slice(0, 5, 4))
 def strided_slice_update(op: tf.Operation, g: Gradient) -> list[Gradient | None]:
     """The sum for a broadcast value accumulates in float32 for half precision."""
     g, bounds, value = densify(g), _bounds(op), op.inputs[4]
@@ -104,7 +150,14 @@ def dynamic_update(x: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> Partial
     return by_input, lambda g: dims.shaped_like(tf.slice(g, begin, sizes), update)
 
 
-describe("StridedSliceGrad", linear=slice(4, 5), bounds=sums, stacking=_stacked_strides)
+describe(
+    "StridedSliceGrad",
+    linear=slice(4, 5),
+    bounds=sums,
+    stacking=_stacked_strides,
+    moves=slice(4, 5),
+    reads=_whole_axes,
+)
 
 
 def _bounds(op: tf.Operation) -> dict[str, Any]:

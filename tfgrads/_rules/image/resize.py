@@ -1,10 +1,12 @@
 """Resizes to a whole number of pixels. The gradient of each backward kernel is the resize."""
 
+import dataclasses
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, describe, over_examples, sums
+from tfgrads._core.ops import FIRST, Site, Wiring, describe, over_examples, sums
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.rules.withheld import withheld_formula
@@ -106,12 +108,33 @@ def area(images: tf.Tensor, *, align_corners: bool) -> Partials:
     return [partial if images.dtype.is_floating else None]
 
 
-_RESIZING: dict[str, Any] = {"linear": FIRST, "stacking": over_examples(0)}
+def _axis_by_axis(site: Site) -> Wiring:
+    """A resize treats the two axes apart, so what it makes of unit vectors shows its taps."""
+    name = site.step.type.removesuffix("Grad")
+    is_gradient, step = name != site.step.type, dataclasses.replace(site.step, type=name)
+    original, resized = (
+        (site.results, site.sources) if is_gradient else (site.sources, site.results)
+    )
+    for axis in (1, 2):
+        units = np.eye(original.shape[axis], dtype=np.float32)[:, :, None, None]
+        [weights] = step.run([units, [resized.shape[axis], 1]])
+        pixels, outputs = np.asarray(weights)[:, :, 0, 0].nonzero()
+        original, resized = original.take(pixels, axis), resized.take(outputs, axis)
+    return Wiring.of_pairs(original, resized) if is_gradient else Wiring.of_pairs(resized, original)
+
+
+_RESIZING: dict[str, Any] = {"linear": FIRST, "stacking": over_examples(0), "reads": _axis_by_axis}
 describe(
     "ResizeBilinear", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad", bounds=sums, **_RESIZING
 )
 describe("ResizeBicubic", "ResizeArea", **_RESIZING)
-describe("ResizeBilinearGrad", linear=FIRST, bounds=sums, stacking=over_examples(0, 1))
+describe(
+    "ResizeBilinearGrad",
+    linear=FIRST,
+    bounds=sums,
+    stacking=over_examples(0, 1),
+    reads=_axis_by_axis,
+)
 describe("ResizeBicubicGrad", linear=FIRST, stacking=over_examples(0, 1))
 
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops import over_leading_axes
+from tfgrads._core.ops import over_leading_axes, within_last
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import like, per_matrix
 from tfgrads._numerics.matrices.determinants import cofactors, inverse_adjoint, sign_pullback
 
 
-@formula("MatrixDeterminant", holomorphic=True, stacking=over_leading_axes())
+@formula("MatrixDeterminant", holomorphic=True, stacking=over_leading_axes(), reads=within_last(2))
 def determinant(a: tf.Tensor) -> Partial:
     """Right to higher orders at repeated singular values and at low rank, and at any scale."""
     return lambda g: times(cofactors(a), per_matrix(g))
 
 
-@formula("LogMatrixDeterminant", stacking=over_leading_axes())
+@formula("LogMatrixDeterminant", stacking=over_leading_axes(), reads=within_last(2))
 def log_determinant(a: tf.Tensor, outs: Sequence[tf.Tensor]) -> Partial:
     """Right to higher orders, and for badly scaled input; a complex sign has its gradient."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops import over_leading_axes
+from tfgrads._core.ops import over_leading_axes, within_last
 from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import Size, are_known
@@ -14,7 +14,7 @@ from tfgrads._numerics.matrices.determinants import inverse_adjoint
 from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, or_nan, sparing
 
 
-@formula("Cholesky", costly=True, stacking=over_leading_axes())
+@formula("Cholesky", costly=True, stacking=over_leading_axes(), reads=within_last(2))
 def cholesky(out: tf.Tensor) -> Partial:
     """An unused member of a batch that is not positive definite gets zero, not NaN."""
 
@@ -31,7 +31,7 @@ def cholesky(out: tf.Tensor) -> Partial:
     return lambda g: unless_dropped(lambda: pullback(out, g), lambda: spared(g))
 
 
-@formula("Qr", costly=True, stacking=over_leading_axes())
+@formula("Qr", costly=True, stacking=over_leading_axes(), reads=within_last(2))
 def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Partial:
     """In every shape, beside unused columns that are dependent, and if only the last one is."""
     m, n = size(a, -2), size(a, -1)
@@ -55,7 +55,7 @@ def qr(a: tf.Tensor, outs: Sequence[tf.Tensor], *, full_matrices: bool) -> Parti
     return partial
 
 
-@formula("Lu", costly=True, stacking=over_leading_axes())
+@formula("Lu", costly=True, stacking=over_leading_axes(), reads=within_last(2))
 def lu(outs: Sequence[tf.Tensor]) -> Partial:
     """Stock has no rule. The pivots are held fixed."""
     packed, order = outs

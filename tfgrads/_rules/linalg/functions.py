@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops import within_last
 from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import transpose
@@ -10,7 +11,7 @@ from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity, o
 from tfgrads._numerics.matrices.sylvester import is_regular, solve_adjoint_sylvester
 
 
-@formula("MatrixSquareRoot", costly=True)
+@formula("MatrixSquareRoot", costly=True, reads=within_last(2))
 def square_root(out: tf.Tensor) -> Partial:
     """Right for complex matrices, and takes O(n³) time, not O(n⁶)."""
 
@@ -22,7 +23,7 @@ def square_root(out: tf.Tensor) -> Partial:
     return partial
 
 
-@formula("MatrixLogarithm", costly=True, holomorphic=True)
+@formula("MatrixLogarithm", costly=True, holomorphic=True, reads=within_last(2))
 def logarithm(a: tf.Tensor, out: tf.Tensor) -> Partial:
     """Stock has no rule."""
 

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfgrads._core.ops import within_last
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.declare import Partials, formula, shared
 from tfgrads._core.tensors.control import either
@@ -12,7 +13,7 @@ from tfgrads._numerics.matrices.members import is_sound, is_used, or_identity
 from tfgrads._numerics.matrices.pseudoinverse import pseudoinverse
 
 
-@formula("MatrixSolveLs", costly=True)
+@formula("MatrixSolveLs", costly=True, reads=within_last(2))
 def least_squares(
     a: tf.Tensor, b: tf.Tensor, regularizer: tf.Tensor, out: tf.Tensor, *, fast: bool
 ) -> Partials:

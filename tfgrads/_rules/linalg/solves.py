@@ -5,7 +5,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import Stack, Step, as_columns, over_leading_axes
+from tfgrads._core.ops import (
+    Labelled,
+    Site,
+    Stack,
+    Step,
+    Wiring,
+    as_columns,
+    by_labels,
+    from_the_right,
+    over_leading_axes,
+    within_last,
+)
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.rules.absorbing import unless_dropped
 from tfgrads._core.rules.declare import Partial, Partials, formula, minus, shared
@@ -30,7 +41,14 @@ def _stacked(step: Step, matrix: Any, right: Any) -> Any:
     )
 
 
-@formula("MatrixInverse", costly=True, stacking=over_leading_axes())
+def _by_columns(site: Site) -> Wiring:
+    """Each column of the solution reads its matrix, and the same column of the right side."""
+    core = ["row", "column" if site.place == 0 else -1]
+    sources = Labelled(site.sources, [*range(-site.sources.ndim, -2), *core])
+    return by_labels(from_the_right(site.results), sources)
+
+
+@formula("MatrixInverse", costly=True, stacking=over_leading_axes(), reads=within_last(2))
 def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     """An unused member of a batch that is not finite gets zero, not NaN."""
     # d(A⁻¹) = −A⁻¹ dA A⁻¹.
@@ -38,13 +56,13 @@ def inverse(out: tf.Tensor, *, adjoint: bool) -> Partial:
     return lambda g: sparing(lambda x: pullback(x, g), [out], [g])
 
 
-@formula("MatrixSolve", factors=(1,), stacking=_stacked)
+@formula("MatrixSolve", factors=(1,), stacking=_stacked, reads=_by_columns)
 def solve(a: tf.Tensor, out: tf.Tensor, *, adjoint: bool) -> Partials:
     """An unused member of a batch whose solution is not finite gets zero, not NaN."""
     return _partials(out, lambda g: tf.linalg.solve(a, g, adjoint=not adjoint), outer, adjoint)
 
 
-@formula("MatrixTriangularSolve", core_ranks=2, factors=(1,), stacking=_stacked)
+@formula("MatrixTriangularSolve", core_ranks=2, factors=(1,), stacking=_stacked, reads=_by_columns)
 def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
     """An unused member of a batch that is singular gets zero, not NaN."""
     solve_adjoint = lambda g: tf.linalg.triangular_solve(a, g, lower, not adjoint)
@@ -52,7 +70,7 @@ def triangular_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool
     return _partials(out, solve_adjoint, product, adjoint)
 
 
-@formula("BandedTriangularSolve", core_ranks=2)
+@formula("BandedTriangularSolve", core_ranks=2, reads=_by_columns)
 def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) -> Partials:
     """Right for a single band, and never forms an n by n matrix."""
     bands = tf.range(size(a, -2))
@@ -61,7 +79,7 @@ def banded_solve(a: tf.Tensor, out: tf.Tensor, *, lower: bool, adjoint: bool) ->
     return _partials(out, solve_adjoint, _in_bands(offsets), adjoint)
 
 
-@formula("TridiagonalSolve", factors=(1,), stacking=over_leading_axes(2))
+@formula("TridiagonalSolve", factors=(1,), stacking=over_leading_axes(2), reads=_by_columns)
 def tridiagonal_solve(
     a: tf.Tensor, out: tf.Tensor, *, partial_pivoting: bool, perturb_singular: bool
 ) -> Partials:

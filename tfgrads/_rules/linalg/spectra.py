@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgrads._core.ops import Kinks, over_leading_axes
+from tfgrads._core.ops import Kinks, over_leading_axes, within_last
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._numerics.matrices.algebra import as_row, dot, inner, like, outer, size
 from tfgrads._numerics.matrices.eigenvectors import general_pullback, hermitian_pullback, into_lower
@@ -12,7 +12,13 @@ from tfgrads._numerics.matrices.members import sparing
 from tfgrads._numerics.matrices.singular_vectors import svd_pullback
 
 
-@formula("SelfAdjointEigV2", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
+@formula(
+    "SelfAdjointEigV2",
+    kinks=Kinks.AT_TIED_SPECTRA,
+    costly=True,
+    stacking=over_leading_axes(),
+    reads=within_last(2),
+)
 def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -30,7 +36,13 @@ def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial
     return partial if compute_v else of_values
 
 
-@formula("Eig", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
+@formula(
+    "Eig",
+    kinks=Kinks.AT_TIED_SPECTRA,
+    costly=True,
+    stacking=over_leading_axes(),
+    reads=within_last(2),
+)
 def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -42,7 +54,13 @@ def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     return partial if compute_v else of_values
 
 
-@formula("Svd", kinks=Kinks.AT_TIED_SPECTRA, costly=True, stacking=over_leading_axes())
+@formula(
+    "Svd",
+    kinks=Kinks.AT_TIED_SPECTRA,
+    costly=True,
+    stacking=over_leading_axes(),
+    reads=within_last(2),
+)
 def svd(
     a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_uv: bool, full_matrices: bool
 ) -> Partial:

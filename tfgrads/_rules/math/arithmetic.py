@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops import bounds
+from tfgrads._core.ops import aligned, bounds
 from tfgrads._core.ops.bounds import hull, monotone, no_pole
 from tfgrads._core.ops.records import ALL, FIRST, Kinks, describe
 from tfgrads._core.ops.stack import Stack
@@ -250,7 +250,7 @@ describe("Neg", elementwise=True, linear=FIRST, bounds=monotone(np.negative))
 describe("Cast", elementwise=True, linear=FIRST, bounds=hull, counts=FIRST)
 
 
-@stacks("AddN", linear=ALL, uses_all=True, bounds=bounds.added)
+@stacks("AddN", linear=ALL, uses_all=True, bounds=bounds.added, reads=aligned)
 def add_n(step: Step, *operands: Any) -> tf.Tensor:
     terms = [x.compact if isinstance(x, Stack) else x for x in operands]
     if all(isinstance(x, Stack) and x.is_full for x in operands):

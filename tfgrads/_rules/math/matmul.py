@@ -3,8 +3,19 @@
 import string
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfgrads._core.ops import (
+    Labelled,
+    Labels,
+    Site,
+    Wiring,
+    at_the_ends,
+    by_labels,
+    numbered,
+    within_last,
+)
 from tfgrads._core.ops.records import describe
 from tfgrads._core.ops.stack import Stack, vary_only
 from tfgrads._core.ops.stacking import as_columns, over_leading_axes, stacks
@@ -16,6 +27,48 @@ from tfgrads._core.tensors.precision import cast
 
 _PRODUCT: dict[str, Any] = {"factors": (0, 1), "mixes": True, "uses_all": True}
 _LARGE_PRODUCT = 2**22  # From so many multiplications on, a batched kernel is the slower one.
+
+
+def _of_product(site: Site, given: list[Labels], result: Labels) -> Wiring:
+    """Each set of labels may hold a dot, for any batch axes."""
+
+    def labelled(array: np.ndarray, labels: Labels) -> Labelled:
+        batch = range(len(labels) - 1 - array.ndim, 0)
+        return Labelled(
+            array, [x for label in labels for x in (batch if label == "." else [label])]
+        )
+
+    support = site.operands[1 - site.place].support if len(given) == 2 else None
+    factor = None if support is None else labelled(support, given[1 - site.place])
+    return by_labels(
+        labelled(site.results, result), labelled(site.sources, given[site.place]), factor
+    )
+
+
+def _of_matrices(site: Site) -> Wiring:
+    names = ("transpose_a", "transpose_b") if site.step.type == "MatMul" else ("adj_x", "adj_y")
+    left, right = (site.step.attributes[name] for name in names)
+    return _of_product(site, [".ki" if left else ".ik", ".jk" if right else ".kj"], ".ij")
+
+
+def _of_equation(site: Site) -> Wiring:
+    given, result = site.step.attributes["equation"].decode().replace("...", ".").split("->")
+    return _of_product(site, given.split(","), result)
+
+
+def _of_entries(site: Site) -> Wiring:
+    """For a sparse matrix times a dense one."""
+    flipped = lambda array: array.T if site.step.attributes["adjoint_b"] else array
+    dense, results = flipped(site.numbers(3)), site.results
+    if (indices := site.known(0)) is None:
+        return at_the_ends(site) if site.place == 1 else Wiring(results.T, dense.T)
+    rows, columns = indices.T[::-1] if site.step.attributes["adjoint_a"] else indices.T
+    sources = numbered((len(rows), 1)) if site.place == 1 else dense[columns]
+    if (support := site.operands[4 - site.place].support) is not None:
+        sources = np.where(
+            flipped(support)[columns] if site.place == 1 else support[:, None], sources, -1
+        )
+    return Wiring.of_pairs(results[rows], sources)
 
 
 def _stacked(step: Step, a: Any, b: Any) -> tf.Tensor | None:
@@ -63,7 +116,7 @@ def _flipped(x: tf.Tensor) -> tf.Tensor:
     return reshape(x, [*batch, columns, rows])
 
 
-@formula("BatchMatMulV2", "BatchMatMulV3", stacking=_stacked, **_PRODUCT)
+@formula("BatchMatMulV2", "BatchMatMulV3", stacking=_stacked, **_PRODUCT, reads=_of_matrices)
 def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Partials:
     """Sums over broadcast batches in float32 for half precision; V3 may mix dtypes."""
 
@@ -82,11 +135,11 @@ def batch_matmul(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> Par
     return _summed_to(x, in_x), _summed_to(y, in_y)
 
 
-describe("MatMul", "BatchMatMul", stacking=_stacked, **_PRODUCT)
-describe("Cross", factors=(0, 1), stacking=over_leading_axes(2))
+describe("MatMul", "BatchMatMul", stacking=_stacked, **_PRODUCT, reads=_of_matrices)
+describe("Cross", factors=(0, 1), stacking=over_leading_axes(2), reads=within_last(1))
 
 
-@stacks("Einsum", **_PRODUCT)
+@stacks("Einsum", **_PRODUCT, reads=_of_equation)
 def einsum(step: Step, *operands: Any) -> tf.Tensor:
     equation = step.attributes["equation"].decode()
     row = next(letter for letter in string.ascii_letters if letter not in equation)
@@ -97,7 +150,7 @@ def einsum(step: Step, *operands: Any) -> tf.Tensor:
     return step.run(values, equation=f"{given}->{row}{result}")[0]
 
 
-@stacks("SparseTensorDenseMatMul", factors=(1, 3))
+@stacks("SparseTensorDenseMatMul", factors=(1, 3), reads=_of_entries)
 def sparse_product(step: Step, *operands: Any) -> tf.Tensor | None:
     """The dense factors lie side by side."""
     if not vary_only(operands, [3]) or step.attributes["adjoint_b"]:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, along_axes, describe, sums
+from tfgrads._core.ops import FIRST, along_axes, describe, over_axes, sums
 from tfgrads._core.rules.absorbing import times, times_mask, times_value, without_kinks
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
@@ -16,13 +16,13 @@ from tfgrads._numerics.reductions.products import product_of_others
 _ops = tf.raw_ops
 
 
-@formula("Sum", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1))
+@formula("Sum", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1), reads=over_axes)
 def total(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Runs for any pattern of axes at any rank."""
     return Axes(x, axes, keep_dims).fill
 
 
-@formula("Mean", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1))
+@formula("Mean", linear=FIRST, uses_all=True, bounds=sums, stacking=along_axes(1), reads=over_axes)
 def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Divides in float32 for half precision, where a count overflows or rounds; any rank."""
     groups = Axes(x, axes, keep_dims)
@@ -34,7 +34,7 @@ def mean(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     return in_x
 
 
-@formula("Max", "Min", selects=True, stacking=along_axes(1))
+@formula("Max", "Min", selects=True, stacking=along_axes(1), reads=over_axes)
 def extreme(
     x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool, op_type: str
 ) -> Partial:
@@ -62,6 +62,7 @@ def extreme(
     bounds=lambda x: (1, np.inf) if x[0] >= 1 else None,
     counts=FIRST,
     stacking=along_axes(1),
+    reads=over_axes,
 )
 def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     """Right at zeros at every order, and where a partial product underflows; selections absorb."""
@@ -69,7 +70,7 @@ def product(x: tf.Tensor, axes: tf.Tensor, *, keep_dims: bool) -> Partial:
     return lambda g: times(product_of_others(x, groups), groups.spread(g))
 
 
-@formula("EuclideanNorm", uses_all=True, stacking=along_axes(1))
+@formula("EuclideanNorm", uses_all=True, stacking=along_axes(1), reads=over_axes)
 def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: bool) -> Partial:
     """Right for tiny, huge and complex values; 0 at the origin; selections absorb."""
     groups, wide = Axes.local(x, axes, keep_dims), widen(x)

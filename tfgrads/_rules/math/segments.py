@@ -4,7 +4,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, Stack, Step, describe, moved, repeated, sums, within_slices
+from tfgrads._core.ops import (
+    FIRST,
+    Stack,
+    Step,
+    describe,
+    in_segments,
+    moved,
+    repeated,
+    sums,
+    within_slices,
+)
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import align_with, dimensions, integers, reshape, stretched
@@ -28,9 +38,15 @@ def _by_ids(step: Step, x: Any, ids: Any, count: Any) -> tf.Tensor | None:
     return reshape(result, [rows, integers(count), *dimensions(result)[1:]])
 
 
-describe("UnsortedSegmentSum", linear=FIRST, bounds=sums, stacking=_by_ids)
-describe("UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", stacking=_by_ids)
-describe("SegmentSum", linear=FIRST, bounds=sums, stacking=within_slices)
+describe("UnsortedSegmentSum", linear=FIRST, bounds=sums, stacking=_by_ids, reads=in_segments)
+describe(
+    "UnsortedSegmentMax",
+    "UnsortedSegmentMin",
+    "UnsortedSegmentProd",
+    stacking=_by_ids,
+    reads=in_segments,
+)
+describe("SegmentSum", linear=FIRST, bounds=sums, stacking=within_slices, reads=in_segments)
 
 
 @formula("UnsortedSegmentSum", "SegmentSumV2")
@@ -39,7 +55,7 @@ def unsorted_sum(_: None, ids: tf.Tensor) -> Partial:
     return lambda g: Segments(ids, dimensions(g)[0]).spread(with_zero_row(g))
 
 
-@formula("SegmentMean", linear=FIRST, bounds=sums, stacking=within_slices)
+@formula("SegmentMean", linear=FIRST, bounds=sums, stacking=within_slices, reads=in_segments)
 def mean(x: tf.Tensor, ids: tf.Tensor) -> Partial:
     """No NaN from an empty segment in forward mode; counts in float32 for half precision."""
     segments = SortedSegments(ids)
@@ -52,7 +68,7 @@ def mean(x: tf.Tensor, ids: tf.Tensor) -> Partial:
     return in_x
 
 
-@formula("SegmentMax", "SegmentMin", stacking=within_slices)
+@formula("SegmentMax", "SegmentMin", stacking=within_slices, reads=in_segments)
 def extreme(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """No NaN from an empty segment in forward mode; counts ties in float32 for half precision."""
     return lambda g: _shared_by_ties(x, out, g, SortedSegments(ids))
@@ -65,7 +81,7 @@ def unsorted_extreme(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial
     return lambda g: _shared_by_ties(x, extremes, with_zero_row(stretched(g, out)), segments)
 
 
-@formula("SegmentProd", holomorphic=True, widened=True, stacking=within_slices)
+@formula("SegmentProd", holomorphic=True, widened=True, stacking=within_slices, reads=in_segments)
 def product(x: tf.Tensor, ids: tf.Tensor, *, out: tf.Tensor) -> Partial:
     """Right at zeros at every order, for complex values, and where a product underflows."""
     segments = SortedSegments(ids)

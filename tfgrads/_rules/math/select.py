@@ -4,7 +4,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import Kinks, Step, broadcastable, describe, stacks, with_trailing_axes
+from tfgrads._core.ops import (
+    Kinks,
+    Step,
+    aligned,
+    broadcastable,
+    describe,
+    stacks,
+    with_trailing_axes,
+)
 from tfgrads._core.rules.declare import Partials, elementwise
 from tfgrads._core.tensors.selection import keep_where, replace_where
 
@@ -15,7 +23,7 @@ def select(condition: tf.Tensor) -> Partials:
     return None, (lambda g: keep_where(condition, g)), (lambda g: replace_where(condition, g))
 
 
-@stacks("Select", linear=slice(1, 3), selects=True)
+@stacks("Select", linear=slice(1, 3), selects=True, reads=aligned)
 def select_slices(step: Step, condition: Any, x: Any, y: Any) -> tf.Tensor | None:
     """This op's condition spans the first axes."""
     condition = with_trailing_axes(condition, x.shape.rank - condition.shape.rank)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops import FIRST, mend_pfor, within_slices
+from tfgrads._core.ops import FIRST, Site, Wiring, by_slices, mend_pfor, within_slices
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.broadcasting import Gradient
@@ -17,8 +17,18 @@ from tfgrads._core.tensors.sparse import densify, may_be_sparse, row_slices
 _STEMS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 
 
+def _picked(site: Site) -> Wiring:
+    indices, segments = site.known(1), site.known(2)
+    into, taken = (indices, segments) if site.step.type.endswith("Grad") else (segments, indices)
+    return by_slices(site, None if taken is None else into, taken)
+
+
 @formula(
-    *_STEMS, *(f"{stem}WithNumSegments" for stem in _STEMS), linear=FIRST, stacking=within_slices
+    *_STEMS,
+    *(f"{stem}WithNumSegments" for stem in _STEMS),
+    linear=FIRST,
+    stacking=within_slices,
+    reads=_picked,
 )
 def reduction(
     x: tf.Tensor, indices: tf.Tensor, ids: tf.Tensor, *, sparse_gradient: bool, op_type: str
@@ -45,7 +55,7 @@ def reduction(
     return in_x
 
 
-@formula(*(f"{stem}Grad" for stem in _STEMS), linear=FIRST, stacking=within_slices)
+@formula(*(f"{stem}Grad" for stem in _STEMS), linear=FIRST, stacking=within_slices, reads=_picked)
 def fused_gradient(g: tf.Tensor, indices: tf.Tensor, ids: tf.Tensor, *, op_type: str) -> Partial:
     """Stock has no rule."""
     reduce, count = _sibling(op_type, "WithNumSegments"), dimensions(g)[0]

@@ -4,9 +4,10 @@ import tensorflow as tf
 
 from tfgrads._core.ops import FIRST, describe, over_examples, sums
 from tfgrads._core.rules.declare import Partial, formula
+from tfgrads._rules.nn.window_wiring import pooled, unpooled
 
 
-@formula("AvgPool3D", linear=FIRST, bounds=sums, stacking=over_examples(0))
+@formula("AvgPool3D", linear=FIRST, bounds=sums, stacking=over_examples(0), reads=pooled)
 def average_pool(
     x: tf.Tensor, *, ksize: list[int], strides: list[int], padding: str, data_format: str
 ) -> Partial:
@@ -17,11 +18,12 @@ def average_pool(
     )
 
 
-describe("AvgPool", linear=FIRST, bounds=sums, stacking=over_examples(0))
+describe("AvgPool", linear=FIRST, bounds=sums, stacking=over_examples(0), reads=pooled)
 describe(
     "AvgPoolGrad",
     "AvgPool3DGrad",
     linear=slice(1, 2),
     bounds=sums,
     stacking=over_examples(1, sizes=0),
+    reads=unpooled,
 )

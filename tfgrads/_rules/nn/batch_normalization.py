@@ -6,9 +6,11 @@ The outputs after the two statistics are the kernels' own scratch space, which d
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.ops import Labelled, Site, Wiring, by_labels
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import attribute, is_wanted, rule
 from tfgrads._core.rules.restated import pull_back
@@ -31,14 +33,39 @@ class _Channels:
         return tf.reduce_mean(x, self.axes, keepdims=True)
 
 
-@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", mixes=True, costly=True)
+def _within_channels(site: Site) -> Wiring:
+    """Without training, it is elementwise."""
+    channel = site.step.channel_axis % len(site.shape_of(0))
+
+    def labelled(x: np.ndarray, side: str) -> Labelled:
+        name = lambda i: (side, i) if i != channel and site.step.attributes["is_training"] else i
+        return Labelled(x, [channel] if x.ndim == 1 else list(map(name, range(x.ndim))))
+
+    return by_labels(labelled(site.results, "result"), labelled(site.sources, "source"))
+
+
+@rule(
+    "FusedBatchNorm",
+    "FusedBatchNormV2",
+    "FusedBatchNormV3",
+    mixes=True,
+    costly=True,
+    reads=_within_channels,
+)
 def batch_norm(op: tf.Operation, g: tf.Tensor, *upstream: Any) -> list[tf.Tensor | None]:
     """Differentiates the statistics too, both those that it takes and those that it returns."""
     statistics = [None if _internals.is_unused(u) else densify(u) for u in upstream[:2]]
     return (_training if attribute(op, "is_training") else _inference)(op, densify(g), *statistics)
 
 
-@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", mixes=True, costly=True)
+@rule(
+    "FusedBatchNormGrad",
+    "FusedBatchNormGradV2",
+    "FusedBatchNormGradV3",
+    mixes=True,
+    costly=True,
+    reads=_within_channels,
+)
 def batch_norm_backward(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     """Right at third order, where stock holds the mean fixed, and in the given statistics."""
     channels, epsilon = _Channels(op), attribute(op, "epsilon")

@@ -16,6 +16,7 @@ from tfgrads._core.rules.declare import Partial, Partials, formula
 from tfgrads._core.tensors.dimensions import Size, product, reshape, shaped_like, sizes_of
 from tfgrads._core.tensors.placement import is_compiling, is_on_cpu
 from tfgrads._rules.nn.convolution_rows import stacked_convolution, stacked_kernel_gradient
+from tfgrads._rules.nn.window_wiring import convolved
 from tfgrads._rules.nn.windows import at_least, framed, padding_before
 
 _ops = tf.raw_ops
@@ -44,10 +45,11 @@ _IN_IMAGE: dict[str, Any] = {
     "factors": (1, 2),
     "mixes": True,
     "stacking": over_examples(2, sizes=0),
+    "reads": convolved,
 }
 
 
-@formula("Conv2D", factors=(0, 1), mixes=True, stacking=stacked_convolution)
+@formula("Conv2D", factors=(0, 1), mixes=True, stacking=stacked_convolution, reads=convolved)
 def conv2d(
     x: tf.Tensor,
     w: tf.Tensor,
@@ -137,11 +139,16 @@ def convolution_partials(x: tf.Tensor, w: tf.Tensor, how: Geometry) -> tuple[Par
 
 
 describe(
-    "Conv3D", "DepthwiseConv2dNative", factors=(0, 1), mixes=True, stacking=stacked_convolution
+    "Conv3D",
+    "DepthwiseConv2dNative",
+    factors=(0, 1),
+    mixes=True,
+    stacking=stacked_convolution,
+    reads=convolved,
 )
 describe("Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput", **_IN_IMAGE)
 _IN_KERNEL = "Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"
-describe(*_IN_KERNEL, factors=(0, 2), mixes=True, stacking=stacked_kernel_gradient)
+describe(*_IN_KERNEL, factors=(0, 2), mixes=True, stacking=stacked_kernel_gradient, reads=convolved)
 mend_pfor("Conv2DBackpropFilter")  # Its converter hands the rows to the groups of a convolution.
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgrads._core.ops import no_pole, over_examples
+from tfgrads._core.ops import Site, Wiring, no_pole, over_examples
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.rules.declare import Partials, attribute, formula, is_wanted, rule
 from tfgrads._core.tensors import dimensions
@@ -17,6 +17,7 @@ from tfgrads._core.tensors.precision import narrow, widen
 from tfgrads._core.tensors.sparse import densify
 from tfgrads._rules.array.indexing import take
 from tfgrads._rules.nn import tiles
+from tfgrads._rules.nn.window_wiring import pooled, unpooled
 from tfgrads._rules.nn.windows import Axis, first_maxima, padding_before
 
 _ops = tf.raw_ops
@@ -114,7 +115,12 @@ class _Pool:
         return padding_before(axis.size, axis.width, axis.stride, self.layout["padding"])
 
 
-@rule("MaxPool", "MaxPoolV2", "MaxPool3D", selects=True, stacking=over_examples(0))
+def _in_gradient(site: Site) -> Wiring | None:
+    """A backward op is piecewise constant in its other inputs."""
+    return unpooled(site) if site.place == 2 else Wiring.none()
+
+
+@rule("MaxPool", "MaxPoolV2", "MaxPool3D", selects=True, stacking=over_examples(0), reads=pooled)
 def max_pool(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
     """Faster where windows do not overlap; pools channels; in 3-D, credits only the maximum."""
     x, *settings = op.inputs
@@ -128,6 +134,7 @@ def max_pool(op: tf.Operation, g: tf.Tensor) -> list[tf.Tensor | None]:
     factors=(2,),
     bounds=no_pole,
     stacking=over_examples(0, 1, 2),
+    reads=_in_gradient,
 )
 def max_pool_backward(op: tf.Operation, v: tf.Tensor) -> list[tf.Tensor | None]:
     """Right with unknown shapes, explicit padding and infinite input."""

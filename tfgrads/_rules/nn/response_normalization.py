@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import no_pole, over_examples
+from tfgrads._core.ops import no_pole, over_examples, within_last
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.rules.provenance import assume, known
 from tfgrads._core.rules.restated import pull_back
@@ -22,7 +22,7 @@ _FEWEST_ELEMENTS = 4096
 _MOST_CHANNELS, _BLOCK = 256, 32
 
 
-@formula("LRN", bounds=no_pole, stacking=over_examples(0))
+@formula("LRN", bounds=no_pole, stacking=over_examples(0), reads=within_last(1))
 def normalization(
     x: tf.Tensor, out: tf.Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partial:
@@ -35,7 +35,9 @@ def normalization(
     return lambda g: narrow(_backward(depth_radius, bias, alpha, beta, widen(g), widen(x)), x.dtype)
 
 
-@formula("LRNGrad", widened=True, bounds=no_pole, stacking=over_examples(0, 1, 2))
+@formula(
+    "LRNGrad", widened=True, bounds=no_pole, stacking=over_examples(0, 1, 2), reads=within_last(1)
+)
 def normalization_backward(
     *inputs: tf.Tensor, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Partials:

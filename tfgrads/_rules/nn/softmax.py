@@ -11,7 +11,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.ops import Stack, Step, over_examples, over_leading_axes, with_rows, within
+from tfgrads._core.ops import (
+    Stack,
+    Step,
+    over_examples,
+    over_leading_axes,
+    with_rows,
+    within,
+    within_last,
+)
 from tfgrads._core.rules.absorbing import (
     bounded,
     times,
@@ -40,7 +48,14 @@ def _broadcast_examples(step: Step, *operands: Any) -> list[tf.Tensor] | None:
     return over_examples(0, 1)(step, *(Stack(tf.broadcast_to(x, shape), like) for x in values))
 
 
-@formula("Softmax", widened=True, bounds=within(0, 1), uses_all=True, stacking=over_leading_axes())
+@formula(
+    "Softmax",
+    widened=True,
+    bounds=within(0, 1),
+    uses_all=True,
+    stacking=over_leading_axes(),
+    reads=within_last(1),
+)
 def softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
 
@@ -53,7 +68,12 @@ def softmax(out: tf.Tensor) -> Partial:
 
 
 @formula(
-    "LogSoftmax", widened=True, bounds=within(high=0), uses_all=True, stacking=over_leading_axes()
+    "LogSoftmax",
+    widened=True,
+    bounds=within(high=0),
+    uses_all=True,
+    stacking=over_leading_axes(),
+    reads=within_last(1),
 )
 def log_softmax(out: tf.Tensor) -> Partial:
     """Accurate when saturated; masked classes and unused rows absorb."""
@@ -61,7 +81,13 @@ def log_softmax(out: tf.Tensor) -> Partial:
     return _absorbing(lambda g, product: _balanced(_balanced(g, p, product), p, product))
 
 
-@rule("SoftmaxCrossEntropyWithLogits", mixes=True, uses_all=True, stacking=_broadcast_examples)
+@rule(
+    "SoftmaxCrossEntropyWithLogits",
+    mixes=True,
+    uses_all=True,
+    stacking=_broadcast_examples,
+    reads=within_last(1),
+)
 def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[tf.Tensor | None]:
     """Right for labels of any sum, in the labels at higher orders, and when saturated."""
     x, labels = op.inputs
@@ -89,7 +115,11 @@ def cross_entropy(op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor) -> list[t
 
 
 @rule(
-    "SparseSoftmaxCrossEntropyWithLogits", mixes=True, uses_all=True, stacking=over_examples(0, 1)
+    "SparseSoftmaxCrossEntropyWithLogits",
+    mixes=True,
+    uses_all=True,
+    stacking=over_examples(0, 1),
+    reads=within_last(1),
 )
 def sparse_cross_entropy(
     op: tf.Operation, g: tf.Tensor, g_excess: tf.Tensor

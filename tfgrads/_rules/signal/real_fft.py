@@ -7,19 +7,26 @@ others, the adjoint of rfft is g ↦ irfft(g · N / c), and that of irfft is g �
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, describe, over_leading_axes
+from tfgrads._core.ops import FIRST, Site, Wiring, at_the_ends, describe, over_leading_axes
 from tfgrads._core.primitives.linear import linear_pair
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors import dimensions as dims
 
 
-@formula("RFFT", "RFFT2D", "RFFT3D", linear=FIRST, stacking=over_leading_axes())
+def _transformed(site: Site) -> Wiring:
+    rank = {"2D": 2, "3D": 3}.get(site.step.type[-2:], 1)
+    return at_the_ends(site, leading=len(site.shape) - rank)
+
+
+@formula("RFFT", "RFFT2D", "RFFT3D", linear=FIRST, stacking=over_leading_axes(), reads=_transformed)
 def real_fft(signal: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions; one inverse transform, and no matrices."""
     return lambda g: _fitted(_rfft_adjoint(g, dims.integers(lengths), op_type), signal)
 
 
-@formula("IRFFT", "IRFFT2D", "IRFFT3D", linear=FIRST, stacking=over_leading_axes())
+@formula(
+    "IRFFT", "IRFFT2D", "IRFFT3D", linear=FIRST, stacking=over_leading_axes(), reads=_transformed
+)
 def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -> Partial:
     """Right for a cropped input and in three dimensions."""
 
@@ -31,7 +38,15 @@ def inverse_real_fft(spectrum: tf.Tensor, lengths: tf.Tensor, *, op_type: str) -
 
 
 describe(
-    "FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D", linear=FIRST, stacking=over_leading_axes()
+    "FFT",
+    "FFT2D",
+    "FFT3D",
+    "IFFT",
+    "IFFT2D",
+    "IFFT3D",
+    linear=FIRST,
+    stacking=over_leading_axes(),
+    reads=_transformed,
 )
 
 

@@ -5,6 +5,7 @@ import itertools
 
 import tensorflow as tf
 
+from tfgrads._core.ops import ALL, describe
 from tfgrads._core.rules.declare import Partial, Partials, formula, shared
 from tfgrads._core.tensors.dimensions import dimensions, reshape, shaped_like
 from tfgrads._core.tensors.precision import narrow, widen
@@ -15,7 +16,7 @@ from tfgrads._rules.sparse.entries import add_at, cells, count, numbers, size
 _ops = tf.raw_ops
 
 
-@formula("SparseSplit")
+@formula("SparseSplit", moves=slice(2, 3))
 def split(
     axis: tf.Tensor, indices: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, *, num_split: int
 ) -> Partials:
@@ -35,7 +36,7 @@ def split(
     return None, None, partial
 
 
-@formula("SparseConcat")
+@formula("SparseConcat", moves=ALL)
 def concatenate(*inputs: tf.Tensor, N: int, concat_dim: int) -> Partials:
     """Stock has no gradient."""
     indices, values, shapes = inputs[:N], inputs[N : 2 * N], inputs[2 * N :]
@@ -78,7 +79,7 @@ def fill_backward(places: tf.Tensor, grads: tf.Tensor) -> Partials:
     return None, partial
 
 
-@formula("SparseToDense")
+@formula("SparseToDense", moves=slice(2, 4))
 def to_dense(
     indices: tf.Tensor, shape: tf.Tensor, values: tf.Tensor, *, validate_indices: bool
 ) -> Partials:
@@ -138,3 +139,7 @@ def weighted_count(
         return reshape(found[: size(weights)], dimensions(weights))
 
     return [*[None] * len(others), None if binary_output else partial]
+
+
+describe("SparseReorder", "SparseSlice", moves=slice(1, 2))
+describe("SparseFillEmptyRows", moves=slice(1, 4, 2))

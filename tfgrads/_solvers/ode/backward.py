@@ -236,7 +236,7 @@ class _Sweep:
         damped, in_parameters = tf.zeros_like(left), errors[1:]
 
         def damp(i: tf.Tensor, error: tf.Tensor, total: tf.Tensor, second: tf.Tensor) -> Any:
-            error = shaped_like(tf.matmul(error, resolvent), error)
+            error = shaped_like(self._equation.matrices.after(error, resolvent), error)
             return i + 1, error, shaped_like(total + error, total), choose(i < 2, error, second)
 
         for depth in range(depths.max(), -1, -1):

@@ -9,16 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.closure import Closure
-from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.records import record_of
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.tensors.dimensions import dimensions, shaped_like
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._solvers.arguments import Control, State
+from tfgrads._solvers.ode import resolvent
 from tfgrads._solvers.ode.program import Follows, Program
 from tfgrads._solvers.ode.switches import Switches
 from tfgrads._switch import is_enabled
-from tfgrads._transforms.matrices import jacobians
 
 
 class Given(NamedTuple):
@@ -88,6 +87,7 @@ class Equation:
     time_dtype: tf.DType
     is_stiff: bool
     has_jumps: bool
+    matrices: resolvent.Dense | resolvent.Sparse
     kinks: bool = False
 
     @property
@@ -151,15 +151,12 @@ class Equation:
         build, _ = self.switches.read(self.arguments(t, y, p), mode)
         return shaped_like(build.results(self.programs.by_name["f"].results, 1)[0], y)
 
-    def linearized(self, t: tf.Tensor, y: tf.Tensor, p: Tensors, mode: Any) -> list[tf.Tensor]:
+    def linearized(self, t: tf.Tensor, y: tf.Tensor, p: Tensors, mode: Any) -> Tensors:
         """The slope, and its derivatives in the time and in the state."""
+        field = lambda t, y: self.slope(t, y, p, mode)
         if "jacobian" in self.programs.by_name:
-            trace = Trace(lambda t: self.slope(t, y, p, mode), t, taped=False)
-            [in_time] = trace.pushforward([tf.ones_like(t)])
-            return [trace.output, in_time, self.call("jacobian", t, y, p)]
-        trace = Trace(lambda point: self.slope(point[0], point[1], p, mode), (t, y), taped=False)
-        in_time, in_state = jacobians(trace, unrolled=True)
-        return [trace.output, tf.cast(in_time, y.dtype), in_state]
+            return [*resolvent.in_time(field, t, y), self.call("jacobian", t, y, p)]
+        return self.matrices.linearized(field, t, y)
 
     def call(self, name: str, t: tf.Tensor, y: tf.Tensor, p: Tensors) -> tf.Tensor:
         """Ops are far cheaper to differentiate than a call of them."""

@@ -7,12 +7,11 @@ With W = I − γ h ∂f/∂y, stage i solves
 There is no Newton iteration, so a step is a fixed formula that can be differentiated.
 """
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from tfgrads._core.primitives.attach import Tensors
-from tfgrads._core.tensors.dimensions import dimensions
-from tfgrads._numerics.systems import elimination
-from tfgrads._numerics.systems.vectors import dot
 from tfgrads._solvers.ode.method import Field, combine, time_at
 
 GAMMA = 0.21193756319429014
@@ -48,30 +47,24 @@ _C = (
 
 
 def step(
-    field: Field, linearized: Tensors, t: tf.Tensor, t_next: tf.Tensor, y: tf.Tensor, order: int
+    field: Field,
+    linearized: Tensors,
+    t: tf.Tensor,
+    t_next: tf.Tensor,
+    y: tf.Tensor,
+    resolve: Callable[[tf.Tensor], tuple[Callable[[tf.Tensor], tf.Tensor], tf.Tensor]],
 ) -> list[tf.Tensor]:
-    """From y at t to t_next, with derivatives that are right up to this order.
+    """From y at t to t_next. `resolve` is that of a `Resolvent`.
 
     `linearized` holds the slope at the start, and its derivatives in the time and in the state.
-    The results are the next state, its error, γ h f and W⁻¹.
+    The results are the next state, its error, γ h f and what stands for W⁻¹.
     """
     h = tf.cast(t_next - t, y.dtype)
     slope, in_time, jacobian = linearized
-    resolvent = _resolvent((GAMMA * h) * jacobian, order)
-    solver, drift = GAMMA * resolvent, h * in_time
-    stages, state = [dot(solver, h * (slope + GAMMA * drift))], y
+    (solve, resolvent), drift = resolve((GAMMA * h) * jacobian), h * in_time
+    stages, state = [solve(h * (slope + GAMMA * drift))], y
     for share, d, a, c in zip(_SHARES, _IN_TIME, _A, _C, strict=True):
         state = y + combine(a, stages) if a else state + stages[-1]
         forcing = combine((1, d), [field(time_at(share, t, t_next), state), drift])
-        stages.append(dot(solver, h * forcing + combine(c, stages)))
+        stages.append(solve(h * forcing + combine(c, stages)))
     return [state + stages[-1], stages[-1], (GAMMA * h) * slope, tf.stop_gradient(resolvent)]
-
-
-def _resolvent(matrix: tf.Tensor, order: int) -> tf.Tensor:
-    """(I − M)⁻¹, as its Neumann series around the value of M, so that no loop is differentiated."""
-    size, fixed = dimensions(matrix)[0], tf.stop_gradient(matrix)
-    identity = tf.eye(size, dtype=matrix.dtype)
-    result = inverse = elimination.inverse(identity - fixed)
-    for _ in range(order):
-        result = inverse + inverse @ (matrix - fixed) @ result
-    return result

@@ -12,14 +12,17 @@ from tfgrads import _internals
 from tfgrads._calls.callbacks import calls_user_code, with_autograph
 from tfgrads._calls.closure import Closure, Function, NotTraceableError, trace_user_code
 from tfgrads._core.primitives.attach import Tensors
-from tfgrads._solvers.arguments import TOLERANCES, State, control_of
+from tfgrads._solvers.arguments import TOLERANCES, State, control_of, is_sparse
 from tfgrads._solvers.failures import Cause, Outcome
 from tfgrads._solvers.ode import clock
 from tfgrads._solvers.ode.adaptive import REPORTER
 from tfgrads._solvers.ode.derivatives import Solution
 from tfgrads._solvers.ode.equation import Equation, Given, Programs, UserCode
+from tfgrads._solvers.ode.resolvent import Dense, Sparse
 from tfgrads._solvers.ode.system import System
 from tfgrads._solvers.ode.untraced import Untraced
+from tfgrads._transforms.sparsity import constants, search
+from tfgrads._transforms.sparsity.compression import Compression
 
 # Rounding the time to f's dtype may move it by at most this many default rtols of the span.
 _MOST_BLUR = 100
@@ -43,6 +46,7 @@ def odeint(
     jumps: Any = None,
     max_step: float | None = None,
     impulses: tuple[Any, Callable[..., Any]] | None = None,
+    sparse: bool = False,
 ) -> Any:
     """Solve y′ = f(t, y, *args) from `y0` at `times[0]`, by adaptive steps of order 5.
 
@@ -65,6 +69,8 @@ def odeint(
         jumps: times to land on, in any order, for an `f` that does not show where it jumps.
         max_step: the longest step to take.
         impulses: `(at, apply)`. At each time `at[i]`, the state becomes `apply(i, y)`.
+        sparse: for "stiff", find the pattern of ∂f/∂y, and solve by SciPy's sparse LU. XLA cannot
+            compile it.
 
     Returns:
         The structure of `y0`, with a leading axis on each tensor for the times.
@@ -73,9 +79,10 @@ def odeint(
         tf.errors.InvalidArgumentError: for blow-up, NaN, too many steps, unsorted times or a
             switch that cannot be located. Under XLA the result and its derivatives are NaN instead.
     """
-    _check_choices(adjoint, method, jacobian)
+    _check_choices(adjoint, method, jacobian, sparse)
     at, apply = _checked_impulses(impulses)
     state = State(y0, "y0", args, times, jumps, at)
+    sparse = is_sparse(sparse, "odeint", state.vector)
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps, max_step)
     given, tolerances = (adjoint_rtol, adjoint_atol), (control.rtol, control.atol)
     backward = control_of(given, tolerances, max_steps, max_step, "adjoint_")
@@ -106,8 +113,9 @@ def odeint(
 
         def solve(closure: Closure, parameters: Tensors) -> tf.Tensor:
             programs = Programs(closure, list(functions))
+            matrices, parameters = _sparse(closure, parameters) if sparse else (Dense(), parameters)
             equation = Equation(
-                closure, programs, control, dtype, method == "stiff", jumps.shape[0] != 0
+                closure, programs, control, dtype, method == "stiff", jumps.shape[0] != 0, matrices
             )
             pairs = zip(equation.places, originals, strict=True)
             fixed = tuple(i for i, x in pairs if not clock.holds_tensors(x))
@@ -171,6 +179,15 @@ class _Code:
         return trace_user_code(wrapped, *self._like, need=self._need)
 
 
+def _sparse(closure: Closure, parameters: Tensors) -> tuple[Any, Tensors]:
+    """The Jacobian's pattern, and the parameters with which to solve. Steps differentiate it."""
+    f = closure.functions[0]
+    found = search.searched(f, [], constants.followed(f.captured_inputs), place=1)
+    captures = [closure.captures[place] for place in closure.parameter_places]
+    matrices = Sparse(Compression.of(found.pattern, False, found.is_linear))
+    return matrices, constants.guarded(parameters, captures, found.relied)
+
+
 def _checked_impulses(impulses: Any) -> tuple[Any, Any]:
     if impulses is None:
         return None, None
@@ -181,7 +198,7 @@ def _checked_impulses(impulses: Any) -> tuple[Any, Any]:
     return impulses[0], impulses[1]
 
 
-def _check_choices(adjoint: str, method: str, jacobian: Any) -> None:
+def _check_choices(adjoint: str, method: str, jacobian: Any, sparse: Any) -> None:
     if adjoint not in ("direct", "backsolve"):
         raise ValueError(f'adjoint must be "direct" or "backsolve", got {adjoint!r}')
     if method not in ("explicit", "stiff"):
@@ -192,3 +209,7 @@ def _check_choices(adjoint: str, method: str, jacobian: Any) -> None:
         )
     if method != "stiff" and jacobian is not None:
         raise ValueError('jacobian is of use only with method="stiff"')
+    if sparse and method != "stiff":
+        raise ValueError('sparse is of use only with method="stiff"')
+    if sparse and jacobian is not None:
+        raise ValueError("sparse=True computes the Jacobian itself, so jacobian must be None")

@@ -231,7 +231,8 @@ class System:
         def step(y: Lanes, p: Tensors) -> list[Lanes]:
             field = lambda t, y: self.equation.slope(window(t), y, p, mode)
             linearized = self.equation.linearized(window(t), y[0], p, mode)
-            return [[x] for x in rosenbrock.step(field, linearized, t, end(p), y[0], self.order)]
+            resolve = lambda matrix: self.equation.matrices.resolve(matrix, self.order)
+            return [[x] for x in rosenbrock.step(field, linearized, t, end(p), y[0], resolve)]
 
         return self._everywhere(step, self._split(y), p)
 

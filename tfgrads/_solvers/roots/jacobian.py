@@ -1,9 +1,11 @@
-"""Three ways to solve with a residual's Jacobian J, and to tell when it is singular.
+"""Four ways to solve with a residual's Jacobian J, and to tell when it is singular.
 
 Near a multiple root J is small but not 0. That shows in its changing by a fixed share over the
 Newton step that remains, however short that is.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +16,8 @@ from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.loops import choose, integer, loop
 from tfgrads._core.tensors.selection import finite_part, keep_where
 from tfgrads._numerics.systems import elimination
+from tfgrads._numerics.systems.sparse import MOST_ROUNDING, SparseMatrix
+from tfgrads._numerics.systems.superlu import Latest
 from tfgrads._numerics.systems.vectors import (
     all_finite,
     dot,
@@ -23,11 +27,12 @@ from tfgrads._numerics.systems.vectors import (
     uneven,
     units,
 )
+from tfgrads._solvers.arguments import is_sparse
 from tfgrads._solvers.failures import Cause
 from tfgrads._solvers.roots.residual import Residual
+from tfgrads._transforms.sparsity.compression import Compression
 
 _MOST_CHANGE, _SLIGHT_CHANGE = 0.25, 1e-4
-_MOST_ROUNDING = 0.02  # The condition number times the rounding unit.
 _NEWTON_RTOL = 1e-3
 
 
@@ -70,13 +75,47 @@ class Dense:
     def checked_solve(self, b: tf.Tensor, transposed: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """J⁻¹ b or J⁻ᵀ b at a root, and the code of a `Cause`."""
         x = self.x
-        is_regular = self._condition * limits(x)[0] <= _MOST_ROUNDING
+        is_regular = self._condition * limits(x)[0] <= MOST_ROUNDING
         is_regular &= self.change(x - self.weighed(self.f.left(x))) <= _MOST_CHANGE
         solution = self._solve_transposed(b) if transposed else self.weighed(b)
         return solution, Cause.SINGULAR.unless(is_regular)
 
     def _solve_transposed(self, b: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(b[:, None] * self._inverse, 0)
+
+
+class Sparse(Dense):
+    """The entries of a pattern, and their LU factors, which those of one `Sparsity` share."""
+
+    def __init__(self, sparsity: "Sparsity", f: Residual, x: tf.Tensor, _: Any = None) -> None:
+        compression = sparsity.compression(f)
+        self.f, self.x = f, x
+        self._matrix = SparseMatrix(compression.indices, f.entries(compression, x), sparsity.latest)
+        self._condition = self._matrix.condition(x.shape[0])
+
+    def weighed(self, residual: tf.Tensor) -> tf.Tensor:
+        return self._matrix.solved(residual[:, None])[:, 0]
+
+    def reach(self, size: tf.Tensor) -> tf.Tensor:
+        """From below, by errors of one sign and of mixed signs."""
+        absolute = dataclasses.replace(self._matrix, values=tf.abs(self._matrix.values))
+        signs = tf.sign(tf.stack([uneven(size), uneven(size) - 0.5, uneven(size, 0.7548) - 0.5], 1))
+        moves = self._matrix.solved(absolute.times(size[:, None]) * signs)
+        return tf.maximum(finite_part(tf.reduce_max(tf.abs(moves), 1)), size)
+
+    def _solve_transposed(self, b: tf.Tensor) -> tf.Tensor:
+        return self._matrix.solved(b[:, None], adjoint=True)[:, 0]
+
+
+class Sparsity:
+    """What a solve and its derivatives share: the pattern, and the latest factors."""
+
+    def __init__(self) -> None:
+        self.latest, self._found = Latest(), list[Compression]()
+
+    def compression(self, f: Residual) -> Compression:
+        self._found = self._found or [f.compression()]
+        return self._found[0]
 
 
 class MatrixFree:
@@ -168,9 +207,15 @@ Jacobian = Dense | MatrixFree
 Choice = Callable[[tf.Tensor, Callable[[Any], Any]], Any]
 
 
-def by_size(matrix_free: Any, most_dense: int) -> Choice:
+def chosen(name: str, matrix_free: Any, sparse: Any, x: tf.Tensor, most_dense: int) -> Choice:
+    """For the solver with this name, and unknowns like x."""
     if not (matrix_free is None or isinstance(matrix_free, bool)):
         raise TypeError(f"matrix_free must be True, False or None, got {matrix_free!r:.60}")
+    if is_sparse(sparse, name, x):
+        if matrix_free:
+            raise ValueError("sparse and matrix_free must not both be True")
+        kind = functools.partial(Sparse, Sparsity())
+        return lambda _, use: use(kind)
     most = {None: most_dense, True: 0, False: math.inf}[matrix_free]
 
     def choose(x: tf.Tensor, use: Callable[[Any], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -14,6 +14,8 @@ from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._numerics.systems import krylov
 from tfgrads._numerics.systems.vectors import least_units, limits, uneven
 from tfgrads._transforms.matrices import jacobians
+from tfgrads._transforms.sparsity import constants, search
+from tfgrads._transforms.sparsity.compression import Compression
 
 # Builds ops, from a closure and tensors that begin with its parameters.
 Map = Callable[[Closure, Tensors], list[tf.Tensor]]
@@ -83,6 +85,15 @@ class Residual:
         run = lambda x, *parameters: search(Residual(closure, parameters, eps), x, option)
         return lambda x: closure.in_graph((search, option, eps), run)(x, *self._parameters)
 
+    def compression(self) -> Compression:
+        """J is never differentiated, so its pattern may rely on any parameter's zeros."""
+        [function] = self._closure.functions
+        found = search.searched(function, [], constants.followed(function.captured_inputs))
+        return Compression.of(found.pattern, False, found.is_linear)
+
+    def entries(self, compression: Compression, x: tf.Tensor) -> tf.Tensor:
+        return runnable(_Entries(compression), self._closure)(*self._parameters, x)[0]
+
     def left(self, x: tf.Tensor) -> tf.Tensor:
         """The residual at a root. Where that is 0 it may have been rounded, or have underflowed."""
         value, lost = self.value(x), limits(x)[1] + self.grain * tf.abs(x)
@@ -103,6 +114,16 @@ def _iterated(transposed: bool, closure: Closure, tensors: Tensors) -> list[tf.T
 def _matrix(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
     *parameters, x = tensors
     return jacobians(_in_unknowns(closure, parameters, x))
+
+
+class _Entries(NamedTuple):
+    """A map that is equal for equal patterns, and that no cache keeps alive."""
+
+    compression: Compression
+
+    def __call__(self, closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
+        *parameters, x = tensors
+        return [self.compression.values(_in_unknowns(closure, parameters, x))]
 
 
 def _in_unknowns(closure: Closure, parameters: Tensors, x: tf.Tensor) -> Trace:

@@ -35,6 +35,7 @@ def implicit(
     rtol: float | None = None,
     atol: float | None = None,
     matrix_free: bool | None = None,
+    sparse: bool = False,
 ) -> Any:
     """`solution`, with the derivatives that `residual(solution, *args) = 0` implies.
 
@@ -47,6 +48,7 @@ def implicit(
         args: further arguments for `residual`, of any kind.
         rtol, atol: a Newton step may move no entry by over `atol + rtol * max(abs(solution))`.
         matrix_free: whether to solve with the Jacobian iteratively. By default, if it is large.
+        sparse: find the Jacobian's pattern, and solve by SciPy's sparse LU. XLA cannot compile it.
 
     Raises:
         tf.errors.InvalidArgumentError: if the residual is not small or the Jacobian is singular.
@@ -55,7 +57,7 @@ def implicit(
     residual = with_autograph(residual, "residual")
     state = State(solution, "solution", args)
     control = control_of((rtol, atol), _GIVEN[state.coarsest], 1)
-    choice = jacobian.by_size(matrix_free, _MOST_DENSE)
+    choice = jacobian.chosen("implicit", matrix_free, sparse, state.vector, _MOST_DENSE)
     equation = functools.partial(state.residual, call="residual(solution)")
 
     find = lambda f, x: choice(x, functools.partial(newton.checked, f, x, control))
@@ -73,6 +75,7 @@ def find_root(
     atol: float | None = None,
     max_steps: int = 200,
     matrix_free: bool | None = None,
+    sparse: bool = False,
 ) -> Any:
     """Solve `f(x, *args) = 0` from `x0` by a damped Newton method, with `implicit`'s derivatives.
 
@@ -86,13 +89,15 @@ def find_root(
             `atol` follows each entry's own scale.
         max_steps: the most iterations.
         matrix_free: whether to solve with the Jacobian iteratively. By default, if it is large.
+        sparse: find the Jacobian's pattern, and solve by SciPy's sparse LU. XLA cannot compile it.
 
     Raises:
         tf.errors.InvalidArgumentError: for no convergence, no sign change or a singular Jacobian.
             Under XLA the result and its derivatives are NaN instead.
     """
     f = with_autograph(f)
-    state, choice = State(x0, "x0", args, bracket), jacobian.by_size(matrix_free, _MOST_DENSE)
+    state = State(x0, "x0", args, bracket)
+    choice = jacobian.chosen("find_root", matrix_free, sparse, state.vector, _MOST_DENSE)
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
     if bracket is None:
         find = lambda f, x: choice(x, functools.partial(newton.solve, f, x, control))
@@ -113,6 +118,7 @@ def fixed_point(
     atol: float | None = None,
     max_steps: int = 1000,
     matrix_free: bool | None = None,
+    sparse: bool = False,
 ) -> Any:
     """Solve `x = f(x, *args)` from `x0` with `implicit`'s derivatives.
 
@@ -122,7 +128,9 @@ def fixed_point(
     f = with_autograph(f)
     state = State(x0, "x0", args)
     control = control_of((rtol, atol), TOLERANCES[state.coarsest], max_steps)
-    choice = jacobian.by_size(matrix_free, _MOST_DENSE_AT_FIXED_POINT)
+    choice = jacobian.chosen(
+        "fixed_point", matrix_free, sparse, state.vector, _MOST_DENSE_AT_FIXED_POINT
+    )
     equation = lambda f, x: state.image(f, x) - x
     find = lambda f, x: f.traced(iteration.solve, control)(x)
     return _solve("fixed_point", f, equation, state, choice, find, grain=epsilon(state.finest) / 2)

@@ -1,0 +1,1 @@
+"""Finding which derivatives can be other than zero, and computing only those."""

@@ -1,0 +1,153 @@
+"""A user's function, or its gradient, as a traced map from one vector to another."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgrads import _internals
+from tfgrads._calls import closure, structures
+from tfgrads._calls.callbacks import has_parameters, with_autograph
+from tfgrads._calls.convention import warn_of_bypass
+from tfgrads._calls.layout import Layout
+from tfgrads._calls.trace import Trace
+from tfgrads._core.control.bodies import can_run_again
+from tfgrads._core.control.replay import Replay
+from tfgrads._core.control.state import will_compile
+from tfgrads._core.ops.steps import with_bodies
+from tfgrads._core.tensors.precision import epsilon
+from tfgrads._transforms.axes import as_real_point
+from tfgrads._transforms.products import require_scalar
+from tfgrads._transforms.sparsity import search
+
+
+class VectorFunction:
+    """`f` for arguments that are `like` these, traced once. `name` is the public function's.
+
+    Attributes:
+        like: one such argument, as a vector.
+        captures: what `f` closes over, with a handle for each variable.
+        shape: of the derivative, as far as the trace tells it.
+        coarsest: the least precise dtype that it computes in.
+    """
+
+    def __init__(
+        self, f: Callable[..., Any], like: Any, name: str, of_gradient: bool = False
+    ) -> None:
+        call, self.of_gradient = with_autograph(f), of_gradient
+        if not has_parameters(f):
+            raise TypeError(f"f must take the point as its argument in {name}, but takes none")
+        self._like = _as_point(like)
+        leaves = [tf.convert_to_tensor(x) for x in tf.nest.flatten(self._like)]
+        self._layout = Layout(leaves, _finest(leaves))
+        self.like = tf.stop_gradient(self._layout.join(leaves))
+
+        def flat(f: Callable[..., Any], vector: tf.Tensor) -> tf.Tensor:
+            point = structures.packed(self._like, self._layout.split(vector))
+            y = warn_of_bypass(lambda: f(point), self._like, point, "like")
+            return _scalar(y) if of_gradient else _flattened(y, leaves)
+
+        wrapped = lambda convert: [functools.partial(flat, convert(call))]
+        try:
+            [self._traced] = closure.trace_user_code(wrapped, self.like, need=name)[0].functions
+        except closure.NotTraceableError:
+            flat(call, self.like)  # A fault of its own is raised as it is.
+            raise
+        self.captures, graph = self._traced.captured_inputs, self._traced.graph
+        self._is_inlined = can_run_again(graph)
+        ops = list(with_bodies(graph.get_operations()))
+        # Another's rule need not be the derivative of anything.
+        self.is_symmetric = of_gradient and not any(map(search.has_foreign_rule, ops))
+        floats = [y.dtype for op in ops for y in op.outputs if y.dtype.is_floating]
+        self.coarsest = max(floats, key=epsilon)
+        size = self.like.shape[0]
+        self.shape = tf.TensorShape([size if of_gradient else graph.outputs[0].shape[0], size])
+
+    def vector(self, x: Any) -> tf.Tensor:
+        leaves = structures.matching(structures.with_lists_joined(x), self._like, "x", "like")
+        if any(leaf is None for leaf in leaves):
+            raise TypeError(f"x must have a value for each tensor of like, got {x!r:.60}")
+        return self._layout.join(leaves)
+
+    def operands(self) -> list[tf.Tensor]:
+        """What stands for the captures now."""
+        variables = {id(v.handle): v for v in self._traced.variables if self._is_inlined}
+        return [tf.convert_to_tensor(variables.get(id(x), x)) for x in self.captures]
+
+    def trace(self, x: tf.Tensor, operands: Sequence[tf.Tensor]) -> Trace:
+        """In the function that is being built."""
+        return Trace(lambda x: [self._image(x, operands)], x, taped=False, inside=True)
+
+    def pulled(self, x: tf.Tensor, cotangent: tf.Tensor) -> tf.Tensor:
+        pull = lambda x, g, *operands: self.trace(x, operands).pullback([g])[0]
+        return traced(pull)(x, cotangent, *self.operands())
+
+    def searched(self, free: frozenset[int]) -> search.Found:
+        if not self.of_gradient:
+            return search.searched(self._traced, [], free)
+        specs = map(tf.TensorSpec.from_tensor, (self.like, *self.operands()))
+        image = tf.function(lambda x, *operands: self._image(x, operands), autograph=False)
+        return search.searched(image.get_concrete_function(*specs), self.captures, free)
+
+    def _image(self, x: tf.Tensor, operands: Sequence[tf.Tensor]) -> tf.Tensor:
+        if not self.of_gradient:
+            return self._value(x, operands)
+        trace = Trace(lambda x: self._value(x, operands), x, taped=False, inside=True)
+        return trace.pullback(trace.ones())[0]
+
+    def _value(self, x: tf.Tensor, operands: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Ops are far cheaper to differentiate than a call of them."""
+        graph = self._traced.graph
+        if self._is_inlined:
+            return Replay().run(graph, [x, *operands], graph.outputs[:1])[0]
+        pairs = zip(self.captures, operands, strict=True)
+        captures = [own if own.dtype == tf.resource else y for own, y in pairs]
+        return _internals.call_with_captures(self._traced, [x], captures)
+
+
+def traced(compute: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """A `tf.function` for arguments of fixed shapes, which does not warn of many traces."""
+    function, kept = tf.function(compute, autograph=False), dict[Any, Any]()
+
+    def call(*tensors: tf.Tensor) -> tf.Tensor:
+        if (key := (will_compile(), _internals.in_save_context())) not in kept:
+            kept[key] = function.get_concrete_function(*map(tf.TensorSpec.from_tensor, tensors))
+        return kept[key](*tensors)
+
+    return call
+
+
+def _as_point(like: Any) -> Any:
+    """A spec stands for ones."""
+    for path, x in zip(structures.paths(like, "like"), tf.nest.flatten(like), strict=True):
+        if isinstance(getattr(x, "shape", None), tf.TensorShape) and not x.shape.is_fully_defined():
+            raise ValueError(f"{path} must have a known shape, but has {x.shape}")
+    filled = lambda x: tf.ones(x.shape, x.dtype) if isinstance(x, tf.TensorSpec) else x
+    point = as_real_point(tf.nest.map_structure(filled, like), argument="like")
+    if not tf.nest.flatten(point):
+        raise ValueError(f"like must hold at least one tensor, got {like!r}")
+    return point
+
+
+def _finest(leaves: Sequence[tf.Tensor]) -> tf.DType:
+    dtypes = {x.dtype for x in leaves}
+    return dtypes.pop() if len(dtypes) == 1 else tf.float64 if tf.float64 in dtypes else tf.float32
+
+
+def _scalar(y: Any) -> tf.Tensor:
+    y = tf.convert_to_tensor(y) if isinstance(y, tf.Variable) else y
+    require_scalar(y, "f")
+    return tf.reshape(y, [])
+
+
+def _flattened(y: Any, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    named = zip(structures.paths(y, "f(x)"), tf.nest.flatten(y), strict=True)
+    leaves = {path: tf.convert_to_tensor(x) for path, x in named if x is not None}
+    for path, leaf in leaves.items():
+        if not leaf.dtype.is_floating:
+            raise TypeError(f"{path} must have a real float dtype, but is {leaf.dtype.name}")
+    if not leaves:
+        raise TypeError(f"f must return at least one tensor, got {y!r:.60}")
+    outputs = list(leaves.values())
+    return Layout(outputs, _finest([*inputs, *outputs])).join(outputs)
