@@ -14,11 +14,13 @@ from tests.support.compare import assert_close
 from tests.support.problem import weights, wide
 from tests.support.settings import without_op_tracebacks
 from tests.support.specimens import specimens
+from tests.support.wiring import reads
 from tfgrads import _internals
 from tfgrads._core.ops import bounds
 from tfgrads._core.ops.records import FIRST, RECORDS, Kinks, Record
 from tfgrads._core.ops.stack import Stack
 from tfgrads._core.ops.stacking import at_once, over_leading_axes
+from tfgrads._core.ops.wiring import aligned
 from tfgrads._core.tensors.precision import epsilon
 
 ROWS = 3  # As many as the table's most common size, so that a swapped axis keeps its shape.
@@ -236,6 +238,16 @@ def draws(specimen, record):
     assert y.shape == (ROWS, 5) and len(np.unique(y)) == ROWS * 5
 
 
+def moves(specimen, record):
+    """Doubling what it moves doubles its floats, and changes nothing else."""
+    moved = set(range(len(specimen.inputs))[record.moves]) & set(specimen.floats)
+    if all(map(is_float, specimen.step.outputs)) or moved:
+        doubled = specimen.run({i: 2 * specimen.inputs[i] for i in moved})
+        expected = [2 * y if moved and is_float(y) else y for y in specimen.step.outputs]
+        close(doubled, expected, specimen)
+    reads(specimen, record)
+
+
 def variations(specimen):
     """By place, the values of the inputs that vary, in each row: every float alone, all the
     floats, each input of another kind, and all together. Rows that the op refuses are left out."""
@@ -334,6 +346,8 @@ CHECKS = {
     "counts": counts,
     "harmless": harmless,
     "draws": draws,
+    "moves": moves,
+    "reads": reads,
 }
 
 
@@ -393,6 +407,8 @@ def test_every_fact_has_a_check():
         ("GatherV2", {"uses_all": True}),
         ("Sin", {"root": True}),
         ("Asinh", {"saturates": True}),
+        ("Cumsum", {"reads": aligned}),
+        ("Sum", {"moves": FIRST}),
     ],
 )
 def test_a_wrong_fact_fails(op, wrong):

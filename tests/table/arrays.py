@@ -310,6 +310,12 @@ ROWS = [
     ),
     Row(names("ReverseV2 Reverse ReverseSequence"), reversals, [CUBE]),
     Row(
+        "DynamicPartition",
+        lambda x: tf.dynamic_partition(x, [1, 0, 1], 2),
+        [uniform(3, 2)],
+        skip={"xla": "the shapes follow the values"},
+    ),
+    Row(
         names("SpaceToBatch SpaceToBatchND BatchToSpace BatchToSpaceND SpaceToDepth DepthToSpace"),
         blocks,
         [PIXELS],

@@ -99,9 +99,8 @@ class SparseDerivative:
 def _plan(function: VectorFunction, given: Matrix | None, free: frozenset[int], _: Any) -> _Plan:
     found = function.searched(free) if given is None else search.Found(given)
     pattern = found.pattern
-    if given is not None:
-        if not function.shape.is_compatible_with(given.shape):
-            raise ValueError(f"pattern has shape {given.shape}, but must have {function.shape}")
+    if not function.shape.is_compatible_with(pattern.shape):
+        raise ValueError(f"pattern has shape {pattern.shape}, but must have {function.shape}")
     if function.is_symmetric or (function.of_gradient and given is not None):
         pattern = pattern + pattern.T
     compression = Compression.of(pattern, function.is_symmetric, found.is_linear)

@@ -31,3 +31,10 @@ def computed_once(x: tf.Tensor) -> tf.Tensor:
     flat, spare = tf.reshape(tf.stop_gradient(x), [-1]), tf.zeros([2], x.dtype)
     written = tf.tensor_scatter_nd_add(tf.concat([spare, flat], 0), [[0], [1]], spare + 1)
     return tf.reshape(written[2:], tf.shape(x))
+
+
+def stored(vector: tf.Tensor) -> tf.Tensor:
+    """For a gather, with derivatives. XLA would compute each element as it is read."""
+    if not (is_compiling() and (vector.shape[0] or 0) > 1):
+        return vector
+    return tf.tensor_scatter_nd_add(vector, [[0], [1]], tf.zeros([2], vector.dtype))

@@ -2,8 +2,8 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,14 +11,17 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.control.bodies import kept_with
 from tfgrads._core.control.state import will_compile
+from tfgrads._core.ops.stack import Stack
+from tfgrads._core.ops.stacking import as_columns
 from tfgrads._core.primitives.attach import Tensors, attach, localize
 from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.tensors.dimensions import shaped_like
-from tfgrads._core.tensors.precision import epsilon, in_double
+from tfgrads._core.tensors.precision import epsilon
 from tfgrads._core.tensors.sparse import densify
-from tfgrads._numerics.systems.superlu import Factors, Latest
+from tfgrads._numerics.systems.superlu import Factors, Latest, Use
 
 MOST_ROUNDING = 0.02  # The condition number times the rounding unit, of a regular matrix.
+_LOST = "tf.vectorized_map drops a solve's rule: import tfgrads.register, or use tf.map_fn"
 
 
 class SingularError(tf.errors.InvalidArgumentError, ValueError):
@@ -78,38 +81,57 @@ class SparseMatrix:
         compute = lambda values, b: [of(values).solved(b, adjoint)]
         return attach(compute, [self.values, b], pullback, pushforward, reads_outputs=True)[0]
 
+    def solved(self, b: tf.Tensor, adjoint: bool = False) -> tf.Tensor:
+        """`solve`, without derivatives. Many rows of a transform become columns of one solve."""
+
+        def on_batches(tensors: list[tf.Tensor], is_batched: list[bool]) -> list[tf.Tensor]:
+            def solved(given: Sequence[tf.Tensor]) -> tf.Tensor:
+                indices, values, b = given
+                return dataclasses.replace(self, indices=indices, values=values).solved(b, adjoint)
+
+            *matrix, b = tensors
+            if not any(is_batched[:2]):
+                return [as_columns(lambda wide: solved([*matrix, wide]), Stack(b, b.shape[1:]))]
+            own = lambda k: [x[k] if has else x for x, has in zip(tensors, is_batched, strict=True)]
+            rows = tf.range(tf.shape(tensors[is_batched.index(True)])[0])
+            return [tf.map_fn(lambda k: solved(own(k)), rows, fn_output_signature=b.dtype)]
+
+        found = self._in_python(_Solve(adjoint, self.if_singular), b)
+        return _internals.vectorize_as(found, on_batches)
+
     def condition(self, size: int) -> tf.Tensor:
         """As `elimination.condition_number`."""
-        found = self._in_python(
-            lambda x, _: np.float64(x.condition), tf.zeros([size, 0], tf.float64)
-        )
-        return tf.cast(tf.reshape(found, []), self.values.dtype)
+        return self._in_python(_condition, tf.zeros([size, 0], self.values.dtype))
 
-    def solved(self, b: tf.Tensor, adjoint: bool = False) -> tf.Tensor:
-        """`solve`, without derivatives."""
-        message = self.if_singular
-
-        def solve(factors: Factors, b: np.ndarray) -> np.ndarray | None:
-            is_singular = message and factors.condition * epsilon(tf.float64) > MOST_ROUNDING
-            return None if is_singular else factors.solve(b, adjoint)
-
-        return shaped_like(tf.cast(self._in_python(solve, in_double(b)), b.dtype), b)
-
-    def _in_python(self, use: Callable[[Factors, np.ndarray], Any], b: tf.Tensor) -> tf.Tensor:
-        # TensorFlow keeps a graph's Python functions for ever, so only the graph holds the factors.
-        latest, message = weakref.ref(self.latest), self.if_singular
-
-        def run(indices: np.ndarray, values: np.ndarray, b: np.ndarray) -> np.ndarray:
-            matrix = indices, values, len(b)
-            found = (latest() or Latest()).used(lambda x: use(x, b), *matrix) if len(b) else b
-            if found is None:
-                raise SingularError(None, None, message)
-            return np.ascontiguousarray(found)
-
-        tensors = self.indices, in_double(self.values), b
+    def _in_python(self, use: Use, b: tf.Tensor) -> tf.Tensor:
+        tensors = self.indices, self.values, b
         if tf.executing_eagerly():
-            return tf.constant(run(*map(np.asarray, tensors)))
-        kept_with(tf.compat.v1.get_default_graph())[self.latest] = None
-        found = tf.numpy_function(run, tensors, b.dtype, stateful=False)
-        lost = "tf.vectorized_map drops a solve's rule: import tfgrads.register, or use tf.map_fn"
-        return without_gradient(found, lost)
+            return tf.constant(self.latest.used(use, *map(np.asarray, tensors)))
+        # TensorFlow keeps a graph's Python functions for ever, so only the graph holds the factors.
+        calls, latest = kept_with(tf.compat.v1.get_default_graph()), weakref.ref(self.latest)
+        run = lambda *arrays: (latest() or Latest()).used(use, *arrays)
+        specs = tuple(tf.TensorSpec(x.shape, x.dtype) for x in tensors)
+
+        def call(*tensors: tf.Tensor) -> tf.Tensor:
+            found = tf.numpy_function(run, tensors, b.dtype, stateful=False)
+            found.set_shape([] if use is _condition else b.shape)
+            return without_gradient(found, _LOST)
+
+        if (key := (self.latest, use, specs)) not in calls:
+            calls[key] = tf.function(call, autograph=False).get_concrete_function(*specs)
+        with _internals.stop_recording():
+            return calls[key](*tensors)
+
+
+class _Solve(NamedTuple):
+    adjoint: bool
+    if_singular: str
+
+    def __call__(self, factors: Factors, b: np.ndarray) -> np.ndarray:
+        if self.if_singular and factors.condition * epsilon(tf.float64) > MOST_ROUNDING:
+            raise SingularError(None, None, self.if_singular)
+        return factors.solve(b, self.adjoint)
+
+
+def _condition(factors: Factors, _: np.ndarray) -> float:
+    return factors.condition

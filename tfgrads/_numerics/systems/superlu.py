@@ -4,6 +4,7 @@ Rows and columns are first scaled by powers of two, so that the pivots do not fo
 The error is about the condition number times the rounding unit of float64.
 """
 
+import atexit
 import contextlib
 import functools
 import math
@@ -18,24 +19,31 @@ import numpy as np
 import scipy.sparse.linalg
 from scipy.sparse import csgraph
 
+# A graph's loop overlaps its turns, so a few matrices take turns. A large one is kept alone.
+_MOST_KEPT, _MOST_ENTRIES_OF_EACH = 4, 2**22
+
 
 class Factors:
     """Of one matrix. Repeated indices add up."""
 
     def __init__(self, indices: np.ndarray, values: np.ndarray, size: int) -> None:
         self._given, self._lu = (indices.copy(), values.copy(), size), None
-        values = values.astype(np.result_type(values, np.float64))
+        values = values.astype(complex if np.iscomplexobj(values) else float)
         matrix = scipy.sparse.csc_array((values, tuple(indices.T.astype(np.int32))), (size, size))
         if not np.isfinite(matrix.data).all():
             return
-        columns = np.repeat(np.arange(size), np.diff(matrix.indptr))
+        ordering, columns = _ordering(matrix), np.repeat(np.arange(size), np.diff(matrix.indptr))
         self._rows = _scaled(matrix.data, matrix.indices, size)
         self._columns = _scaled(matrix.data, columns, size)
         self._matrix = matrix
         # SuperLU may crash on a matrix that no values could make regular.
         if matrix.diagonal().all() or csgraph.structural_rank(matrix.T != 0) == size:
             with contextlib.suppress(RuntimeError):  # It is exactly singular.
-                self._lu = scipy.sparse.linalg.splu(matrix)
+                self._lu = scipy.sparse.linalg.splu(matrix, **ordering)
+
+    @property
+    def count(self) -> int:
+        return 0 if self._lu is None else self._lu.nnz
 
     def are_of(self, *given: Any) -> bool:
         return all(map(np.array_equal, given, self._given))
@@ -45,7 +53,8 @@ class Factors:
         if self._lu is None:
             return np.full_like(b, math.nan)
         before, after = (self._columns, self._rows) if adjoint else (self._rows, self._columns)
-        return after[:, None] * self._lu.solve(before[:, None] * b, "H" if adjoint else "N")
+        scaled = before[:, None] * b.astype(self._matrix.dtype)
+        return after[:, None] * self._lu.solve(scaled, "H" if adjoint else "N")
 
     @functools.cached_property
     def condition(self) -> float:
@@ -61,28 +70,62 @@ class Factors:
         return float(found) if np.isfinite(found) else math.inf
 
 
+Use = Callable[[Factors, np.ndarray], Any]
+
+
 class Latest:
-    """The factors of the last matrix that it was given."""
+    """The factors of the last matrices that it was given."""
 
     def __init__(self) -> None:
         self._kept: list[Factors] = []
         weakref.finalize(self, _jobs().put, self._kept.clear).atexit = False
 
-    def used(self, use: Callable[[Factors], Any], *matrix: Any) -> Any:
-        kept, result = self._kept, Future[Any]()
+    def used(self, use: Use, indices: np.ndarray, values: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """`use(factors, b)`, in the dtype of b, which has as many rows as the matrix."""
+        kept, result, matrix = self._kept, Future[np.ndarray](), (indices, values, len(b))
 
         def job() -> None:
             try:
                 with np.errstate(all="ignore"):
-                    if not (kept and kept[0].are_of(*matrix)):
-                        kept.clear()
-                        kept.append(Factors(*matrix))
-                    result.set_result(use(kept[0]))
-            except Exception as error:  # It is raised in the caller's thread.
-                result.set_exception(error)
+                    result.set_result(np.asarray(use(_found(kept, *matrix), b), b.dtype, "C"))
+            except Exception as error:  # For the caller, with no frame that holds the factors.
+                result.set_exception(error.with_traceback(None))
 
+        if not len(b):
+            return b
         _jobs().put(job)
         return result.result()
+
+
+def _ordering(matrix: scipy.sparse.csc_array) -> dict[str, Any]:
+    """Where the pivots can stay on the diagonal of a symmetric pattern, the factors are halved.
+
+    That ordering is many times slower if the pivots do leave it, or if a column is dense.
+    """
+    rows, sizes = matrix.tocsr(), abs(matrix)
+    is_symmetric = np.array_equal(rows.indptr, matrix.indptr) and np.array_equal(
+        rows.indices, matrix.indices
+    )
+    is_dominant = any((2.02 * sizes.diagonal() >= sizes.sum(axis)).all() for axis in (0, 1))
+    if (
+        not (is_symmetric and is_dominant)
+        or np.diff(matrix.indptr).max() ** 2 > 100 * matrix.shape[0]
+    ):
+        return {}
+    return {
+        "permc_spec": "MMD_AT_PLUS_A",
+        "diag_pivot_thresh": 0.01,
+        "options": {"SymmetricMode": True},
+    }
+
+
+def _found(kept: list[Factors], *matrix: Any) -> Factors:
+    """It ends up first among those that are kept."""
+    if (found := next((x for x in kept if x.are_of(*matrix)), None)) is None:
+        del kept[(_MOST_KEPT - 1) * all(x.count <= _MOST_ENTRIES_OF_EACH for x in kept) :]
+        found = Factors(*matrix)
+    kept[:] = [found, *(x for x in kept if x is not found)]
+    return found
 
 
 def _scaled(values: np.ndarray, lines: np.ndarray, size: int) -> np.ndarray:
@@ -95,16 +138,21 @@ def _scaled(values: np.ndarray, lines: np.ndarray, size: int) -> np.ndarray:
 
 
 @functools.cache
-def _jobs() -> "queue.SimpleQueue[Callable[[], None]]":
+def _jobs() -> queue.SimpleQueue[Any]:
     """SciPy frees factors only in the thread that made them, and a graph runs in many threads.
 
     A finalizer may add a job at any moment, for which the lock of an executor is not safe.
     """
-    jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def work() -> None:
-        while True:
-            jobs.get()()
+        for job in iter(jobs.get, None):
+            job()
+            del job
 
-    threading.Thread(target=work, name="tfgrads-lu", daemon=True).start()
+    worker = threading.Thread(target=work, name="tfgrads-lu", daemon=True)
+    worker.start()
+    # If Python's exit ended the thread, SciPy would print an error.
+    atexit.register(worker.join)
+    atexit.register(jobs.put, None)
     return jobs

@@ -43,8 +43,7 @@ def of_stars(pattern: Matrix) -> np.ndarray:
     # For each vertex: its neighbours' colours, those that it sees twice, and those of its hubs.
     seen, twice, hubs = [0] * size, [0] * size, [0] * size
     first: dict[tuple[int, int], int] = {}  # A vertex's first neighbour with a colour.
-    degrees = np.diff(pattern.indptr) - pattern.diagonal()
-    for v in np.argsort(-degrees, kind="stable").tolist():
+    for v in _by_degree(pattern):
         neighbours = [w for w in neighbours_of(v) if w != v]
         spokes = [w for w in neighbours if own[w] & twice[v]]
         taken = seen[v]
@@ -63,7 +62,24 @@ def of_stars(pattern: Matrix) -> np.ndarray:
             twice[w] |= colour
             hubs[v] |= own[w]
             hubs[first[w, colour]] |= own[w]
-    return np.array([x.bit_length() - 1 for x in own], np.int32)
+    return _numbers(own)
+
+
+def of_ranked_stars(pattern: Matrix) -> np.ndarray:
+    """Stars whose hubs have lower colours than their spokes (Powell and Toint, 1979).
+
+    That suits a few large rows, which `of_stars` would give one colour at great cost to the rest.
+    """
+    size, neighbours_of = pattern.shape[0], _Lists(pattern)
+    own, seen = [0] * size, [0] * size
+    for v in _by_degree(pattern):
+        neighbours, taken = neighbours_of(v), seen[v]
+        for w in neighbours:
+            taken |= seen[w] & (own[w] - 1)  # Its lower colours, or all if it has none yet.
+        own[v] = colour = _first_free(taken)
+        for w in neighbours:
+            seen[w] |= colour
+    return _numbers(own)
 
 
 def count(colours: np.ndarray) -> int:
@@ -81,7 +97,7 @@ class _Lists:
 
 
 def _greedy(rows_of: _Lists, order: np.ndarray, height: int) -> np.ndarray:
-    held, colours = [0] * height, [-1] * len(order)
+    held, colours = [0] * height, [0] * len(order)
     for column in order.tolist():
         rows, taken = rows_of(column), 0
         for row in rows:
@@ -89,8 +105,16 @@ def _greedy(rows_of: _Lists, order: np.ndarray, height: int) -> np.ndarray:
         colour = _first_free(taken)
         for row in rows:
             held[row] |= colour
-        colours[column] = colour.bit_length() - 1 if rows else -1
-    return np.array(colours, np.int32)
+        colours[column] = colour if rows else 0
+    return _numbers(colours)
+
+
+def _by_degree(pattern: Matrix) -> list[int]:
+    return np.argsort(pattern.diagonal() - np.diff(pattern.indptr), kind="stable").tolist()
+
+
+def _numbers(colours: list[int]) -> np.ndarray:
+    return np.array([x.bit_length() - 1 for x in colours], np.int32)
 
 
 def _first_free(taken: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.trace import Trace
+from tfgrads._core.tensors.placement import stored
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._transforms.rows.mapping import map_rows
 from tfgrads._transforms.sparsity import colouring, patterns
@@ -46,7 +47,9 @@ class Sweep(NamedTuple):
 
         if self.count * size <= max(_MOST_HELD, 4 * len(self.places)):
             [products] = map_rows(lambda k: [product(k)], self.count, unrolled=unrolled)
-            return tf.gather(tf.reshape(products, [-1]), outside(self.passes * size + self.places))
+            return tf.gather(
+                stored(tf.reshape(products, [-1])), outside(self.passes * size + self.places)
+            )
         passes, places = outside(self.passes), outside(self.places)
         own = lambda k: [keep_where(tf.equal(passes, k), tf.gather(product(k), places))]
         return map_rows(own, self.count, summed=True, unrolled=unrolled)[0]
@@ -181,7 +184,5 @@ def _symmetric(pattern: Matrix) -> Sweep:
         colours = np.where(is_used, np.cumsum(is_used, dtype=np.int32) - 1, -1)[colours]
         return Sweep(False, colours, np.arange(len(rows)), colours[seeded], places)
 
-    best = read(colouring.of_stars(pattern))
-    if best.count > np.diff(pattern.indptr).max():
-        best = min(best, read(colouring.of_columns(pattern)), key=lambda sweep: sweep.count)
-    return best
+    ways = colouring.of_ranked_stars, colouring.of_stars
+    return min((read(way(pattern)) for way in ways), key=lambda sweep: sweep.count)

@@ -98,7 +98,7 @@ def product(a: Matrix, b: Matrix) -> Matrix:
         if (count := np.sum(joined / np.maximum(np.diff(a.indptr), 1))) > MOST_ENTRIES:
             raise TooDenseError(
                 f"f is not sparse: it has a tensor with {count:.3g} derivatives that may be other "
-                f"than 0, and the limit is {MOST_ENTRIES:,}. A sum over all of x does that, as does "
-                "an index that depends on data. If most are 0 all the same, give the pattern"
+                f"than 0, and the limit is {MOST_ENTRIES:,}. A sum over all of x can do that, "
+                "or an index that depends on data. If most are 0 all the same, give the pattern"
             )
     return a @ b
