@@ -408,7 +408,7 @@ def test_every_fact_has_a_check():
         ("Sin", {"root": True}),
         ("Asinh", {"saturates": True}),
         ("Cumsum", {"reads": aligned}),
-        ("Sum", {"moves": FIRST}),
+        ("Square", {"moves": FIRST}),
     ],
 )
 def test_a_wrong_fact_fails(op, wrong):

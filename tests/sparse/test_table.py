@@ -12,6 +12,8 @@ from tests.table import ROWS
 from tfgrads._calls.layout import Layout
 
 BY_NAME = {row.name: row for row in ROWS}
+# TensorFlow cannot differentiate a function that holds these, in a graph.
+UNTRACEABLE = {"ResourceGather", "Mul-constants"}
 MOST_NUMBERS = 600  # For the dense reference.
 
 
@@ -25,6 +27,8 @@ def cases():
     for row in ROWS:
         if "first_order" in row.skip and "higher_orders" in row.skip and row.corner:
             continue  # It draws anew at each call, or has no gradient.
+        if row.name in UNTRACEABLE:
+            continue
         is_plain = not (row.label or row.corner or row.compiles_kernels)
         yield pytest.param(row.name, "jacobian", marks=[] if is_plain else [pytest.mark.slow])
         if is_plain and row.name != "CTCLoss":
@@ -39,7 +43,7 @@ def test_row(row_name, kind):
     if x.shape[0] + outputs.join(p.values).shape[0] > MOST_NUMBERS:
         pytest.skip("the dense derivative is large")
     vector = lambda x: outputs.join(p.row.outputs(*inputs.split(x)))
-    f = vector if kind == "jacobian" else lambda x: tf.reduce_sum(tf.square(vector(x)))
+    f = vector if kind == "jacobian" else lambda x: tf.reduce_sum(tf.sin(vector(x)))
     derivative = getattr(tfgrads.sparse, kind)(f, tf.TensorSpec(x.shape, x.dtype))
     for point in (x, x * (1 + 1e-3 * weights(x, 5))):
         expected = getattr(tfgrads, kind)(f, point)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support.problem import wide
+from tfgrads import _internals
 from tfgrads._calls.structures import is_differentiable as is_float
 from tfgrads._core.ops.records import RECORDS
 from tfgrads._core.tensors.precision import epsilon
@@ -54,6 +55,10 @@ def assert_covered(specimen, inputs, place, hidden, rng, constant=None):
         changes.append(
             [is_changed(a, b) if is_float(a) else None for a, b in zip(after, before, strict=True)]
         )
+    with _internals.scratch_graph():
+        step = dataclasses.replace(specimen.traced(inputs), outputs=before)
+    # The other results of a normalization may be memory that was never written.
+    count = 3 if step.type.startswith("FusedBatchNorm") else None
     for unknown in hidden:
         operands = [
             facts.Fact(tuple(y.shape))
@@ -62,8 +67,8 @@ def assert_covered(specimen, inputs, place, hidden, rng, constant=None):
             for i, y in enumerate(inputs)
         ]
         operands[place] = facts.Fact(tuple(x.shape), pattern=Pattern.of(identity(size)))
-        application = Application(dataclasses.replace(specimen.step, outputs=before), operands)
-        for index, (y, result) in enumerate(zip(before, application.results, strict=True)):
+        application = Application(step, operands)
+        for index, (y, result) in enumerate(zip(before[:count], application.results, strict=False)):
             if not is_float(y):
                 assert result.value is None or np.array_equal(result.value, y), specimen
                 continue

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from tests.support import modes
-from tfgrads import diag_jacobian, gauss_newton_product, hessian, hvp, jacobian, jvp, vjp
+from tfgrads import diag_jacobian, enabled, gauss_newton_product, hessian, hvp, jacobian, jvp, vjp
 
 RUNNERS = [lambda f: f, modes.graph, modes.xla, modes.dynamic]
 X = np.linspace(0.5, 1.6, 12).reshape(3, 4)
@@ -170,3 +170,12 @@ def test_a_variable_that_is_read_only_through_the_closure(run):
     assert_allclose(run(lambda: jacobian(lambda a: a * w, w))(), 2)
     with pytest.warns(UserWarning, match="reads it through its closure"):
         assert run(lambda: jvp(lambda _: w**3, ([w],), ([1.0],))[1])() == 0
+
+
+def test_jvp_in_a_graph_refuses_a_backward_op_that_stock_takes_for_a_constant():
+    resized, x = lambda x: tf.image.resize(x, [3, 3]), tf.ones([1, 2, 2, 1])
+    tangent = lambda: tf.function(lambda: jvp(resized, x, x)[1], autograph=False)()
+    with enabled(False), pytest.raises(LookupError, match="ResizeBilinearGrad"):
+        tangent()
+    with enabled():
+        np.testing.assert_allclose(tangent(), np.ones([1, 3, 3, 1]))

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.structures import filled, fresh, is_differentiable, packed
 from tfgrads._core.control import adoption
-from tfgrads._core.ops.steps import Step, may_vary, post_order
+from tfgrads._core.ops.steps import Step, may_vary, post_order, with_bodies
 from tfgrads._core.rules import passes
 from tfgrads._internals import Author, serial_number
 
@@ -195,6 +195,9 @@ class Transposed(Trace):
         ones = [tf.ones_like(x) if is_differentiable(x) else None for x in like]
         super().__init__(lambda x: list(linear(x)), ones, taped=taped)
         self._name = name
+        if dropping := _internals.backward_ops_without_gradient():
+            for op in (op for op in with_bodies(self.ops()) if op.type in dropping):
+                raise LookupError(f"{name} cannot be transposed, as {op.type} has no gradient")
 
     def pull(self, cotangents: Sequence[Any]) -> list[Any]:
         pulled = passes.transposed(functools.partial(super().pull, cotangents))

@@ -69,6 +69,13 @@ def is_missing_rule(error: LookupError) -> bool:
     return type(error) is LookupError and "gradient" in str(error)
 
 
+def backward_ops_without_gradient() -> list[str]:
+    """Stock marks these as constant, though each is linear in an upstream gradient."""
+    quantizers = (f"FakeQuantWithMinMax{x}Gradient" for x in ("Args", "Vars", "VarsPerChannel"))
+    names, entries = ("ResizeBilinearGrad", "SparseAddGrad", *quantizers), gradient_entries()
+    return [name for name in names if name in entries and not registered_function(entries[name])]
+
+
 def custom_rule_name(op: tf.Operation) -> str:
     """The name under which `tf.custom_gradient` registered the rule of this IdentityN."""
     return op.get_attr("_gradient_op_type").decode()

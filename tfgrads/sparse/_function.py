@@ -19,7 +19,7 @@ from tfgrads._core.ops.steps import with_bodies
 from tfgrads._core.tensors.precision import epsilon
 from tfgrads._transforms.axes import as_real_point
 from tfgrads._transforms.products import require_scalar
-from tfgrads._transforms.sparsity import search
+from tfgrads._transforms.sparsity import constants, rules, search
 
 
 class VectorFunction:
@@ -58,7 +58,7 @@ class VectorFunction:
         self._is_inlined = can_run_again(graph)
         ops = list(with_bodies(graph.get_operations()))
         # Another's rule need not be the derivative of anything.
-        self.is_symmetric = of_gradient and not any(map(search.has_foreign_rule, ops))
+        self.is_symmetric = of_gradient and not any(map(rules.is_foreign, ops))
         floats = [y.dtype for op in ops for y in op.outputs if y.dtype.is_floating]
         self.coarsest = max(floats, key=epsilon)
         size = self.like.shape[0]
@@ -100,7 +100,9 @@ class VectorFunction:
         """Ops are far cheaper to differentiate than a call of them."""
         graph = self._traced.graph
         if self._is_inlined:
-            return Replay().run(graph, [x, *operands], graph.outputs[:1])[0]
+            decided = constants.decisions(graph) if will_compile() else {}
+            instead = {op: lambda *_, y=y: tf.identity(y) for op, y in decided.items()}
+            return Replay(instead=instead).run(graph, [x, *operands], graph.outputs[:1])[0]
         pairs = zip(self.captures, operands, strict=True)
         captures = [own if own.dtype == tf.resource else y for own, y in pairs]
         return _internals.call_with_captures(self._traced, [x], captures)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgrads._core.ops import Labelled, Site, Wiring, by_labels, stacking, within_last
@@ -111,7 +112,7 @@ def _rolled(site: Site) -> Wiring | None:
     if (axes := site.known(2)) is None:
         return None
     rank = len(site.shape)
-    labels = [i - rank if i in axes % rank else i for i in range(rank)]
+    labels = [i - rank if i in np.ravel(axes % rank) else i for i in range(rank)]
     return by_labels(Labelled(site.results, labels), Labelled(site.sources, range(rank)))
 
 

@@ -118,7 +118,12 @@ class Compression:
 
         `unrolled` is as in `map_rows`.
         """
-        found = [sweep.values(trace, self.pattern.shape, unrolled) for sweep in self.sweeps]
+        try:
+            found = [sweep.values(trace, self.pattern.shape, unrolled) for sweep in self.sweeps]
+        except LookupError:  # Forward mode differentiates the gradient, which reverse need not.
+            if not any(sweep.is_forward for sweep in self.sweeps):
+                raise
+            return dataclasses.replace(self, may_go_forward=False).values(trace, unrolled=unrolled)
         if len(found) < 2:
             return found[0] if found else trace.outputs[0][:0]
         order = np.argsort(np.concatenate([sweep.entries for sweep in self.sweeps]))

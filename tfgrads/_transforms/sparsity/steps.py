@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,16 +23,19 @@ from tfgrads._transforms.sparsity.facts import (
 from tfgrads._transforms.sparsity.patterns import Term, factors_of
 
 
-def folded(step: Step, operands: Sequence[Any]) -> list[tf.Tensor] | None:
+def is_repeatable(op: tf.Operation) -> bool:
+    """Whether running it now gives what it gives in any mode. XLA has other random numbers."""
+    is_opaque = op.type.startswith(("Placeholder", "PyFunc")) or runs_functions(op.type)
+    return not (is_opaque or _internals.is_stateful(op) or _internals.is_seeded(op.type))
+
+
+def folded(step: Step, operands: Sequence[Fact]) -> list[tf.Tensor] | None:
     """The values of its results, if they are the same at every point."""
     if step.record.reads_only_shape and all(x.shape is not None for x in operands):
         return _ran(step, _stand_ins(step, operands))
-    is_given = step.type.startswith("Placeholder") or runs_functions(step.type)
-    is_pure = step.op is None or not _internals.is_stateful(step.op)
-    if is_given or not is_pure or step.type.startswith("PyFunc"):
-        return None
     values = [x.value for x in operands]
-    return None if any(x is None for x in values) else _ran(step, values)
+    is_known = all(x is not None for x in values) and is_repeatable(step.op)
+    return _ran(step, values) if is_known else None
 
 
 class Application:
@@ -92,6 +94,8 @@ class Application:
 
     def _shapes(self) -> list[Shape | None]:
         step, operands = self._step, self._operands
+        if step.type == "IdentityN":
+            return [x.shape for x in operands]
         shapes = list(map(static_shape, self._copies or step.outputs))
         if None in shapes and step.op and not runs_functions(step.type):
             with _internals.scratch_graph(), contextlib.suppress(ValueError):
@@ -110,12 +114,18 @@ class Application:
         return Fact(shape, support=self._support(index, shape))
 
     def _support(self, index: int, shape: Shape | None) -> np.ndarray | None:
-        """A linear op gives 0 where all that it reads is 0."""
+        """A linear op gives 0 where all that it reads is 0, and an elementwise one may."""
         step, operands = self._step, self._operands
         flat = lambda x: np.ones(x.height, bool) if x.support is None else x.support.ravel()
         if self._copies:
             given = np.concatenate([[False], *(flat(operands[i]) for i in self._moved)])
             return partial(given[self._copied(index)])
+        if step.record.elementwise and self._is_shaped:
+            unknown = [x.support for x in operands if x.value is None]
+            is_partial = all(x is not None for x in unknown)
+            if is_partial and (at_zero := _ran(step, _stand_ins(step, operands))):
+                found = functools.reduce(np.logical_or, unknown, np.asarray(at_zero[0]) != 0)
+                return partial(functools.reduce(np.logical_and, self._masks(), found))
         places = [i for i in step.linear_places if is_differentiable(step.inputs[i])]
         if not places:  # A product's wiring leaves out the zeros of the other factor.
             factors = self._factors()
@@ -136,6 +146,10 @@ class Application:
         places = [*record.factors, record.fused]
         return [i for i in places if i is not None and i < len(self._operands)]
 
+    def _masks(self, but: int | None = None) -> list[np.ndarray]:
+        supports = (self._operands[i].support for i in self._factors() if i != but)
+        return [x for x in supports if x is not None]
+
     def _found_wiring(self, place: int, shape: Shape | None) -> Wiring | None:
         record, operands = self._step.record, self._operands
         if shape is None or not self._is_shaped:
@@ -145,10 +159,7 @@ class Application:
         site = Site(self._step, operands, place, shape)
         if not record.elementwise:
             return record.reads(site) if record.reads else None
-        masks = [
-            x for i in self._factors() if i != place and (x := operands[i].support) is not None
-        ]
-        if not masks:
+        if not (masks := self._masks(but=place)):
             return aligned(site)
         return Wiring.of_pairs(site.results, np.where(masks[0], site.sources, -1))
 
