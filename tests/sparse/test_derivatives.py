@@ -222,3 +222,18 @@ def test_masks_that_xla_would_make_otherwise():
     found = modes.xla(sparse.jacobian(f, x))(x)
     sums = tf.split(tf.sparse.reduce_sum(found, 1), 2)
     assert_close(sums, [tf.reshape(y, [-1]) for y in f(x)], 1e-14)
+
+
+def test_inside_a_function_that_autograph_converts(caplog):
+    @tf.function
+    def run(x):
+        def f(x):
+            for _ in tf.range(2):
+                x = x * tf.roll(x, 1, 0)
+            return x
+
+        return sparse.jacobian(f, x)(x)
+
+    f = lambda x: x * tf.roll(x, 1, 0) ** 2 * tf.roll(x, 2, 0)
+    assert_matrix(run(point()), by_rows(f, point()))
+    assert "could not transform" not in caplog.text

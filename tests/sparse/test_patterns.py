@@ -198,6 +198,19 @@ def test_a_long_loop_is_not_followed_to_its_end():
     assert sparse.jacobian(f, rows(point())).pattern.nnz == 2 * SIZE
 
 
+def test_the_hessian_of_a_long_map():
+    f = lambda x: tf.reduce_sum(tf.map_fn(lambda r: tf.sin(r[0] * r[1]), x))
+    assert sparse.hessian(f, tf.ones([50, 2])).pattern.nnz == 200
+
+
+@pytest.mark.slow
+def test_a_differential_equation_in_two_modes():
+    x = tf.exp(point(size=3))
+    jacobian = sparse.jacobian(lambda x: tfgrads.odeint(lambda _, y: -y * y, x, [0, 1])[-1], x)
+    for mode in (modes.eager, modes.xla):
+        assert_matrix(mode(jacobian)(x), np.diag((1 + x) ** -2), 1e-6)
+
+
 def test_a_loop_that_reaches_a_new_element_late():
     step = lambda i, y: (i + 1, y + tf.where(tf.equal(i, 50), y[::-1], 0 * y))
     f = lambda x: tf.while_loop(lambda i, _: i < 60, step, (0, x))[1]

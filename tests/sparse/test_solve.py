@@ -163,7 +163,7 @@ def test_units_do_not_matter(shift):
     matrix = grid(20) - shift * scipy.sparse.identity(400)
     rows, columns = 10.0 ** RNG.uniform(-8, 8, (2, 400))
     x = RNG.uniform(1, 2, 400)
-    for r, c in ((1, 1), (1e-200, 1), (rows, 1), (rows, columns)):
+    for r, c in ((1.0, 1.0), (1e-200, 1.0), (rows, 1.0), (rows, columns)):
         r, c = np.broadcast_to(r, 400), np.broadcast_to(c, 400)
         a = scipy.sparse.diags(r) @ matrix @ scipy.sparse.diags(c)
         assert_close(sparse.solve(of_scipy(a), r * (matrix @ x)) * c, x, 1e-8)

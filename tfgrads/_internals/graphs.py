@@ -49,6 +49,15 @@ def is_backward_function(graph: tf.Graph) -> bool:
     return getattr(graph, "name", "").startswith("__backward_")
 
 
+def can_read_from(home: Any) -> bool:
+    """Whether what is being built is in that graph, or in a backward function of it."""
+    pending = [] if tf.executing_eagerly() else [ops.get_default_graph()]
+    for graph in pending:
+        around = (getattr(graph, name, None) for name in ("outer_graph", "_forward_graph"))
+        pending += [x for x in around if x is not None and x not in pending]
+    return home in pending
+
+
 def results_for_users(graph: tf.Graph) -> list[tf.Tensor]:
     """A function's outputs, less those for its backward pass and all that TensorFlow nests."""
     is_inner = graph.name.startswith(("__backward___backward_", "__backward__jvp"))

@@ -50,6 +50,7 @@ class SparseDerivative:
 
     def __init__(self, function: VectorFunction, pattern: Any) -> None:
         self._function = function
+        calls_user_code(self)  # AutoGraph looks at the object, and not at its method.
         self._given = None if pattern is None else checked_pattern(pattern)
         self._plans = functools.lru_cache(maxsize=4)(
             functools.partial(_plan, function, self._given)
@@ -68,7 +69,6 @@ class SparseDerivative:
     def passes(self) -> int:
         return self._compression.passes
 
-    @calls_user_code
     def __call__(self, x: Any) -> tf.SparseTensor:
         vector = self._function.vector(x)
         values = self._values(vector)

@@ -115,7 +115,7 @@ def by_labels(results: Labelled, sources: Labelled, factor: Labelled | None = No
         if not terms.any():
             return Wiring.none()
         if not terms.all() and np.count_nonzero(terms) * others <= _MOST_TERMS:
-            coordinates = dict(zip(named, terms.nonzero(), strict=True))
+            coordinates = dict(zip(named, np.nonzero(terms), strict=True))
     free = [x for x in shared if x not in coordinates]
     count = len(next(iter(coordinates.values()), [0]))
 

@@ -3,7 +3,7 @@
 import dataclasses
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -123,7 +123,8 @@ class SparseMatrix:
             return calls[key](*tensors)
 
 
-class _Solve(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Solve:
     adjoint: bool
     if_singular: str
 

@@ -27,12 +27,15 @@ class Factors:
     """Of one matrix. Repeated indices add up."""
 
     def __init__(self, indices: np.ndarray, values: np.ndarray, size: int) -> None:
-        self._given, self._lu = (indices.copy(), values.copy(), size), None
-        values = values.astype(complex if np.iscomplexobj(values) else float)
-        matrix = scipy.sparse.csc_array((values, tuple(indices.T.astype(np.int32))), (size, size))
+        indices, dtype = indices.astype(np.int32), complex if np.iscomplexobj(values) else float
+        self._given, self._lu = [indices, values.copy(), np.array(size)], None
+        matrix = scipy.sparse.csc_array((np.asarray(values, dtype), tuple(indices.T)), (size, size))
         if not np.isfinite(matrix.data).all():
             return
-        ordering, columns = _ordering(matrix), np.repeat(np.arange(size), np.diff(matrix.indptr))
+        ordering, columns = (
+            _ordering(matrix),
+            np.repeat(np.arange(size, dtype=np.int32), np.diff(matrix.indptr)),
+        )
         self._rows = _scaled(matrix.data, matrix.indices, size)
         self._columns = _scaled(matrix.data, columns, size)
         self._matrix = matrix
@@ -46,7 +49,7 @@ class Factors:
         return 0 if self._lu is None else self._lu.nnz
 
     def are_of(self, *given: Any) -> bool:
-        return all(map(np.array_equal, given, self._given))
+        return all(np.array_equal(x, y) for x, y in zip(given, self._given, strict=True))
 
     def solve(self, b: np.ndarray, adjoint: bool) -> np.ndarray:
         """A⁻¹ b or A⁻ᴴ b for a matrix b. It is NaN if a pivot was 0."""
@@ -115,6 +118,7 @@ def _ordering(matrix: scipy.sparse.csc_array) -> dict[str, Any]:
     return {
         "permc_spec": "MMD_AT_PLUS_A",
         "diag_pivot_thresh": 0.01,
+        "panel_size": 8,  # Less workspace than the default takes, and no slower.
         "options": {"SymmetricMode": True},
     }
 

@@ -1,6 +1,6 @@
 """Which elements the windows of pools and convolutions read."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _patches(
     fill: int,
 ) -> Labelled:
     """Each first axis, which is one of the op's `axes`, as two: its windows, and their taps."""
-    attributes, labels = site.step.attributes, []
+    attributes, labels = site.step.attributes, list[Hashable]()
     padding = attributes["padding"].decode()
     for axis, count, width, stride in zip(axes, counts, widths, strides, strict=True):
         dilation = (attributes.get("dilations") or [1] * 5)[axis]

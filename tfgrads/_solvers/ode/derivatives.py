@@ -124,7 +124,10 @@ class Solution:
         self, p: Tensors, wanted: Places, use: Callable[["Solution", Any], tf.Tensor]
     ) -> tf.Tensor | None:
         """`use` of the next order's solution and `Rows.widened`'s table, if that way is best."""
-        if wanted not in self._wider:
+        home = found[0]._home if (found := self._wider.get(wanted)) else None
+        # An earlier pass may have solved it in a graph of its own.
+        is_lost = home not in (None, self._home) and not _internals.can_read_from(home)
+        if is_lost or wanted not in self._wider:
             self._wider[wanted] = None
             if not self._adjoint and _prefers_columns(self._system, p, wanted):
                 specs = {i: tf.TensorSpec(p[i].shape, p[i].dtype) for i in wanted}

@@ -1,8 +1,9 @@
 """A traced residual F(θ, x), and the maps that differentiating it leads to."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
@@ -116,7 +117,8 @@ def _matrix(closure: Closure, tensors: Tensors) -> list[tf.Tensor]:
     return jacobians(_in_unknowns(closure, parameters, x))
 
 
-class _Entries(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Entries:
     """A map that is equal for equal patterns, and that no cache keeps alive."""
 
     compression: Compression

@@ -3,27 +3,31 @@
 import dataclasses
 import functools
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfgrads._calls.trace import Trace
-from tfgrads._core.tensors.placement import stored
+from tfgrads._core.tensors.placement import is_compiling, stored
 from tfgrads._core.tensors.selection import keep_where
 from tfgrads._transforms.rows.mapping import map_rows
 from tfgrads._transforms.sparsity import colouring, patterns
 from tfgrads._transforms.sparsity.patterns import Matrix
 
 _MOST_HELD = 2**26  # Of the products' numbers. Past this, each gives up its entries at once.
+_MOST_FOLDED = (
+    2**20
+)  # So many seeds are a constant, whose slices and shifts XLA computes only once.
 
 
-class Sweep(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sweep:
     """Passes in one mode. Each seeds the inputs, or in reverse the outputs, of one colour.
 
     Attributes:
-        entries: the numbers of those that it gives,
-        passes, places: and the product and the element that hold each.
+        entries: whether it gives each,
+        passes, places: and the product and the element that hold those.
     """
 
     is_forward: bool
@@ -40,8 +44,16 @@ class Sweep(NamedTuple):
         [seeded] = trace.inputs if self.is_forward else trace.outputs
         colours, size = outside(self.colours), shape[not self.is_forward]
 
+        seeds = None
+        if is_compiling() and self.count * len(self.colours) <= _MOST_FOLDED:
+            seeds = tf.constant(self.colours == np.arange(self.count)[:, None], seeded.dtype)
+
         def product(k: Any) -> tf.Tensor:
-            seed = tf.cast(tf.equal(colours, k), seeded.dtype)
+            seed = (
+                tf.cast(tf.equal(colours, k), seeded.dtype)
+                if seeds is None
+                else tf.gather(seeds, k)
+            )
             [found] = (trace.pushforward if self.is_forward else trace.pullback)([seed])
             return tf.reshape(found, [size])
 
@@ -92,21 +104,13 @@ class Compression:
             return []
         if self.is_symmetric:
             return [_symmetric(pattern)]
-        rows, columns = _coordinates(pattern)
-        lengths, heights = np.diff(pattern.indptr), np.bincount(columns)
-        if not self.may_go_forward:
-            return _split(pattern, np.zeros(pattern.nnz, bool))
-        # Each way to share the entries between the modes, after the fewest passes that it can take.
-        ways = [(lengths.max(), lengths[rows] > 0), (heights.max(), lengths[rows] < 0)]
-        for sizes, lines, is_forward in ((lengths, rows, False), (heights, columns, True)):
-            longest = np.sort(sizes)[::-1]
-            apart = int(np.argmin(np.arange(len(longest)) + longest))
-            if 4 * (least := apart + longest[apart]) < min(ways[0][0], ways[1][0]):
-                ways.append((least, (sizes[lines] > longest[apart]) == is_forward))
+        ways = _ways(pattern) if self.may_go_forward else [(0, np.zeros(pattern.nnz, bool))]
         best: list[Sweep] = []
         for least, goes_forward in sorted(ways, key=lambda way: way[0]):
             if not best or least < _total(best):
-                best = min(filter(None, [best, _split(pattern, goes_forward)]), key=_total)
+                shares = {mode: goes_forward == mode for mode in (True, False)}
+                found = [_sweep(pattern, mode, own) for mode, own in shares.items() if own.any()]
+                best = min(best or found, found, key=_total)
         return best
 
     @property
@@ -126,7 +130,7 @@ class Compression:
             return dataclasses.replace(self, may_go_forward=False).values(trace, unrolled=unrolled)
         if len(found) < 2:
             return found[0] if found else trace.outputs[0][:0]
-        order = np.argsort(np.concatenate([sweep.entries for sweep in self.sweeps]))
+        order = np.argsort(np.concatenate([np.flatnonzero(sweep.entries) for sweep in self.sweeps]))
         return tf.gather(tf.concat(found, 0), outside(order))
 
 
@@ -145,27 +149,34 @@ def _total(sweeps: list[Sweep]) -> int:
     return sum(sweep.count for sweep in sweeps)
 
 
-def _split(pattern: Matrix, goes_forward: np.ndarray) -> list[Sweep]:
-    """Whole rows go forward and the rest in reverse, or whole columns do."""
+def _ways(pattern: Matrix) -> list[tuple[int, np.ndarray]]:
+    """Which entries might go forward, each after the fewest passes that this could take.
+
+    That is all or none, or all but those of a few long rows, or those of a few long columns.
+    """
     rows, columns = _coordinates(pattern)
-    sweeps = []
-    for is_forward in (True, False):
-        if len(entries := np.flatnonzero(goes_forward == is_forward)):
-            places, seeded = (rows, columns) if is_forward else (columns, rows)
-            height, width = pattern.shape[:: 1 if is_forward else -1]
-            # An entry of the other sweep counts too, if its row is read and its column seeded.
-            is_read, is_seeded = (
-                np.bincount(x[entries], minlength=n) > 0
-                for x, n in ((places, height), (seeded, width))
-            )
-            counts = is_read[places] & is_seeded[seeded]
-            colours = colouring.of_columns(
-                patterns.entries(places[counts], seeded[counts], (height, width))
-            )
-            sweeps.append(
-                Sweep(is_forward, colours, entries, colours[seeded[entries]], places[entries])
-            )
-    return sweeps
+    lengths, heights = np.diff(pattern.indptr), np.bincount(columns)
+    ways = [(lengths.max(), np.ones(pattern.nnz, bool))]
+    if pattern.shape[0] != pattern.shape[1] or (pattern != pattern.T).nnz:
+        ways.append((heights.max(), np.zeros(pattern.nnz, bool)))
+    for sizes, lines, is_forward in ((lengths, rows, False), (heights, columns, True)):
+        longest = np.sort(sizes)[::-1]
+        apart = int(np.argmin(np.arange(len(longest)) + longest))
+        if 4 * (least := apart + longest[apart]) < min(lengths.max(), heights.max()):
+            ways.append((least, (sizes[lines] > longest[apart]) == is_forward))
+    return ways
+
+
+def _sweep(pattern: Matrix, is_forward: bool, is_own: np.ndarray) -> Sweep:
+    """For the entries of whole rows or whole columns, or for all the others."""
+    places, seeded = _coordinates(pattern)[:: 1 if is_forward else -1]
+    matrix = pattern if is_forward else pattern.T.tocsr()
+    if not is_own.all():  # An entry counts too if its row is read and its column is seeded.
+        counts = np.isin(places, places[is_own]) & np.isin(seeded, seeded[is_own])
+        matrix = patterns.entries(places[counts], seeded[counts], matrix.shape)
+        places, seeded = places[is_own], seeded[is_own]
+    colours = colouring.of_columns(matrix)
+    return Sweep(is_forward, colours, is_own, colours[seeded], places)
 
 
 def _symmetric(pattern: Matrix) -> Sweep:
@@ -187,7 +198,7 @@ def _symmetric(pattern: Matrix) -> Sweep:
         seeded, places = np.where(in_low, high, low), np.where(in_low, low, high)
         is_used = np.bincount(colours[seeded], minlength=shape[1] + 1) > 0
         colours = np.where(is_used, np.cumsum(is_used, dtype=np.int32) - 1, -1)[colours]
-        return Sweep(False, colours, np.arange(len(rows)), colours[seeded], places)
+        return Sweep(False, colours, np.ones(len(rows), bool), colours[seeded], places)
 
     ways = colouring.of_ranked_stars, colouring.of_stars
     return min((read(way(pattern)) for way in ways), key=lambda sweep: sweep.count)

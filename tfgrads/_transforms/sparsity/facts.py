@@ -67,7 +67,7 @@ def partial(support: Any) -> np.ndarray | None:
 
 
 def patterns_in(things: Iterable[Any]) -> list[Pattern]:
-    found = []
+    found: list[Any] = []
     for x in filter(None, things):
         found += patterns_in(x.elements or [x.each]) if isinstance(x, Items) else [x.pattern]
     return list(filter(None, found))

@@ -19,6 +19,7 @@ Function = Callable[[Any, Sequence[Any], Sequence[Any]], list[Any]]
 State = dict[int, Any]
 # After so many turns, a loop may skip the rest or take a pattern that still grows to its limit.
 _PATIENCE = 32
+_PATIENCE_FOR_A_COUNT = 2**14  # A backward loop needs the number of turns, which skipping loses.
 
 
 def through_loop(
@@ -39,6 +40,8 @@ def through_loop(
     def measure(state: State, with_values: bool = True) -> list[Any]:
         return [_measure(x, width, with_values) for x in state.values()]
 
+    is_counted = any(control.outputs[i].dtype.is_integer for i in live if i in state)
+    patience = _PATIENCE_FOR_A_COUNT if is_counted else _PATIENCE
     for count in itertools.count():
         goes_on = function(condition, arguments(state), condition.outputs)[0].value
         if goes_on is None or not state:
@@ -46,7 +49,7 @@ def through_loop(
         if not np.all(goes_on):
             return arguments(state)
         # If turns add nothing whatever the counters are, their number does not matter.
-        may_skip = count == _PATIENCE and not any(isinstance(x, Items) for x in state.values())
+        may_skip = count == patience and not any(isinstance(x, Items) for x in state.values())
         if may_skip and measure(widened(widened(state)), False) == measure(state, False):
             break
         state = turn(state)

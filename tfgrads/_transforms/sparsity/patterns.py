@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from scipy import sparse
 from tfgrads._core.ops.steps import post_order
 from tfgrads._core.ops.wiring import Wiring
 
-Matrix = sparse.csr_array
+Matrix: TypeAlias = sparse.csr_array
 MOST_ENTRIES = 2**27
 
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -48,7 +49,7 @@ class Application:
     def __init__(self, step: Step, operands: Sequence[Fact]) -> None:
         self._step, self._operands = step, operands
         self._is_shaped = all(x.shape is not None for x in operands)
-        self._wiring = functools.cache(self._found_wiring)
+        self._wirings: dict[tuple[int, Shape | None], Wiring | None] = {}
         floats = [i for i, x in enumerate(step.inputs) if is_differentiable(x)]
         self._moved = [i for i in range(len(operands))[step.record.moves] if i in floats]
         self._copies = self._probed() if self._moved else None
@@ -121,7 +122,7 @@ class Application:
             given = np.concatenate([[False], *(flat(operands[i]) for i in self._moved)])
             return partial(given[self._copied(index)])
         if step.record.elementwise and self._is_shaped:
-            unknown = [x.support for x in operands if x.value is None]
+            unknown: list[Any] = [x.support for x in operands if x.value is None]
             is_partial = all(x is not None for x in unknown)
             if is_partial and (at_zero := _ran(step, _stand_ins(step, operands))):
                 found = functools.reduce(np.logical_or, unknown, np.asarray(at_zero[0]) != 0)
@@ -139,7 +140,7 @@ class Application:
         support = np.zeros(height_of(shape) + 1, bool)
         for i, (results, sources) in zip(places, wirings, strict=True):  # type: ignore[misc]
             support[results[np.append(flat(operands[i]), False)[sources].any(1)]] = True
-        return partial(support[:-1].reshape(shape))  # type: ignore[arg-type]
+        return partial(support[:-1].reshape(shape))
 
     def _factors(self) -> list[int]:
         record = self._step.record
@@ -149,6 +150,11 @@ class Application:
     def _masks(self, but: int | None = None) -> list[np.ndarray]:
         supports = (self._operands[i].support for i in self._factors() if i != but)
         return [x for x in supports if x is not None]
+
+    def _wiring(self, place: int, shape: Shape | None) -> Wiring | None:
+        if (place, shape) not in self._wirings:
+            self._wirings[place, shape] = self._found_wiring(place, shape)
+        return self._wirings[place, shape]
 
     def _found_wiring(self, place: int, shape: Shape | None) -> Wiring | None:
         record, operands = self._step.record, self._operands
