@@ -1,8 +1,8 @@
 """Sparse derivatives beside asdex, and a Darcy problem beside SciPy's LU and an adjoint by hand.
 
 A row beside asdex gives the seconds to find and colour the pattern, the passes, and the
-milliseconds of a call under XLA. Both sides must agree on the matrix. A `million` row runs in a
-process of its own, and gives its peak memory.
+milliseconds of a call under XLA, for the matrix and for its values alone. Both sides must agree on
+the matrix. A `million` row runs in a process of its own, and gives its peak memory.
 """
 
 import argparse
@@ -120,12 +120,18 @@ def beside_asdex(model: Callable[[Any], Model], kind: str, options: argparse.Nam
     other = scipy.sparse.coo_array((other.data, np.asarray(other.indices).T), shape)
     gap = other - scipy.sparse.coo_array((mine.values, mine.indices.numpy().T), shape)
     assert abs(gap).max() <= 100 * np.finfo(y.dtype).eps * abs(other).max()
-    rivals = {"ours": lambda: compiled(x), "asdex": lambda: jitted(y).data.block_until_ready()}
-    run = interleaved(rivals, options.seconds, clock=options.clock)
+    values = tf.function(lambda x: derivative(x).values, jit_compile=True, autograph=False)
+    data = jax.jit(lambda y: jitted(y).data)
+
+    def timed(ours: Callable[..., Any], theirs: Callable[..., Any]) -> str:
+        rivals = {"ours": lambda: ours(x), "asdex": lambda: jax.block_until_ready(theirs(y))}
+        return versus(interleaved(rivals, options.seconds, clock=options.clock), 1e3, "ms")
+
     return (
         f"{derivative.pattern.nnz:,} entries  "
         f"passes {derivative.passes} and {colouring.num_colors}  "
-        f"search {versus(found, 1, 's')}  call {versus(run, 1e3, 'ms')}"
+        f"search {versus(found, 1, 's')}  "
+        f"matrix {timed(compiled, jitted)}  values {timed(values, data)}"
     )
 
 

@@ -18,6 +18,7 @@ SUBMODULES = {
     "layers",
     "linalg",
     "random",
+    "sparse",
     "register",
     "testing",
 }

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 
+import tfgrads
 from tests.sparse.support import SIZE, assert_matrix, by_rows, diffusion, point
 from tests.support import modes
 from tests.support.compare import assert_close
@@ -237,3 +238,11 @@ def test_inside_a_function_that_autograph_converts(caplog):
     f = lambda x: x * tf.roll(x, 1, 0) ** 2 * tf.roll(x, 2, 0)
     assert_matrix(run(point()), by_rows(f, point()))
     assert "could not transform" not in caplog.text
+
+
+@pytest.mark.parametrize("mode", [modes.eager, modes.xla])
+def test_a_pole_spoils_only_its_own_entry(mode):
+    f, x = lambda x: tf.sqrt(x[1:]) + x[:-1], tf.constant([0.0, 1, 0, 4, 1, 0])
+    with tfgrads.enabled():
+        found = mode(sparse.jacobian(f, x))(x).values
+    np.testing.assert_array_equal(found, [1, 0.5, 1, np.inf, 1, 0.25, 1, 0.5, 1, np.inf])
