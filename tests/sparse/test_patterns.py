@@ -242,6 +242,14 @@ def test_a_rule_that_is_not_linear_gets_a_pass_for_each_row():
     assert_matrix(sparse.jacobian(f, point())(point()), by_rows(f, point()))
 
 
+def test_a_stock_rule_that_is_right_only_in_reverse(either_switch):
+    f = lambda x: tf.nn.max_pool2d(image(x), [3, 2], [2, 1], "SAME")
+    for x in (point(), -tf.abs(point(1))):
+        jacobian = sparse.jacobian(f, x)
+        assert_matrix(jacobian(x), by_rows(f, x))
+        assert either_switch or not any(x.is_forward for x in jacobian._compression.sweeps)
+
+
 def test_the_pattern_follows_an_override():
     f = lambda x: tf.round(x[::-1]) * x
     jacobian = sparse.jacobian(f, point())
@@ -274,7 +282,7 @@ def test_a_keras_network(either_switch):
     x = tf.cast(tf.reshape(point(size=288), [2, 12, 12, 1]), tf.float32)
     jacobian = sparse.jacobian(model, x)
     assert_matrix(jacobian(x), tf.reshape(tfgrads.jacobian(model, x), [400, 288]), 1e-5)
-    assert jacobian.passes <= 80
+    assert jacobian.passes <= (80 if either_switch else 128)
 
 
 def test_the_zeros_of_a_large_factor_are_given_up(monkeypatch):

@@ -103,6 +103,6 @@ def _plan(function: VectorFunction, given: Matrix | None, free: frozenset[int], 
         raise ValueError(f"pattern has shape {pattern.shape}, but must have {function.shape}")
     if function.is_symmetric or (function.of_gradient and given is not None):
         pattern = pattern + pattern.T
-    compression = Compression.of(pattern, function.is_symmetric, found.is_linear)
+    compression = Compression.of(pattern, function.is_symmetric, found.is_transposable)
     values = lambda x, *operands: compression.values(function.trace(x, operands))
     return _Plan(compression, found.relied, traced(values))

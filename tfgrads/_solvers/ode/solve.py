@@ -184,7 +184,7 @@ def _sparse(closure: Closure, parameters: Tensors) -> tuple[Any, Tensors]:
     f = closure.functions[0]
     found = search.searched(f, [], constants.followed(f.captured_inputs), place=1)
     captures = [closure.captures[place] for place in closure.parameter_places]
-    matrices = Sparse(Compression.of(found.pattern, False, found.is_linear))
+    matrices = Sparse(Compression.of(found.pattern, False, found.is_transposable))
     return matrices, constants.guarded(parameters, captures, found.relied)
 
 

@@ -90,7 +90,7 @@ class Residual:
         """J is never differentiated, so its pattern may rely on any parameter's zeros."""
         [function] = self._closure.functions
         found = search.searched(function, [], constants.followed(function.captured_inputs))
-        return Compression.of(found.pattern, False, found.is_linear)
+        return Compression.of(found.pattern, False, found.is_transposable)
 
     def entries(self, compression: Compression, x: tf.Tensor) -> tf.Tensor:
         return runnable(_Entries(compression), self._closure)(*self._parameters, x)[0]

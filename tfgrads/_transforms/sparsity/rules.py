@@ -7,9 +7,11 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.structures import is_differentiable
+from tfgrads._core.ops.records import NONE, record_of
 from tfgrads._core.ops.steps import Step
 from tfgrads._core.primitives.attach import author_of_link
 from tfgrads._core.rules import registry
+from tfgrads._core.rules.declare import RULES
 from tfgrads._core.rules.flow import is_number
 from tfgrads._core.rules.passage import listed
 from tfgrads._core.tensors.sparse import densify
@@ -52,6 +54,14 @@ def is_foreign(op: tf.Operation) -> bool:
 def may_be_anything(op: tf.Operation) -> bool:
     """Whether its rule must prove to be linear, before it is transposed."""
     return is_foreign(op) or op.type == "EagerPyFunc"
+
+
+def has_sound_transpose(op: tf.Operation) -> bool:
+    """Where ours is not in force, stock's rule may be right and yet its own gradient wrong."""
+    record, ours = record_of(op.type), RULES.get(op.type)
+    is_plain = record.elementwise or record.linear != NONE or (record.reads and not record.selects)
+    is_ours = op.type in _internals.gradient_entries() and registry.lookup(op.type) is ours
+    return bool(is_plain or is_ours or not ours)
 
 
 def is_linear(step: Step, places: Sequence[int]) -> bool:

@@ -42,12 +42,12 @@ class Found(NamedTuple):
 
     Attributes:
         relied: the captured floats whose values gave it zeros, by identity.
-        is_linear: whether its gradient is linear in the upstream one, and so can be transposed.
+        is_transposable: whether its gradient is linear in the upstream one, through sound rules.
     """
 
     pattern: Matrix
     relied: frozenset[int] = frozenset()
-    is_linear: bool = True
+    is_transposable: bool = True
 
 
 def searched(
@@ -70,7 +70,7 @@ def searched(
         if y.shape is None:
             raise ValueError("f must return tensors whose shapes do not depend on the data")
         pattern = search.matrix(y)
-    return Found(pattern, frozenset(search.relied), search.is_linear)
+    return Found(pattern, frozenset(search.relied), search.is_transposable)
 
 
 class _Search:
@@ -79,7 +79,7 @@ class _Search:
     def __init__(self, width: int, is_rule: bool = False) -> None:
         self._width, self._is_rule = width, is_rule
         self.relied: set[int] = set()
-        self.is_linear = True
+        self.is_transposable = True
         # A loop comes by the same ops again.
         self._step, self._rule = functools.cache(Step.of), functools.cache(rules.traced)
         self._constant = functools.cache(lambda op: constant(*Step.of(op).run([])))
@@ -109,6 +109,8 @@ class _Search:
     ) -> Sequence[Any]:
         if control := Control.of(op):
             return self._control(control, operands, live)
+        if not (self._is_rule or rules.has_sound_transpose(op)) and patterns_in(operands):
+            self.is_transposable = False
         if op.type == "IdentityN" and self._is_rule:
             return operands
         if any(x.dtype == tf.variant for x in (*op.inputs, *op.outputs)):
@@ -127,14 +129,14 @@ class _Search:
         if not places and (values := folded(step, operands)):
             origins = frozenset().union(*(x.origins for x in operands))
             return [constant(y, origins) for y in values]
-        self.is_linear &= not (self._is_rule and places) or rules.is_linear(step, places)
+        self.is_transposable &= not (self._is_rule and places) or rules.is_linear(step, places)
         application = Application(step, operands)
 
         def terms(index: int) -> list[Term]:
             found = None if is_custom else application.terms(index, places)
             if found is None and not self._is_rule:
                 found = self._by_rule(op, index, application.results, operands, plain)
-                self.is_linear &= found is not None or not rules.may_be_anything(op)
+                self.is_transposable &= found is not None or not rules.may_be_anything(op)
             parts = patterns_in(operands[i] for i in places)
             return dense_terms(application.results[index].height, parts) if found is None else found
 
@@ -188,7 +190,7 @@ class _Search:
         )
         self.relied |= search.relied
         pairs = [(operands[i], g) for i, g in zip(places, found, strict=True) if g.pattern]
-        is_sound = search.is_linear or not rules.may_be_anything(op)
+        is_sound = search.is_transposable or not rules.may_be_anything(op)
         if is_sound and all(x.shape == g.shape and x.shape is not None for x, g in pairs):
             with contextlib.suppress(patterns.TooDenseError):
                 return [Term([search.matrix(g).T.tocsr()], patterns_in([x])) for x, g in pairs]
