@@ -74,6 +74,12 @@ def test_transforms(mode, either_switch):
     assert_close(mode(lambda: all_of(solved))(), all_of(densely), 1e-9)
 
 
+def test_a_matrix_for_each_member_of_a_vectorized_map():
+    mapped = lambda solve: lambda v: tf.vectorized_map(lambda s: solve(v + s, B), VALUES[:3])
+    with tfgrads.enabled():
+        assert_close(*(modes.reverse(mapped(x))(VALUES) for x in (solved, densely)), 1e-10)
+
+
 def test_complex(either_switch):
     values, b = tf.complex(VALUES, VALUES[::-1] - 1), tf.complex(B, B * B)
     for steps in ("", "reverse", "forward", "reverse reverse", "reverse forward"):

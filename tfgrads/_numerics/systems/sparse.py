@@ -94,7 +94,8 @@ class SparseMatrix:
                 return [as_columns(lambda wide: solved([*matrix, wide]), Stack(b, b.shape[1:]))]
             own = lambda k: [x[k] if has else x for x, has in zip(tensors, is_batched, strict=True)]
             rows = tf.range(tf.shape(tensors[is_batched.index(True)])[0])
-            return [tf.map_fn(lambda k: solved(own(k)), rows, fn_output_signature=b.dtype)]
+            each = tf.autograph.experimental.do_not_convert(lambda k: solved(own(k)))
+            return [tf.map_fn(each, rows, fn_output_signature=b.dtype)]
 
         found = self._in_python(_Solve(adjoint, self.if_singular), b)
         return _internals.vectorize_as(found, on_batches)
