@@ -311,8 +311,8 @@ ROWS = [
     Row(names("ReverseV2 Reverse ReverseSequence"), reversals, [CUBE]),
     Row(
         "DynamicPartition",
-        lambda x: tf.dynamic_partition(x, [1, 0, 1], 2),
-        [uniform(3, 2)],
+        lambda x: tf.dynamic_partition(x, [1, 0, 1, 0, 1], 2),
+        [uniform(5, 2)],
         skip={"xla": "the shapes follow the values"},
     ),
     Row(
