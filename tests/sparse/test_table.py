@@ -43,7 +43,7 @@ def test_row(row_name, kind):
     if x.shape[0] + outputs.join(p.values).shape[0] > MOST_NUMBERS:
         pytest.skip("the dense derivative is large")
     vector = lambda x: outputs.join(p.row.outputs(*inputs.split(x)))
-    f = vector if kind == "jacobian" else lambda x: tf.reduce_sum(tf.sin(vector(x)))
+    f = vector if kind == "jacobian" else lambda x: tf.reduce_sum(tf.sin(vector(x) + 1))
     derivative = getattr(tfgrads.sparse, kind)(f, tf.TensorSpec(x.shape, x.dtype))
     for point in (x, x * (1 + 1e-3 * weights(x, 5))):
         expected = getattr(tfgrads, kind)(f, point)
