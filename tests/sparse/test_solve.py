@@ -175,6 +175,15 @@ def test_units_do_not_matter(shift):
         assert_close(sparse.solve(of_scipy(a), r * (matrix @ x)) * c, x, 1e-8)
 
 
+@pytest.mark.parametrize("size", [1000, 50_000])
+def test_a_dense_column_keeps_the_general_ordering(size):
+    border = scipy.sparse.coo_array((np.full(size, 1e-6), ([0] * size, range(size))), (size, size))
+    a = of_scipy(scipy.sparse.identity(size) + border + border.T)
+    with counting() as splu:
+        sparse.solve(a, np.ones(size))
+    assert splu.call_args.kwargs == {}
+
+
 def test_a_long_rod_is_not_taken_for_singular():
     size = 200_000
     a = of_scipy(scipy.sparse.diags([-1.0, 2, -1], [-1, 0, 1], (size, size)))

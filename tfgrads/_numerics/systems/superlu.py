@@ -110,10 +110,8 @@ def _ordering(matrix: scipy.sparse.csc_array) -> dict[str, Any]:
         rows.indices, matrix.indices
     )
     is_dominant = any((2.02 * sizes.diagonal() >= sizes.sum(axis)).all() for axis in (0, 1))
-    if (
-        not (is_symmetric and is_dominant)
-        or np.diff(matrix.indptr).max() ** 2 > 100 * matrix.shape[0]
-    ):
+    has_dense_column = np.diff(matrix.indptr).max() > 10 * math.sqrt(matrix.shape[0])
+    if has_dense_column or not (is_symmetric and is_dominant):
         return {}
     return {
         "permc_spec": "MMD_AT_PLUS_A",
