@@ -51,10 +51,8 @@ class SparseDerivative:
     def __init__(self, function: VectorFunction, pattern: Any) -> None:
         self._function = function
         calls_user_code(self)  # AutoGraph looks at the object, and not at its method.
-        self._given = None if pattern is None else checked_pattern(pattern)
-        self._plans = functools.lru_cache(maxsize=4)(
-            functools.partial(_plan, function, self._given)
-        )
+        given = None if pattern is None else checked_pattern(pattern)
+        self._plans = functools.lru_cache(maxsize=4)(functools.partial(_plan, function, given))
         self._free = constants.followed(function.captures)
         self._compression = self._planned().compression
         self._is_checked = pattern is None or (

@@ -79,10 +79,6 @@ class VectorFunction:
         """In the function that is being built."""
         return Trace(lambda x: [self._image(x, operands)], x, taped=False, inside=True)
 
-    def pulled(self, x: tf.Tensor, cotangent: tf.Tensor) -> tf.Tensor:
-        pull = lambda x, g, *operands: self.trace(x, operands).pullback([g])[0]
-        return traced(pull)(x, cotangent, *self.operands())
-
     def searched(self, free: frozenset[int]) -> search.Found:
         if not self.of_gradient:
             return search.searched(self._traced, [], free)

@@ -13,7 +13,7 @@ from tfgrads._core.tensors.selection import finite_part
 from tfgrads._numerics.systems.vectors import max_norm
 from tfgrads._transforms.sparsity import patterns
 from tfgrads._transforms.sparsity.compression import Compression, outside
-from tfgrads.sparse._function import VectorFunction
+from tfgrads.sparse._function import VectorFunction, traced
 
 _MISSING = "pattern lacks an entry that is not 0, as a random product shows, in the column"
 
@@ -50,11 +50,12 @@ def if_covered(
     height, width = compression.pattern.shape
     rows, columns = tf.unstack(compression.indices, axis=1)
     eps = epsilon(function.coarsest)
+    pulled = traced(lambda x, g, *operands: function.trace(x, operands).pullback([g])[0])
 
     def is_wrong(x: tf.Tensor) -> tf.Tensor:
         found = values(x)
         weights = tf.cast(outside(noise(1, 2, height)), found.dtype)
-        exact = tf.cast(function.pulled(x, weights), tf.float64)
+        exact = tf.cast(pulled(x, weights, *function.operands()), tf.float64)
         terms = tf.cast(found * tf.gather(weights, rows), tf.float64)
         total, size = (
             tf.math.unsorted_segment_sum(t, columns, width) for t in (terms, tf.abs(terms))

@@ -166,10 +166,6 @@ def within_last(count: int) -> Reads:
     return way
 
 
-def within_examples(site: Site) -> Wiring:
-    return at_the_ends(site, leading=1)
-
-
 def over_axes(site: Site) -> Wiring | None:
     """For a reduction over the axes that its second input holds."""
     if (axes := site.known(1)) is None:
@@ -211,11 +207,3 @@ def by_slices(site: Site, into: Any, taken: Any = None, depth: int = 1) -> Wirin
 
 def in_segments(site: Site) -> Wiring:
     return by_slices(site, site.known(1))
-
-
-def of_adjoint(
-    way: Reads, site: Site, operands: Sequence[Operand], place: int = 0
-) -> Wiring | None:
-    """For the transpose of an op that has this way, and these operands."""
-    found = way(Site(site.step, operands, place, site.shape_of(site.place)))
-    return found and Wiring(found.sources, found.results)

@@ -1,6 +1,7 @@
 """Eigenvalues and singular values. docs/kinks.md has the policy for gauge and ties."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,14 +12,15 @@ from tfgrads._numerics.matrices.eigenvectors import general_pullback, hermitian_
 from tfgrads._numerics.matrices.members import sparing
 from tfgrads._numerics.matrices.singular_vectors import svd_pullback
 
+_SPECTRUM: dict[str, Any] = {
+    "kinks": Kinks.AT_TIED_SPECTRA,
+    "costly": True,
+    "stacking": over_leading_axes(),
+    "reads": within_last(2),
+}
 
-@formula(
-    "SelfAdjointEigV2",
-    kinks=Kinks.AT_TIED_SPECTRA,
-    costly=True,
-    stacking=over_leading_axes(),
-    reads=within_last(2),
-)
+
+@formula("SelfAdjointEigV2", **_SPECTRUM)
 def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -36,13 +38,7 @@ def eigh(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial
     return partial if compute_v else of_values
 
 
-@formula(
-    "Eig",
-    kinks=Kinks.AT_TIED_SPECTRA,
-    costly=True,
-    stacking=over_leading_axes(),
-    reads=within_last(2),
-)
+@formula("Eig", **_SPECTRUM)
 def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     """Right at any scale, and to any order for the span of tied eigenvectors."""
 
@@ -54,13 +50,7 @@ def eig(a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_v: bool) -> Partial:
     return partial if compute_v else of_values
 
 
-@formula(
-    "Svd",
-    kinks=Kinks.AT_TIED_SPECTRA,
-    costly=True,
-    stacking=over_leading_axes(),
-    reads=within_last(2),
-)
+@formula("Svd", **_SPECTRUM)
 def svd(
     a: tf.Tensor, outs: Sequence[tf.Tensor], *, compute_uv: bool, full_matrices: bool
 ) -> Partial:

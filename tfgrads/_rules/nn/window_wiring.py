@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from tfgrads._core.ops import Labelled, Operand, Site, Wiring, by_labels, numbered, of_adjoint
+from tfgrads._core.ops import Labelled, Operand, Site, Wiring, by_labels, numbered
 from tfgrads._rules.nn.windows import padding_before
 
 _IMAGE, _KERNEL, _OUTPUT = range(3)
@@ -24,8 +24,10 @@ def pooled(site: Site) -> Wiring | None:
 
 
 def unpooled(site: Site) -> Wiring | None:
-    """For the gradient of a pool."""
-    return of_adjoint(pooled, site, [Operand(site.shape), *site.operands[1:]])
+    """For the gradient of a pool, which is its transpose."""
+    operands = [Operand(site.shape), *site.operands[1:]]
+    found = pooled(Site(site.step, operands, 0, site.shape_of(site.place)))
+    return found and Wiring(found.sources, found.results)
 
 
 def convolved(site: Site) -> Wiring:

@@ -54,7 +54,7 @@ def step(
     y: tf.Tensor,
     resolve: Callable[[tf.Tensor], tuple[Callable[[tf.Tensor], tf.Tensor], tf.Tensor]],
 ) -> list[tf.Tensor]:
-    """From y at t to t_next. `resolve` is that of a `Resolvent`.
+    """From y at t to t_next. `resolve` is as in `resolvent.Dense`.
 
     `linearized` holds the slope at the start, and its derivatives in the time and in the state.
     The results are the next state, its error, γ h f and what stands for W⁻¹.

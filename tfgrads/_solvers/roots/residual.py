@@ -87,7 +87,7 @@ class Residual:
         return lambda x: closure.in_graph((search, option, eps), run)(x, *self._parameters)
 
     def compression(self) -> Compression:
-        """J is never differentiated, so its pattern may rely on any parameter's zeros."""
+        """J's entries are never differentiated, so the constants that they use need no guard."""
         [function] = self._closure.functions
         found = search.searched(function, [], constants.followed(function.captured_inputs))
         return Compression.of(found.pattern, False, found.is_transposable)

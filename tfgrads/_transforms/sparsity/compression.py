@@ -16,9 +16,8 @@ from tfgrads._transforms.sparsity import colouring, patterns
 from tfgrads._transforms.sparsity.patterns import Matrix
 
 _MOST_HELD = 2**26  # Of the products' numbers. Past this, each gives up its entries at once.
-_MOST_FOLDED = (
-    2**20
-)  # So many seeds are a constant, whose slices and shifts XLA computes only once.
+# So many seeds are a constant, whose slices and shifts XLA computes only once.
+_MOST_FOLDED = 2**20
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfgrads._calls.structures import is_differentiable
 from tfgrads._core.ops.wiring import Operand, Shape, Wiring, numbered
 from tfgrads._transforms.sparsity.patterns import Pattern, Term, factors_of
 
@@ -53,7 +54,7 @@ def static_shape(x: Any) -> Shape | None:
 
 
 def constant(value: tf.Tensor, origins: frozenset[int] = frozenset()) -> Fact:
-    if not (value.dtype.is_floating or value.dtype.is_complex):
+    if not is_differentiable(value):
         return Fact(tuple(value.shape), value)
     return Fact(tuple(value.shape), value, partial(np.asarray(value) != 0), origins=origins)
 

@@ -7,8 +7,7 @@ Without one its gradient rule is searched in the same way, and what that leaves 
 import contextlib
 import dataclasses
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -124,8 +123,8 @@ class _Search:
         self, op: tf.Operation, operands: list[Fact], plain: Mapping[int, Any]
     ) -> Sequence[Fact]:
         step, is_custom = self._step(op), op.type == "IdentityN" or registry.is_overridden(op.type)
-        places = [i for i, x in enumerate(operands) if x.pattern]
-        places = [i for i in places if is_custom or self._is_followed(step, i)]
+        followed = range(len(operands)) if is_custom else self._followed(step)
+        places = [i for i in followed if operands[i].pattern]
         if not places and (values := folded(step, operands)):
             origins = frozenset().union(*(x.origins for x in operands))
             return [constant(y, origins) for y in values]
@@ -144,16 +143,12 @@ class _Search:
             pattern = Pattern(y.height, functools.partial(terms, index))
             return dataclasses.replace(y, pattern=pattern) if may_vary(op.outputs[index]) else y
 
-        return (
-            list(itertools.starmap(result, enumerate(application.results)))
-            if places
-            else application.results
-        )
+        return [result(i, y) if places else y for i, y in enumerate(application.results)]
 
-    def _is_followed(self, step: Step, place: int) -> bool:
+    def _followed(self, step: Step) -> Iterable[int]:
         if self._is_rule:
-            return not step.record.reads_only_shape
-        return not step.record.flat and place in slopes(step.op)
+            return () if step.record.reads_only_shape else range(len(step.inputs))
+        return () if step.record.flat else slopes(step.op)
 
     def _control(self, control: Control, operands: list[Any], live: list[int]) -> list[Any]:
         operands = [Fact(None) if x is None else x for x in operands]
