@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import tfgrads
 from tests.support import modes
+from tfgrads._calls.convention import Target
 from tfgrads._transforms import independence, separation
 from tfgrads._transforms.taylor import directions
 
@@ -97,7 +98,9 @@ for name, f in ALONG_AN_AXIS.items():
 
 
 def is_proved(f, x, batch_dims=1, run=modes.eager):
-    proof = lambda x: separation.are_proved_apart(directions.observed(f, x), x.shape[:batch_dims])
+    proof = lambda x: separation.are_proved_apart(
+        directions.observed(Target(f, x)), x.shape[:batch_dims]
+    )
     return bool(run(proof)(x))
 
 

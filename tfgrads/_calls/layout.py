@@ -10,8 +10,8 @@ from tfgrads._core.tensors.dimensions import dimensions, joined, product, reshap
 class Layout:
     """Where each of some tensors lies in a vector of `dtype`."""
 
-    def __init__(self, like: Sequence[tf.Tensor], dtype: tf.DType) -> None:
-        self.dtype = dtype
+    def __init__(self, like: Sequence[tf.Tensor], dtype: tf.DType | None = None) -> None:
+        self.dtype = dtype or finest(like)
         self._specs = [tf.TensorSpec(x.shape, x.dtype) for x in like]
         self._shapes = [dimensions(x) for x in like]
         self._sizes = [
@@ -39,6 +39,12 @@ class Layout:
             leaf.set_shape(vectors.shape[:-1].concatenate(spec.shape))
             leaves.append(leaf)
         return leaves
+
+
+def finest(leaves: Sequence[tf.Tensor]) -> tf.DType:
+    """The real dtype that holds all of these exactly."""
+    dtypes = {x.dtype.real_dtype for x in leaves}
+    return dtypes.pop() if len(dtypes) == 1 else tf.float64 if tf.float64 in dtypes else tf.float32
 
 
 def _as_pairs(z: tf.Tensor) -> tf.Tensor:

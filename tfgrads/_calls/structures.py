@@ -1,14 +1,15 @@
 """Nested structures of tensors, variables, arrays and numbers, as the gradient tools take them."""
 
+import contextlib
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
-from tfgrads._core.tensors.dimensions import shaped_like
+from tfgrads._core.tensors.dimensions import shaped_like, stretched
 from tfgrads._core.tensors.sparse import densify
 
 
@@ -29,8 +30,10 @@ def is_module(x: Any) -> bool:
     return hasattr(type(x), "trainable_variables")
 
 
-def variables_of(module: Any) -> Any:
-    return tf.nest.map_structure(unwrapped, module.trainable_variables)
+def with_variables(x: Any) -> Any:
+    """The structure with each module's trainable variables in its place."""
+    own = lambda module: tf.nest.map_structure(unwrapped, module.trainable_variables)
+    return tf.nest.map_structure(lambda leaf: own(leaf) if is_module(leaf) else leaf, x)
 
 
 def as_point(x: Any, argument: str) -> Any:
@@ -39,15 +42,30 @@ def as_point(x: Any, argument: str) -> Any:
 
 
 def checked(x: Any, argument: str) -> Any:
-    """Refuse leaves, such as modules, whose gradient would be a misleading None."""
+    """Refuse leaves whose gradient would be a misleading None."""
     for index, leaf in enumerate(tf.nest.flatten(x)):
-        if not isinstance(leaf, tf.Tensor | tf.Variable | str | bytes | bool | None):
+        is_plain = isinstance(leaf, tf.Tensor | tf.Variable | str | bytes | bool | None)
+        if not (is_plain or is_module(leaf)):
             raise TypeError(
-                f"{paths(x, argument)[index]} must be a tensor, variable, array or number, but is "
-                f"a {type(leaf).__name__}. Pass its tensors or variables. If f reads them itself, "
-                "as a model does, give f no parameters"
+                f"{paths(x, argument)[index]} must be a tensor, variable, model, array or number, "
+                f"but is a {type(leaf).__name__}. Pass its tensors or variables. If f reads them "
+                "itself, give f no parameters"
             )
     return x
+
+
+@contextlib.contextmanager
+def already_built(x: Any, argument: str) -> Iterator[None]:
+    """Raise if a module of x makes variables in this block, as they would get no derivative."""
+    modules = {i: leaf for i, leaf in enumerate(tf.nest.flatten(x)) if is_module(leaf)}
+    before = {i: len(module.trainable_variables) for i, module in modules.items()}
+    yield
+    for i, module in modules.items():
+        if len(module.trainable_variables) > before[i]:
+            raise ValueError(
+                f"{paths(x, argument)[i]} was not built, so its variables were not known. Call "
+                "the model once before differentiating it"
+            )
 
 
 def to_tensors(structure: Any, *, keep_integers: bool = False, real: tf.DType | None = None) -> Any:
@@ -113,7 +131,9 @@ def entries_for(like: Any, values: Any, argument: str, owner: str) -> list[Any]:
         raise ValueError(f"{argument} must have the structure of {owner}: {error}") from None
 
 
-def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
+def matching(
+    values: Any, like: Any, argument: str, owner: str, *, broadcast: bool = False
+) -> list[Any]:
     """`values` as a flat list with a tensor, or None, for each leaf of `like`."""
     flat = entries_for(like, values, argument, owner)
     matched: list[Any] = []
@@ -125,6 +145,8 @@ def matching(values: Any, like: Any, argument: str, owner: str) -> list[Any]:
         if tf.is_tensor(value) and value.dtype != leaf.dtype:
             raise TypeError(f"{name} is {value.dtype.name}, but {leaf.dtype.name} in {owner}")
         value = tf.convert_to_tensor(value, leaf.dtype)
+        if broadcast and _broadcasts(value.shape, leaf.shape):
+            value = stretched(value, leaf)
         if not value.shape.is_compatible_with(leaf.shape):
             raise ValueError(f"{name} has shape {value.shape}, but {leaf.shape} in {owner}")
         matched.append(value)
@@ -154,6 +176,13 @@ def _is_number_list(x: Any) -> bool:
     return any(isinstance(leaf, float | complex) for leaf in leaves) and all(
         isinstance(leaf, numbers.Number) for leaf in leaves
     )
+
+
+def _broadcasts(shape: tf.TensorShape, to: tf.TensorShape) -> bool:
+    if shape.rank is None or to.rank is None:
+        return True
+    pairs = zip(shape.as_list()[::-1], to.as_list()[::-1], strict=False)
+    return shape.rank <= to.rank and all(a in (1, None, b) or b is None for a, b in pairs)
 
 
 def _is_array(x: Any) -> bool:

@@ -47,7 +47,7 @@ class Subject:
         leaves = zip(tf.nest.flatten(self.args), _names(f, self.args, self._keywords), strict=True)
         for position, (leaf, name) in enumerate(leaves):
             if structures.is_module(leaf):
-                for index, variable in enumerate(structures.variables_of(leaf)):
+                for index, variable in enumerate(structures.with_variables(leaf)):
                     self._add(variable, f"variable {index} ({variable.name}) of {name}")
             elif structures.is_differentiable(leaf := _values(leaf)):
                 is_new = isinstance(leaf, tf.Variable) and not self._holds(leaf)
@@ -58,11 +58,11 @@ class Subject:
 
     def __call__(self, sources: Sequence[Any]) -> Any:
         """Call `f` with these in place of `self.sources`."""
-        if not self.takes_arguments:
-            return with_autograph(self._f)()
         args, count = self.arranged(sources, keep_others=True), len(self.args) - len(self._keywords)
         kwargs = dict(zip(self._keywords, args[count:], strict=True))
-        return with_autograph(self._f)(*args[:count], **kwargs)
+        with structures.already_built(self.args, "args"):
+            f = with_autograph(self._f)
+            return f(*args[:count], **kwargs) if self.takes_arguments else f()
 
     def arranged(self, values: Sequence[Any], *, keep_others: bool = False) -> Any:
         """A value for each source, in the structure of the arguments."""

@@ -66,7 +66,7 @@ def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
     return tf.as_dtype(data.shape_and_type[0].dtype) if data and data.shape_and_type else None
 
 
-def written_variables(function: Any, outside: str) -> list[tf.Variable]:
+def written_variables(function: Any, outside: str | None = None) -> list[tf.Variable]:
     """The variables that a concrete function may change, outside the name scope `outside`."""
     writes = {
         id(handle)

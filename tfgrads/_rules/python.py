@@ -9,12 +9,17 @@ from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors, link
 from tfgrads._core.rules.declare import rule
 from tfgrads._core.rules.flow import is_number
+from tfgrads._core.rules.withheld import warn_once
 from tfgrads._core.tensors.dimensions import shaped_like
 from tfgrads._core.tensors.sparse import densify
 
 _LATEST = (
     "a tf.py_function in a graph can be differentiated only at its latest call. Give the call a "
     "tfgrads.custom_gradient"
+)
+_UNCONNECTED = (
+    "No gradient passes through EagerPyFunc, whose result was not made by TensorFlow's ops",
+    "Use those, or give the call a tfgrads.custom_gradient",
 )
 
 
@@ -46,14 +51,23 @@ def _pulled_back(
     tape: tf.GradientTape, targets: Tensors, sources: Tensors, upstream: Tensors, given: Tensors
 ) -> Tensors:
     """The gradients, as functions of `upstream` and of the sources' equals, which are `given`."""
-    pull = lambda g: tape.gradient(targets, sources, list(g), unconnected_gradients="zero")
+
+    def pull(g: Tensors) -> Tensors:
+        found = tape.gradient(targets, sources, list(g))
+        if targets and sources and all(x is None for x in found):
+            warn_once(*_UNCONNECTED)
+        return [
+            tf.zeros_like(x) if d is None else densify(d)
+            for d, x in zip(found, sources, strict=True)
+        ]
+
     if not _internals.is_followed([*given, *upstream]):
-        return list(map(densify, pull(upstream)))
+        return pull(upstream)
     with _internals.stop_recording():
         own = [tf.identity(g) for g in upstream]
     with _internals.recording_again(tape):
         tape.watch(own)
-        found = [tf.identity(densify(g)) for g in pull(own)]
+        found = list(map(tf.identity, pull(own)))
     inputs = [*given, *upstream]
     backward = lambda *g: _pulled_back(tape, found, [*sources, *own], g, inputs)
     return link(found, inputs, backward, None)

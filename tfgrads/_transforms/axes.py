@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads._calls.arguments import checked_integer
-from tfgrads._calls.structures import as_point, is_differentiable, paths
+from tfgrads._calls.structures import as_point, is_differentiable, paths, with_variables
 from tfgrads._core.tensors.dimensions import (
     Dimensions,
     Size,
@@ -23,7 +23,8 @@ _MOST_AXES = 254  # Of any tensor.
 
 def as_real_point(x: Any, *, or_complex: bool = False, argument: str = "x") -> Any:
     x = as_point(x, argument)
-    for name, leaf in zip(paths(x, argument), tf.nest.flatten(x), strict=True):
+    leaves = with_variables(x)
+    for name, leaf in zip(paths(leaves, argument), tf.nest.flatten(leaves), strict=True):
         if not is_differentiable(leaf) or (leaf.dtype.is_complex and not or_complex):
             found = leaf.dtype.name if tf.is_tensor(leaf) else repr(leaf)
             kind = "float or complex" if or_complex else "real float"

@@ -1,15 +1,13 @@
 """`value_and_gradient`, with TensorFlow Probability's calling conventions."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, cast
 
 import tensorflow as tf
 
-from tfgrads import _internals
-from tfgrads._calls.callbacks import calls_user_code, has_parameters, with_autograph
-from tfgrads._calls.convention import warn_of_bypass
-from tfgrads._calls.structures import checked, is_module, packed, to_tensors, variables_of
+from tfgrads._calls.callbacks import calls_user_code, require_callable
+from tfgrads._calls.convention import Target, is_whole
+from tfgrads._calls.structures import checked, packed, to_tensors, with_lists_joined
 from tfgrads._calls.trace import Trace
 
 
@@ -34,7 +32,7 @@ def value_and_gradient(
     Args:
         output_gradients: weights for the sum, structured like the output.
         use_gradient_tape: use a tape in a TensorFlow 1 graph too, in place of `tf.gradients`.
-        auto_unpack_single_arg: read a lone list or tuple as the arguments themselves.
+        auto_unpack_single_arg: read a lone list or tuple as the arguments, if `f` can take them.
         has_aux: `f` returns `(y, aux)`, and only `y` is differentiated.
         name: the name scope.
         unconnected: "none" or "zero", the gradient of an argument that `y` does not depend on.
@@ -43,7 +41,7 @@ def value_and_gradient(
         The value, then the gradients in `args` if there are any (a lone argument's is not
         wrapped in a tuple), then a dict of the gradients in `kwargs` if there are any.
     """
-    call = with_autograph(f)
+    require_callable(f)
     unconnected = getattr(unconnected, "value", unconnected)
     if unconnected not in ("none", "zero"):
         raise ValueError(f"unconnected must be 'none' or 'zero', got {unconnected!r}")
@@ -51,14 +49,12 @@ def value_and_gradient(
         raise ValueError("value_and_gradient needs at least one argument to differentiate in")
     is_lone = len(args) == 1
     if auto_unpack_single_arg and is_lone and not kwargs and isinstance(args[0], list | tuple):
-        args, is_lone = cast(Any, args[0]), False
-    takes_arguments = has_parameters(f)
+        is_lone = is_whole(f, args[0])
+        args = with_lists_joined(args) if is_lone else cast(Any, args[0])
     aux: list[Any] = []
 
     def differentiated(point: Any) -> Any:
-        positional, named = _with_modules(point, given)
-        called = functools.partial(call, *positional, **named) if takes_arguments else call
-        result = warn_of_bypass(called, x, point, "(args, kwargs)")
+        result = target(point)
         if not has_aux:
             return result
         if not isinstance(result, list | tuple) or len(result) != 2:
@@ -67,38 +63,24 @@ def value_and_gradient(
         return result[0]
 
     with tf.name_scope(name or "value_and_gradient"):
-        given = to_tensors((args, kwargs))
-        x = tf.nest.map_structure(lambda x: variables_of(x) if is_module(x) else x, given)
-        checked(x[0], "args")
-        checked(x[1], "kwargs")
-        # A module reads its own variables, so those cannot be swapped for copies.
-        isolate = [
-            takes_arguments and not is_module(leaf)
-            for leaf in tf.nest.flatten(given)
-            for _ in (variables_of(leaf) if is_module(leaf) else [leaf])
-        ]
+        positional, named = to_tensors((args, kwargs))
+        given = checked(positional, "args"), checked(named, "kwargs")
+        target = Target(f, given, "(args, kwargs)", lambda f, x: f(*x[0], **x[1]))
         # Tapes cannot follow the control flow of TensorFlow 1 graphs.
         taped = use_gradient_tape or tf.executing_eagerly() or tf.inside_function()
-        trace = Trace(differentiated, x, isolate=isolate, taped=taped)
+        trace = Trace(differentiated, target.x, isolate=target.isolate, taped=taped)
         gradients = trace.pull(_cotangents(trace, output_gradients))
         if unconnected == "zero":
             gradients = [
                 _zeros(leaf) if g is None else g
                 for g, leaf in zip(gradients, trace.inputs, strict=True)
             ]
-    in_args, in_kwargs = packed(x, gradients)
+    in_args, in_kwargs = packed(target.x, gradients)
     return (
         (trace.output, aux[0]) if has_aux else trace.output,
         *([in_args[0] if is_lone else in_args] if args else []),
         *([in_kwargs] if kwargs else []),
     )
-
-
-def _with_modules(point: Any, given: Any) -> Any:
-    """`point`, with each module of `given` back in place of its variables."""
-    parts = _internals.nest.flatten_up_to(given, point, check_types=False)
-    pairs = zip(tf.nest.flatten(given), parts, strict=True)
-    return packed(given, [leaf if is_module(leaf) else part for leaf, part in pairs])
 
 
 def _zeros(x: Any) -> tf.Tensor | None:

@@ -42,9 +42,10 @@ def jacobian(
             affect one another.
         chunk_size: the most rows or columns to compute at once. The default bounds the memory.
     """
-    x, chunk_size = as_real_point(x, or_complex=True), checked_chunk_size(chunk_size)
+    target = Target(f, as_real_point(x, or_complex=True))
+    x, chunk_size = target.x, checked_chunk_size(chunk_size)
     axes = BatchAxes(x, batch_dims)
-    trace = observed(f, x)
+    trace = observed(target)
     axes.check_outputs(trace.output)
     blocks = None
     if _prefers_columns(trace, axes):
@@ -65,9 +66,10 @@ def hessian(
     For a nested `x`, `hessian(f, x)[a][b]` is the block of `x[a]` and `x[b]`. With `batch_dims`,
     `f` gives a scalar for each example, or their sum. The options are those of `jacobian`.
     """
-    x, chunk_size = as_real_point(x), checked_chunk_size(chunk_size)
+    target = Target(f, as_real_point(x))
+    x, chunk_size = target.x, checked_chunk_size(chunk_size)
     axes = BatchAxes(x, batch_dims)
-    trace = traced_gradient(f, x, batch=axes.batch, persistent=True)
+    trace = traced_gradient(target, batch=axes.batch, persistent=True)
     with mirrored():
         blocks = _by_rows(trace, trace.inputs, axes, chunk_size)
     blocks = checked_blocks(blocks, trace, trace.inputs, axes)
@@ -81,8 +83,8 @@ def diag_jacobian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     It costs as much as the whole Jacobian. The first `batch_dims` axes share their passes, so
     they must index examples. It raises if those affect one another.
     """
-    x = as_real_point(x)
-    axes, target = BatchAxes(x, batch_dims, same_batch=False), Target(f, x)
+    target = Target(f, as_real_point(x))
+    x, axes = target.x, BatchAxes(target.x, batch_dims, same_batch=False)
     matched = lambda point: matching(target(point), point, "f(x)", "x")
     trace = Trace(matched, x, isolate=target.isolate, persistent=True, inside=True)
 

@@ -22,10 +22,9 @@ def jvp(f: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     """
     if not isinstance(primals, list | tuple):
         primals, tangents = (primals,), (tangents,)
-    x = as_point(tuple(primals), "primals")
-    directions = matching(tangents, x, "tangents", "primals")
-    target = Target(f, x, "primals", spread=True)
-    trace = Trace(target, x, isolate=target.isolate, inside=True)
+    target = _of_primals(f, tuple(primals))
+    directions = matching(tangents, target.x, "tangents", "primals")
+    trace = target.trace(inside=True)
     return trace.output, packed(trace.output, trace.pushforward(directions))
 
 
@@ -35,14 +34,13 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
     An `f` with no parameters closes over `primals`.
     """
-    x = as_point(primals, "primals")
-    target = Target(f, x, "primals", spread=True)
-    trace = Trace(target, x, isolate=target.isolate, persistent=True)
+    target = _of_primals(f, primals)
+    trace = target.trace(persistent=True)
 
     @calls_user_code
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         cotangents = matching(cotangent, trace.output, "cotangent", "the output of f")
-        return packed(x, trace.pullback(cotangents))
+        return packed(target.x, trace.pullback(cotangents))
 
     return trace.output, pullback
 
@@ -50,9 +48,9 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 @calls_user_code
 def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     """The Hessian of a scalar `f` at `x` times `v`. `v` and the result are shaped like `x`."""
-    x = as_point(x, "x")
-    directions = matching(v, x, "v", "x")
-    return packed(x, traced_gradient(f, x).pullback(directions))
+    target = Target(f, as_point(x, "x"))
+    directions = matching(v, target.x, "v", "x")
+    return packed(target.x, traced_gradient(target).pullback(directions))
 
 
 @calls_user_code
@@ -61,17 +59,15 @@ def gauss_newton_product(f: Callable[..., Any], loss: Callable[[Any], Any], x: A
 
     `v` and the result are shaped like `x`. It calls `f` once, and builds no matrix.
     """
-    x, call = as_point(x, "x"), with_autograph(loss, "loss")
-    directions = matching(v, x, "v", "x")
-    target = Target(f, x)
-    trace = Trace(target, x, isolate=target.isolate, persistent=True, inside=True)
-    curvature = traced_gradient(lambda y: call(y), trace.output, name="loss")
-    return packed(x, trace.pullback(curvature.pullback(trace.pushforward(directions))))
+    target, call = Target(f, as_point(x, "x")), with_autograph(loss, "loss")
+    directions = matching(v, target.x, "v", "x")
+    trace = target.trace(persistent=True, inside=True)
+    curvature = traced_gradient(Target(lambda y: call(y), trace.output), name="loss")
+    return packed(target.x, trace.pullback(curvature.pullback(trace.pushforward(directions))))
 
 
 def traced_gradient(
-    f: Callable[..., Any],
-    x: Any,
+    target: Target,
     *,
     batch: tf.TensorShape = _NO_BATCH,
     persistent: bool = False,
@@ -81,14 +77,13 @@ def traced_gradient(
 
     With a `batch` shape, `f` may give a scalar for each example, and they are summed.
     """
-    target = Target(f, x)
 
     def gradient(x: Any) -> list[Any]:
         trace = Trace(target, x, isolate=target.isolate, inside=True)
         require_scalar(trace.output, name, batch)
         return trace.pull(trace.ones())
 
-    return Trace(gradient, x, isolate=target.isolate, persistent=persistent)
+    return Trace(gradient, target.x, isolate=target.isolate, persistent=persistent)
 
 
 def require_scalar(y: Any, name: str, batch: tf.TensorShape = _NO_BATCH) -> None:
@@ -98,3 +93,7 @@ def require_scalar(y: Any, name: str, batch: tf.TensorShape = _NO_BATCH) -> None
         found = f"{y.dtype.name} of shape {y.shape}" if tf.is_tensor(y) else type(y).__name__
         each = f" for each example of a batch of shape {batch}" if batch.rank else ""
         raise ValueError(f"{name} must return a real scalar{each}, but returned {found}")
+
+
+def _of_primals(f: Callable[..., Any], primals: tuple[Any, ...]) -> Target:
+    return Target(f, as_point(primals, "primals"), "primals", lambda f, x: f(*x))

@@ -26,7 +26,7 @@ def jacobian(f: Callable[..., Any], like: Any, *, pattern: Any = None) -> "Spars
     `passes` that it takes.
 
     Args:
-        like: a real tensor, array or `tf.TensorSpec`, or a nested structure of them.
+        like: a real tensor, array, model or `tf.TensorSpec`, or a nested structure of them.
         pattern: a sparse or dense matrix that marks the entries, if they are known. It is checked
             against a random product.
     """

@@ -1,6 +1,5 @@
 """A user's function, or its gradient, as a traced map from one vector to another."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +7,8 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls import closure, structures
-from tfgrads._calls.callbacks import has_parameters, with_autograph
-from tfgrads._calls.convention import warn_of_bypass
-from tfgrads._calls.layout import Layout
+from tfgrads._calls.convention import Target
+from tfgrads._calls.layout import Layout, finest
 from tfgrads._calls.trace import Trace
 from tfgrads._core.control.bodies import can_run_again
 from tfgrads._core.control.replay import Replay
@@ -35,25 +33,19 @@ class VectorFunction:
     def __init__(
         self, f: Callable[..., Any], like: Any, name: str, of_gradient: bool = False
     ) -> None:
-        call, self.of_gradient = with_autograph(f), of_gradient
-        if not has_parameters(f):
-            raise TypeError(f"f must take the point as its argument in {name}, but takes none")
-        self._like = _as_point(like)
+        target, self.of_gradient = Target(f, _as_point(like), "like"), of_gradient
+        self._like = target.x
         leaves = [tf.convert_to_tensor(x) for x in tf.nest.flatten(self._like)]
-        self._layout = Layout(leaves, _finest(leaves))
+        self._layout = Layout(leaves)
         self.like = tf.stop_gradient(self._layout.join(leaves))
 
-        def flat(f: Callable[..., Any], vector: tf.Tensor) -> tf.Tensor:
-            point = structures.packed(self._like, self._layout.split(vector))
-            y = warn_of_bypass(lambda: f(point), self._like, point, "like")
+        def flat(target: Target, vector: tf.Tensor) -> tf.Tensor:
+            y = target(target.at(self._layout.split(vector)).x)
             return _scalar(y) if of_gradient else _flattened(y, leaves)
 
-        wrapped = lambda convert: [functools.partial(flat, convert(call))]
-        try:
-            [self._traced] = closure.trace_user_code(wrapped, self.like, need=name)[0].functions
-        except closure.NotTraceableError:
-            flat(call, self.like)  # A fault of its own is raised as it is.
-            raise
+        self._traced = target.concrete(flat, self.like, need=name)
+        if not all(target.isolate):
+            self._traced = self._through_the_point(target, name)
         self.captures, graph = self._traced.captured_inputs, self._traced.graph
         self._is_inlined = can_run_again(graph)
         ops = list(with_bodies(graph.get_operations()))
@@ -65,7 +57,8 @@ class VectorFunction:
         self.shape = tf.TensorShape([size if of_gradient else graph.outputs[0].shape[0], size])
 
     def vector(self, x: Any) -> tf.Tensor:
-        leaves = structures.matching(structures.with_lists_joined(x), self._like, "x", "like")
+        x = structures.with_variables(structures.with_lists_joined(x))
+        leaves = structures.matching(x, self._like, "x", "like")
         if any(leaf is None for leaf in leaves):
             raise TypeError(f"x must have a value for each tensor of like, got {x!r:.60}")
         return self._layout.join(leaves)
@@ -85,6 +78,25 @@ class VectorFunction:
         specs = map(tf.TensorSpec.from_tensor, (self.like, *self.operands()))
         image = tf.function(lambda x, *operands: self._image(x, operands), autograph=False)
         return search.searched(image.get_concrete_function(*specs), self.captures, free)
+
+    def _through_the_point(self, target: Target, name: str) -> Any:
+        """The trace again, in which what `f` read for itself comes from its argument."""
+        traced, own = self._traced, target.stand_ins(self._layout.split(self.like))
+        if not any(target.isolate) and own.keys().isdisjoint(map(id, traced.captured_inputs)):
+            raise TypeError(f"f must take the point as its argument in {name}, or read it itself")
+        if not can_run_again(traced.graph):
+            raise ValueError(
+                f"f reads its variables itself, so in {name} it must not write one, draw noise or "
+                "call Python. Pass a model training=False"
+            )
+
+        def again(vector: tf.Tensor) -> tf.Tensor:
+            known = {id(v.handle): v for v in traced.variables}
+            known |= target.stand_ins(self._layout.split(vector))
+            operands = [tf.identity(known.get(id(x), x)) for x in traced.captured_inputs]
+            return Replay().run(traced.graph, [vector, *operands], traced.graph.outputs[:1])[0]
+
+        return closure.trace([again], self.like)[0].functions[0]
 
     def _image(self, x: tf.Tensor, operands: Sequence[tf.Tensor]) -> tf.Tensor:
         if not self.of_gradient:
@@ -123,14 +135,9 @@ def _as_point(like: Any) -> Any:
             raise ValueError(f"{path} must have a known shape, but has {x.shape}")
     filled = lambda x: tf.ones(x.shape, x.dtype) if isinstance(x, tf.TensorSpec) else x
     point = as_real_point(tf.nest.map_structure(filled, like), argument="like")
-    if not tf.nest.flatten(point):
+    if not tf.nest.flatten(structures.with_variables(point)):
         raise ValueError(f"like must hold at least one tensor, got {like!r}")
     return point
-
-
-def _finest(leaves: Sequence[tf.Tensor]) -> tf.DType:
-    dtypes = {x.dtype for x in leaves}
-    return dtypes.pop() if len(dtypes) == 1 else tf.float64 if tf.float64 in dtypes else tf.float32
 
 
 def _scalar(y: Any) -> tf.Tensor:
@@ -148,4 +155,4 @@ def _flattened(y: Any, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
     if not leaves:
         raise TypeError(f"f must return at least one tensor, got {y!r:.60}")
     outputs = list(leaves.values())
-    return Layout(outputs, _finest([*inputs, *outputs])).join(outputs)
+    return Layout(outputs, finest([*inputs, *outputs])).join(outputs)

@@ -1,11 +1,17 @@
 """Gradients that are `IndexedSlices`: making them, and summing them into a dense tensor."""
 
+import weakref
+from typing import Any
+
 import tensorflow as tf
 
 from tfgrads._core.tensors.broadcasting import Gradient
 from tfgrads._core.tensors.dimensions import Dimensions
 from tfgrads._core.tensors.precision import HALF, narrow, widen
 from tfgrads._internals import is_in_backward_function, is_tracing_forward_mode
+
+# Those of ours that `tf.convert_to_tensor` adds in float32, in stock's rules and users' code too.
+_half_slices = weakref.WeakSet[tf.IndexedSlices]()
 
 
 def densify(g: Gradient) -> tf.Tensor:
@@ -30,7 +36,10 @@ def row_slices(values: tf.Tensor, rows: tf.Tensor, shape: Dimensions) -> Gradien
         # wait for the values, which only the branch that is taken has.
         with tf.control_dependencies([] if tf.inside_function() else [values]):
             rows, shape = tf.identity(rows), tf.identity(shape)
-    return (_HalfSlices if values.dtype in HALF else tf.IndexedSlices)(values, rows, shape)
+    slices = tf.IndexedSlices(values, rows, shape)
+    if values.dtype in HALF:
+        _half_slices.add(slices)
+    return slices
 
 
 def as_index(indices: tf.Tensor) -> tf.Tensor:
@@ -47,12 +56,9 @@ def may_be_sparse(x: tf.Tensor) -> bool:
     return tf.executing_eagerly() or not (is_in_backward_function(x) or is_tracing_forward_mode())
 
 
-class _HalfSlices(tf.IndexedSlices):
-    """Slices that `tf.convert_to_tensor` adds in float32, in stock's rules and users' code too."""
+def _converted(g: tf.IndexedSlices, dtype: Any = None, **_: Any) -> Any:
+    return tf.convert_to_tensor(densify(g), dtype) if g in _half_slices else NotImplemented
 
 
-tf.register_tensor_conversion_function(
-    _HalfSlices,
-    lambda g, dtype=None, name=None, as_ref=False: tf.convert_to_tensor(densify(g), dtype),
-    priority=99,  # Ahead of the conversion for all `IndexedSlices`.
-)
+# Ahead of TensorFlow's own conversion.
+tf.register_tensor_conversion_function(tf.IndexedSlices, _converted, priority=99)

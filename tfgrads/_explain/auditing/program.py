@@ -1,7 +1,6 @@
 """The audited function, which runs any number of times as if each were the first."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import tensorflow as tf
 
 from tfgrads import _internals
 from tfgrads._calls.callbacks import has_parameters, require_callable
+from tfgrads._calls.convention import is_whole
 from tfgrads._calls.structures import unwrapped
 from tfgrads._calls.subject import Subject
 from tfgrads._explain.auditing.towers import Tower, climb
@@ -35,7 +35,8 @@ class Program:
         unpack: bool,
     ) -> None:
         require_callable(f)
-        if unpack and not kwargs and _is_packed(f, args):
+        is_list = len(args) == 1 and not kwargs and isinstance(args[0], list | tuple)
+        if unpack and is_list and has_parameters(f) and not is_whole(f, args[0]):
             args = tuple(args[0])
         self._subject = subject = Subject("audit", f, args, kwargs=kwargs)
         self._has_aux, self._weights = has_aux, output_gradients
@@ -95,16 +96,3 @@ class Program:
             y if g is None else y * tf.math.conj(tf.convert_to_tensor(g, y.dtype))
             for y, g in zip(outputs, weights, strict=True)
         ]
-
-
-def _is_packed(f: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    """Whether a lone list holds the arguments, as opposed to being the only one."""
-    if not (len(args) == 1 and isinstance(args[0], list | tuple) and has_parameters(f)):
-        return False
-    try:
-        signature = inspect.signature(f)
-        signature.bind(*args[0])
-    except (TypeError, ValueError):
-        return False
-    filled = list(signature.parameters.values())[: len(args[0])]
-    return all(parameter.name != "name" for parameter in filled)

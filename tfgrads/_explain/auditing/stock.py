@@ -62,10 +62,10 @@ def findings(
         with enabled(exclude=[name]):
             without = program.tower(len(ours.levels))
         located += _in_whole(backward, step, without, _overall(backward, without, ours), is_on)
-    calls = [step for step in backward.upstream if step.author is Author.FUNCTION]
+    calls = [step for step in backward.upstream if step.author is Author.FUNCTION or step.is_ours]
     if located or not calls:
         return located
-    # A traced call keeps its first rules, so only the whole function shows what they change.
+    # A traced call, or a solver's f, keeps its first rules, so only the whole shows what they change.
     order = min(overall)
     beyond = {order: [effect for effect in overall[order] if effect.size > _BEYOND_ROUNDING]}
     return list(_in_whole(backward, calls[-1], stock, beyond, is_on))

@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from tfgrads._core.ops.stack import HIGHEST_RANK, Stack, repeated
 from tfgrads._core.ops.steps import Step, post_order
+from tfgrads._core.tensors.dimensions import folded
 from tfgrads._transforms.rows import parts
-from tfgrads._transforms.rows.plan import Plan
+from tfgrads._transforms.rows.plan import Plan, adds_up_rows
 from tfgrads._transforms.rows.steps import InAllRows
 
 Shared = Callable[[tf.Tensor], tf.Tensor]
@@ -68,15 +69,7 @@ class Batch:
         return found if isinstance(found, Stack) else Stack(self._repeated(x), x.shape)
 
     def _summed_places(self, y: tf.Tensor) -> Sequence[int]:
-        """The inputs whose totals give that of y."""
-        if not self._plan.varies(y) or id(y) in self._totals or y is self._plan.index:
-            return ()
-        step = Step(y.op.type, y.op.inputs, ())
-        varying = [i for i, x in enumerate(step.inputs) if self._plan.varies(x)]
-        if set(varying) <= set(step.linear_places) and not _leaves_floats(y):
-            return step.linear_places
-        alone = [*step.record.factors, step.record.fused]
-        return varying if len(varying) == 1 and varying[0] in alone and y.value_index == 0 else ()
+        return () if id(y) in self._totals else self._plan.summed_places(y)
 
     def _total(self, y: tf.Tensor) -> tf.Tensor:
         if not self._plan.varies(y):
@@ -85,6 +78,9 @@ class Batch:
             inputs = enumerate(y.op.inputs)
             totals = [self._totals[id(x)] if i in places else self._shared(x) for i, x in inputs]
             return Step.of(y.op).run(totals)[y.value_index]
+        if adds_up_rows(y.op) and not any(map(self._plan.varies, y.op.inputs[2:])):
+            joined = [folded(self._repeated(x)) for x in y.op.inputs[:2]]
+            return Step.of(y.op).run([*joined, *map(self._shared, y.op.inputs[2:])])[0]
         if y.op.type in _MULTIPLY and y.shape.rank is not None and y.shape.rank < HIGHEST_RANK:
             total = self._total_of_product(y)
         else:
@@ -106,9 +102,3 @@ class Batch:
             factors = [total if i == place else self._shared(x) for i, x in enumerate(op.inputs)]
             [total] = Step.of(op).run(factors)
         return total
-
-
-def _leaves_floats(y: tf.Tensor) -> bool:
-    """A cast to or from integers is not linear."""
-    tensors = (y, y.op.inputs[0]) if y.op.type == "Cast" else (y,)
-    return not all(x.dtype.is_floating or x.dtype.is_complex for x in tensors)

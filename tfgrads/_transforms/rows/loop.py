@@ -1,6 +1,7 @@
 """One row after another: in Python, as copies in a graph, or in a graph's loop."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,8 +41,10 @@ def looped(
     """
     start = int(first is not None)
     if is_unrolled(count, most_copies):
-        rows = [first] * start + [row(k) for k in range(start, count)]
-        return [(tf.add_n if summed else tf.stack)(x) for x in zip(*rows, strict=True)]
+        rows = itertools.chain([first] if first is not None else [], map(row, range(start, count)))
+        if summed:
+            return functools.reduce(lambda a, b: list(map(tf.add, a, b)), rows)
+        return list(map(tf.stack, zip(*rows, strict=True)))
     # A graph learns the shapes from a first row, so there is one even if none is wanted.
     turns = count if isinstance(count, int) else tf.maximum(count, 1)
     if summed:

@@ -117,7 +117,8 @@ class _Mapping:
 
     def _vectorized(self, plan: Plan, shared: Shared) -> Tensors:
         count = self.count
-        most = self.chunk_size or max(1, _CHUNK_BYTES // max(1, plan.bytes_per_row()))
+        row_bytes = plan.bytes_per_row(summed=self.summed)
+        most = self.chunk_size or max(1, _CHUNK_BYTES // max(1, row_bytes))
 
         def chunk(indices: tf.Tensor, pick: Any) -> Tensors:
             batch = Batch(plan, Stack(indices, tf.TensorShape([]), pick), shared, self.most_copies)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.records import record_of
-from tfgrads._core.ops.steps import effects, post_order, with_bodies
+from tfgrads._core.ops.steps import Step, effects, post_order, with_bodies
 from tfgrads._core.tensors.dimensions import assumed_size
 
 _VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Identity", "IdentityN")  # These take no memory.
@@ -62,10 +62,27 @@ class Plan(Trace):
             if not op.outputs and _internals.is_stateful(op):
                 raise CannotVectorize(f"{op.type} must see every row")
 
-    def bytes_per_row(self) -> int:
+    def bytes_per_row(self, *, summed: bool) -> int:
         """The size of all that a row computes, as if nothing were freed or fused."""
         made = [y for op in with_bodies(self.needed) if op.type not in _VIEWS for y in op.outputs]
-        return sum(assumed_size(x) * max(x.dtype.size, 1) for x in (*made, *self.outputs))
+        sums = post_order(self.outputs if summed else (), self.summands)
+        spared = {id(y) for y in sums if self.summands(y) or adds_up_rows(y.op)}
+        held = [x for x in (*made, *([] if summed else self.outputs)) if id(x) not in spared]
+        return sum(assumed_size(x) * max(x.dtype.size, 1) for x in held)
+
+    def summed_places(self, y: tf.Tensor) -> Sequence[int]:
+        """The inputs of its op whose sums over the rows give that of y."""
+        if not self.varies(y) or y is self.index:
+            return ()
+        step = Step(y.op.type, y.op.inputs, ())
+        varying = [i for i, x in enumerate(step.inputs) if self.varies(x)]
+        if set(varying) <= set(step.linear_places) and not _leaves_floats(y):
+            return step.linear_places
+        alone = [*step.record.factors, step.record.fused]
+        return varying if len(varying) == 1 and varying[0] in alone and y.value_index == 0 else ()
+
+    def summands(self, y: tf.Tensor) -> list[tf.Tensor]:
+        return [y.op.inputs[i] for i in self.summed_places(y)]
 
     def _makers_of(self, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
         return [x.op for x in tensors if self.varies(x) and x is not self.index]
@@ -76,6 +93,13 @@ def reads_only_shape(op: tf.Operation) -> bool:
     return record_of(op.type).reads_only_shape and op.inputs[0].dtype != tf.variant
 
 
+def adds_up_rows(op: tf.Operation) -> bool:
+    """Whether an op sums over the first axis of its first two inputs, which the rows can join."""
+    if op.type == "MatMul":
+        return op.get_attr("transpose_a") and not op.get_attr("transpose_b")
+    return op.type == "UnsortedSegmentSum" and op.inputs[1].shape.rank == 1
+
+
 def writes(ops: Sequence[tf.Operation]) -> bool:
     return not all(_internals.is_seeded_by_attributes(op.type) for op in effects(ops))
 
@@ -83,3 +107,9 @@ def writes(ops: Sequence[tf.Operation]) -> bool:
 def loses_a_rule(ops: Sequence[tf.Operation]) -> bool:
     """Whether copies of these ops would have other derivatives than they have."""
     return any(map(_internals.has_custom_rule, with_bodies(ops)))
+
+
+def _leaves_floats(y: tf.Tensor) -> bool:
+    """A cast to or from integers is not linear."""
+    tensors = (y, y.op.inputs[0]) if y.op.type == "Cast" else (y,)
+    return not all(x.dtype.is_floating or x.dtype.is_complex for x in tensors)

@@ -30,12 +30,13 @@ _HIGHEST_ORDER = 170  # The factorial of the next is past the largest float64.
 def directional_derivatives(f: Callable[..., Any], x: Any, v: Any, order: int) -> list[Any]:
     """dᵏ/dtᵏ f(x + t v) at t = 0, for k from 0 to `order`. Each is structured like `f(x)`.
 
-    The cost grows as the square of the order, where nested tapes cost exponentially more.
+    `v` broadcasts to `x`, so one direction serves a batch of points. The cost grows as the square
+    of the order, where nested tapes cost exponentially more.
     """
     order = checked_integer(order, "order", most=_HIGHEST_ORDER)
-    x = as_point(x, "x")
-    tangents = list(map(fresh, matching(v, x, "v", "x")))
-    trace = observed(f, x)
+    target = Target(f, as_point(x, "x"))
+    tangents = list(map(fresh, matching(v, target.x, "v", "x", broadcast=True)))
+    trace = observed(target)
     found = _derivatives(trace, tangents, range(1, order + 1))
     return [trace.output, *(packed(trace.output, leaves) for leaves in found)]
 
@@ -48,9 +49,9 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     The value, the Jacobian and the Laplacian go forward together (Li et al., "Forward Laplacian",
     2023), and no Hessian is built.
     """
-    x = as_real_point(x)
-    axes = BatchAxes(x, batch_dims)
-    trace = observed(f, x)
+    target = Target(f, as_real_point(x))
+    axes = BatchAxes(target.x, batch_dims)
+    trace = observed(target)
     axes.check_outputs(trace.output)
     places = [i for i, y in enumerate(trace.outputs) if is_differentiable(y)]
 
@@ -80,10 +81,9 @@ def laplacian(f: Callable[..., Any], x: Any, batch_dims: int = 0) -> Any:
     return packed(trace.output, sums)
 
 
-def observed(f: Callable[..., Any], x: Any) -> Trace:
+def observed(target: Target) -> Trace:
     """The trace that Taylor mode reads."""
-    target = Target(f, x)
-    return Trace(target, x, isolate=target.isolate, persistent=True, observed=True, inside=True)
+    return target.trace(persistent=True, observed=True, inside=True)
 
 
 def pushed_forward(
