@@ -62,6 +62,11 @@ def test_only_the_documented_names_are_public():
             assert is_documented(module.__name__, name, manual), name
 
 
+def test_the_version_is_the_released_one():
+    assert f'\nversion = "{tfgrads.__version__}"\n' in (ROOT / "pyproject.toml").read_text()
+    assert f"\n## {tfgrads.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+
+
 def test_a_name_inside_another_is_not_documented():
     manual = "## `enabled(on)`\nUnlike `tf.tanh`, `tfgrads.random.gamma` has a beta. `log_ndtr`"
     for name in ("enable", "tanh", "gamma", "beta", "ndtr", "log"):

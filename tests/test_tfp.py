@@ -3,6 +3,7 @@
 import importlib.util
 import json
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -70,3 +71,45 @@ def test_gamma_and_truncated_normal():
     assert found["rate curvature"] == pytest.approx(6, abs=0.06)
     assert found["beta curvature"] == pytest.approx(-0.25, abs=0.005)
     assert found["refuses without its rule"] == 1
+
+
+QUANTILES = """
+import json
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+import tfgrads.register
+from tests.support import modes
+
+shape = tf.constant(2.0, tf.float64)
+found = {}
+for name, f in {
+    "gamma": lambda a: tfd.Gamma(a, 1).quantile([0.9, 0.2]),
+    "invgamma": lambda a: tfd.InverseGamma(a, 1).quantile([0.9, 0.2]),
+    "beta": lambda a: tfd.Beta(a, 3).quantile([0.9, 0.2]),
+    "beta cdf": lambda a: tfd.Beta(a, [3, 3]).cdf([0.9, 0.2]),
+    "t cdf": lambda a: tfd.StudentT(a, 0, 1).cdf([0.9, 0.2]),
+}.items():
+    series = lambda a: tf.stack(tfgrads.directional_derivatives(f, a, 1.0, 2))
+    second = modes.reverse(modes.reverse(f))
+    found[name] = [*series(shape).numpy().sum(1), float(modes.graph(second)(shape))]
+    with tfgrads.enabled(False):
+        assert f(shape).numpy().sum() == found[name][0]
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.slow
+def test_quantiles_and_the_incomplete_beta_function():
+    found, at = json.loads(python("-c", QUANTILES).stdout), [0.9, 0.2]
+    for name, f in {
+        "gamma": lambda a: stats.gamma.ppf(at, a),
+        "invgamma": lambda a: stats.invgamma.ppf(at, a),
+        "beta": lambda a: stats.beta.ppf(at, a, 3),
+        "beta cdf": lambda a: stats.beta.cdf(at, a, 3),
+        "t cdf": lambda a: stats.t.cdf(at, a),
+    }.items():
+        steps = np.linspace(-0.02, 0.02, 7)
+        near = np.polynomial.Polynomial.fit(steps, [f(2 + h).sum() for h in steps], 6)
+        expected = [near.deriv(order)(0) for order in (0, 1, 2, 2)]
+        assert found[name] == pytest.approx(expected, rel=1e-7), name

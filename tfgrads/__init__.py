@@ -9,6 +9,8 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from tfgrads._public import *  # noqa: F403
 
+__version__ = "0.2.0"
+
 _SUBMODULES = (
     "callbacks",
     "distribute",

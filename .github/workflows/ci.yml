@@ -10,23 +10,31 @@ permissions:
 
 jobs:
   check:
-    name: ${{ matrix.command }}
+    name: ${{ matrix.command }} (Python ${{ matrix.python }})
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
+        python: ["3.11"]
         command:
           - ci/lint
           - ci/notebooks
           - ci/demo
           - ci/test
           - XLA_FLAGS= ci/test -m slow
-          - XLA_FLAGS= TENSORFLOW=2.16 ci/test -m every_release
+        # The oldest of everything, the middle of the range, and the newest Python.
+        include:
+          - python: "3.10"
+            command: XLA_FLAGS= TENSORFLOW=2.16 KERAS=3.4.1 ci/test -m every_release
+          - python: "3.12"
+            command: XLA_FLAGS= TENSORFLOW=2.19 ci/test -m every_release
+          - python: "3.14"
+            command: TENSORFLOW=2.22 ci/test
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
           cache: pip
       - run: ${{ matrix.command }}

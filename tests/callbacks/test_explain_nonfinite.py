@@ -181,6 +181,68 @@ def test_a_loss_scalers_skipped_step_is_no_fault():
     assert_same_state(model, reference)
 
 
+@pytest.mark.parametrize("options", [EAGER, TRACED], ids=str)
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_loss_scaler_that_is_not_built_yet(options, is_faulty):
+    def scaled():
+        optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01), 2.0**17)
+        model = keras.Sequential([Root(), keras.layers.Dense(1, dtype="mixed_float16")])
+        keras.utils.set_random_seed(0)
+        model.compile(optimizer, "mse", **options)
+        model.layers[1].kernel_initializer = keras.initializers.Ones()
+        assert not optimizer.built
+        return model
+
+    x, y = data()
+    model, reference = scaled(), scaled()
+    if is_faulty:
+        x[2, 0] = 0
+        report = fit(model, x, y)
+        assert (report.step, report.rows, report.op) == (0, [2], "Sqrt")
+        assert model.optimizer.dynamic_scale.numpy() == 2.0**17
+        return
+    assert fit(model, x, y) is None
+    reference.fit(x, y, batch_size=BATCH, shuffle=False, verbose=0)
+    assert_same_state(model, reference)
+    assert model.optimizer.dynamic_scale.numpy() < 2.0**17
+
+
+class Masked(keras.layers.Layer):
+    """A softmax of logits with −∞ among them, which an inner tape differentiates too."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def build(self, shape):
+        self.scale = self.add_weight(shape=shape[-1:], initializer="ones")
+
+    def logits(self, x):
+        return x * self.scale + tf.constant([0, 0, -np.inf])
+
+    def call(self, x):
+        if self.inner == "remat":
+            return tf.nn.softmax(keras.remat(self.logits)(x))
+        with tf.GradientTape() as tape:
+            logits = self.logits(x)
+        return tf.nn.softmax(logits) + tape.gradient(logits, self.scale) / 100
+
+
+@pytest.mark.parametrize("options", [EAGER, TRACED], ids=str)
+@pytest.mark.parametrize("inner", ["remat", "tape"])
+def test_an_inner_tapes_target_is_no_loss(inner, options, either_switch):
+    if inner == "remat" and not hasattr(keras, "remat"):
+        pytest.skip("This Keras has no remat")
+    x, y = data(8)
+    model, reference = (small(Root(), Masked(inner), **options) for _ in range(2))
+    assert fit(model, x, y) is None
+    reference.fit(x, y, batch_size=BATCH, shuffle=False, verbose=0)
+    assert_same_state(model, reference)
+    x[6, 0] = 0
+    report = fit(model, x, y)
+    assert (report.step, report.rows, report.op) == (1, [2], "Sqrt")
+
+
 def test_a_step_of_ones_own_with_two_updates():
     class Twice(keras.Model):
         def __init__(self):
@@ -260,7 +322,8 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 from tests.callbacks.test_explain_nonfinite import *
 x, y = data(8)
 x[7, 0] = 0
-with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+with strategy.scope():
     model = stateful()
 report = fit(model, x, y)
 assert (report.step, report.rows, report.op) == (1, [3], "Sqrt"), report
@@ -269,6 +332,13 @@ assert all(np.isfinite(part).all() for v in model.weights for part in v.value.va
 with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
     model = small(Root())
 assert fit(model, x, y).rows == [3]
+losses = []
+for callbacks in ([], [ExplainNonFinite()]):
+    with strategy.scope():
+        model = small()
+    history = model.fit(*data(8), BATCH, 2, 0, callbacks, shuffle=False)
+    losses.append(history.history["loss"])
+np.testing.assert_allclose(*losses, rtol=1e-6)
 """
 
 

@@ -448,3 +448,42 @@ def test_bad_input():
         audit(lambda x: 1 / 0, 1.0)
     assert tfgrads.is_enabled()
     assert not tf.config.functions_run_eagerly()
+
+
+def numpy_inside(x):
+    return x**2 + tf.py_function(lambda x: x.numpy() ** 3, [x], x.dtype)  # here
+
+
+def cube_with_slope_by(call):
+    @tf.custom_gradient
+    def cube(x):
+        return x**3, lambda g: g * call(lambda x: 3 * np.asarray(x) ** 2, [x], x.dtype)
+
+    return lambda x: x**2 + cube(x)
+
+
+def test_a_py_function_that_leaves_tensorflow(either_switch):
+    [finding] = ours(audit(numpy_inside, 2.0))
+    assert (finding.kind, finding.op, finding.order) == ("none", "EagerPyFunc", 1)
+    assert finding.lineno == line_of(numpy_inside)
+
+
+@pytest.mark.parametrize("call", [tf.py_function, tf.numpy_function])
+def test_a_second_derivative_that_python_drops(call, either_switch):
+    assert not audit(cube_with_slope_by(call), 2.0).findings
+    [finding] = ours(audit(cube_with_slope_by(call), 2.0, order=2))
+    assert (finding.kind, finding.op, finding.order) == ("none", "cube", 2)
+
+
+def decay(k):
+    rate = lambda t, y: -tf.sqrt(k * k) * y
+    return tfgrads.odeint(rate, 1.0, [0.0, 2.0])[-1]  # here
+
+
+def test_a_solver_is_named_by_the_users_line():
+    assert not audit(decay, 0.5).findings
+    [finding] = audit(decay, 0.0).findings
+    assert (finding.kind, finding.op) == ("stock nan", "odeint")
+    assert (finding.filename, finding.lineno) == (__file__, line_of(decay))
+    [finding] = audit(lambda start: tfgrads.implicit(lambda x: x - 1, start), 1.0).findings
+    assert (finding.kind, finding.op) == ("none", "implicit")

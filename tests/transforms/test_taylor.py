@@ -344,3 +344,17 @@ def test_a_long_chain_of_ops(name, run):
 
 def test_the_highest_order():
     assert_allclose(directional_derivatives(tf.sin, wide(0), 1, 170)[-3:], [0, 1, 0])
+
+
+@pytest.mark.parametrize("run", [modes.eager, modes.dynamic, modes.unranked])
+@pytest.mark.parametrize("v", [[1.0, 2.0], [[1.0, 2.0]], [[1.0], [2.0], [3.0]], 2.0])
+def test_one_direction_serves_a_batch(run, v):
+    x = np.arange(6.0).reshape(3, 2)
+    found = run(lambda x: directional_derivatives(lambda x: x**3, x, v, 2)[2])(tf.constant(x))
+    np.testing.assert_allclose(found, 6 * x * np.square(v), 1e-14)
+
+
+@pytest.mark.parametrize("shape", [[3], [2, 3, 2]])
+def test_a_direction_that_does_not_broadcast(shape):
+    with pytest.raises(ValueError, match=r"v has shape .*, but \(3, 2\) in x"):
+        directional_derivatives(tf.sin, tf.ones([3, 2]), tf.ones(shape), 1)

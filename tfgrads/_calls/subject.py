@@ -58,11 +58,11 @@ class Subject:
 
     def __call__(self, sources: Sequence[Any]) -> Any:
         """Call `f` with these in place of `self.sources`."""
+        if not self.takes_arguments:
+            return with_autograph(self._f)()
         args, count = self.arranged(sources, keep_others=True), len(self.args) - len(self._keywords)
         kwargs = dict(zip(self._keywords, args[count:], strict=True))
-        with structures.already_built(self.args, "args"):
-            f = with_autograph(self._f)
-            return f(*args[:count], **kwargs) if self.takes_arguments else f()
+        return with_autograph(self._f)(*args[:count], **kwargs)
 
     def arranged(self, values: Sequence[Any], *, keep_others: bool = False) -> Any:
         """A value for each source, in the structure of the arguments."""

@@ -57,6 +57,7 @@ class Backward:
         self.downstream: dict[Step, list[Any]] = {}
         self.shares: dict[int, list[tuple[Step, int]]] = collections.defaultdict(list)
         self.errors: dict[Step, Exception] = {}
+        self._kept: list[Trace] = []
         self._totals: dict[int, tf.Tensor] = {}
         self._dependent = set(map(id, trace.sources.values()))
         steps = []
@@ -85,6 +86,8 @@ class Backward:
             x if self.depends(old) else None for x, old in zip(given, step.inputs, strict=True)
         ]
         trace = Trace(lambda _: recorded_again(step, given), sources, isolate=False)
+        if step.type == "EagerPyFunc":  # Its own tape goes with the first result that is freed.
+            self._kept.append(trace)
         return [dense(g, None) for g in trace.pull(upstream)]
 
     def _visit(self, step: Step) -> None:

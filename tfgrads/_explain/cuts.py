@@ -41,6 +41,8 @@ def cuts(backward: Backward) -> Iterator[Finding]:
 
 def why_cut(backward: Backward, step: Step, position: int) -> tuple[str, str] | None:
     """Why no gradient passes to this input, and a remedy."""
+    if step.type == "StopGradient" and step.name != step.type:
+        return f"{step.name} passes no gradient to this argument.", "expect None."
     if step.type == "StopGradient":
         return "tf.stop_gradient passes no gradient.", "remove it, or expect None."
     if not any(map(carries_gradient, step.outputs)):

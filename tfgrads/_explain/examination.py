@@ -102,10 +102,10 @@ class Examination(Trace):
         return step.author is None or (step.is_recorded and tf.executing_eagerly())
 
     def _note(self, step: Step) -> None:
-        """Within an op's rule, a step goes by the name and the place of that op."""
+        """Within an op's rule or a solver, a step goes by the name and the place of that."""
         here = current_place(_call)
         step.function = here.called if step.is_ours and here.called else step.function
-        step.name = step.type or step.function
+        step.name = here.solver or step.type or step.function
         step.place = here.place
         if here.rule is not None:
             op_type, kept = here.rule

@@ -28,31 +28,34 @@ class Here(NamedTuple):
 
     Attributes:
         called: the last of our functions that the user's line called.
+        solver: the same, if that is a solver.
         rule: the op whose rule a tape is running there, and the tensors kept of it.
     """
 
     place: Place
     called: str
+    solver: str
     rule: tuple[str, list[Any]] | None
 
 
 def current_place(boundary: Callable[..., Any]) -> Here:
     """The innermost line outside libraries. Our frames beyond `boundary` are the tool's own."""
-    frame, called, is_inside = inspect.currentframe(), "", True
+    frame, called, solver, is_inside = inspect.currentframe(), "", "", True
     layer = rule = None
     while frame is not None:
         module, code = frame.f_globals.get("__name__", ""), frame.f_code
         package = module.partition(".")[0]
         if package not in _LIBRARIES and not _is_standard_library(code.co_filename):
-            return Here(Place(code.co_filename, frame.f_lineno, layer), called, rule)
+            return Here(Place(code.co_filename, frame.f_lineno, layer), called, solver, rule)
         is_inside = is_inside and code is not boundary.__code__
         if package == "tfgrads" and is_inside and _is_public(module, code.co_name):
             called = code.co_name
+            solver = called if module.startswith("tfgrads._solvers") else solver
         if package == "keras" and code.co_name == "call" and is_inside:
             layer = layer or getattr(frame.f_locals.get("self"), "name", None)
         rule = rule or _internals.rule_in(frame)
         frame = frame.f_back
-    return Here(Place("<unknown>", 0, layer), called, rule)
+    return Here(Place("<unknown>", 0, layer), called, solver, rule)
 
 
 def _is_public(module: str, function: str) -> bool:

@@ -93,14 +93,14 @@ def igammainv(a: Any, p: Any, name: str | None = None) -> tf.Tensor:
 
     It is differentiable in both arguments to any order, and NaN unless 0 < a < ∞ and 0 ≤ p ≤ 1.
     """
-    quantile = functools.partial(gamma.quantile, is_upper=False)
+    quantile = lambda a, p: gamma.quantile(a, p, is_upper=False).value()
     return applied(name or "igammainv", quantile, a=a, p=p)
 
 
 @without_autograph
 def igammacinv(a: Any, q: Any, name: str | None = None) -> tf.Tensor:
     """The x with `tf.math.igammac(a, x) = q`: `igammainv(a, 1 - q)`, accurate for a tiny q too."""
-    quantile = functools.partial(gamma.quantile, is_upper=True)
+    quantile = lambda a, q: gamma.quantile(a, q, is_upper=True).value()
     return applied(name or "igammacinv", quantile, a=a, q=q)
 
 
@@ -110,7 +110,8 @@ def betaincinv(a: Any, b: Any, p: Any, name: str | None = None) -> tf.Tensor:
 
     It is differentiable in every argument to any order, and NaN unless 0 < a, b < ∞ and 0 ≤ p ≤ 1.
     """
-    return applied(name or "betaincinv", beta.quantile, a=a, b=b, p=p)
+    quantile = lambda a, b, p: beta.quantile(a, b, p).value()
+    return applied(name or "betaincinv", quantile, a=a, b=b, p=p)
 
 
 def _log_tail(scope: str, function: Callable[..., tf.Tensor], a: Any, x: Any) -> tf.Tensor:

@@ -32,7 +32,7 @@ _BODIES = {
     ],
     "tf.vectorized_map": ["tensorflow.python.ops.parallel_for.pfor:_convert_identity_n"],
 }
-_TFP_GAMMA = "tfp.distributions.Gamma"
+_TFP_BODIES = {"tfp.distributions.Gamma": ("distributions.gamma", "_compute_partials")}
 # Keras has moved its operations into a package of their own.
 _KERAS_BACKENDS = ("keras.src.backend.tensorflow.ops", "keras.src.backend.tensorflow")
 _KERAS_FAMILIES = ("numpy", "nn", "linalg", "math", "image", "core")
@@ -50,15 +50,14 @@ _RULE_CALL = Hook.on(_rules, "run")
 
 def intercept_named(name: str, rule: Callable[..., Any]) -> None:
     """`intercept` for what does the work of a public function, in those releases that have it."""
-    if name == _TFP_GAMMA:  # It may never be imported.
+    if name.startswith("tfp."):  # It may never be imported.
+        home, body = _TFP_BODIES.get(name, ("math.special", name.removeprefix("tfp.math.")))
 
         def once_imported(module: types.ModuleType) -> None:
-            intercept(getattr(module, "_compute_partials", None), rule, name)
+            intercept(getattr(module, body, None), rule, name)
             switch_new_patches()
 
-        wrapt.register_post_import_hook(
-            once_imported, "tensorflow_probability.python.distributions.gamma"
-        )
+        wrapt.register_post_import_hook(once_imported, f"tensorflow_probability.python.{home}")
     elif name.startswith("keras.ops."):
         homes = (f"{backend}.{family}" for backend in _KERAS_BACKENDS for family in _KERAS_FAMILIES)
         functions = (found(f"{home}:{name.removeprefix('keras.ops.')}") for home in homes)

@@ -152,14 +152,24 @@ def observing_records(observe: Callable[..., None]) -> Iterator[None]:
 
 
 def observing_gradients(
-    observe: Callable[[list[Any], list[Any], list[Any], list[Any]], None],
+    observe: Callable[[list[Any], list[Any], list[Any], list[Any]], None], *, in_rules: bool = True
 ) -> contextlib.AbstractContextManager[None]:
-    """Call `observe(targets, upstream, sources, gradients)` after each `tape.gradient`."""
+    """Call `observe(targets, upstream, sources, gradients)` after each `tape.gradient`.
+
+    Without `in_rules`, those that run within another's backward pass are left out.
+    """
+    depth = 0
 
     def gradient(run: Callable[..., Any], *arguments: Any) -> Any:
-        gradients = run(*arguments)
+        nonlocal depth
+        depth += 1
+        try:
+            gradients = run(*arguments)
+        finally:
+            depth -= 1
         _, targets, _, upstream, sources, _ = arguments
-        observe(targets, upstream or [None] * len(targets), sources, gradients)
+        if in_rules or not depth:
+            observe(targets, upstream or [None] * len(targets), sources, gradients)
         return gradients
 
     return _GRADIENT.wrapped(gradient)

@@ -56,9 +56,9 @@ def is_taped(tensor: tf.Tensor) -> bool:
 
 def count_of_tapes(tensor: tf.Tensor) -> int:
     """How many open tapes follow this tensor: each that records an op holds on to its rule."""
-    rule = lambda _: [None]
+    rule, output = lambda _: [None], tf.constant([0.0])  # A tape forgets the op with its output.
     before = sys.getrefcount(rule)
-    record.record_operation_backprop_only("count", [tf.constant(0.0)], [tensor], rule)
+    record_for_tapes([output], [tensor], rule)
     return sys.getrefcount(rule) - before
 
 

@@ -18,7 +18,13 @@ from tfgrads._explain.nonfinite import Fault, Search
 from tfgrads._explain.places import Place, current_place
 from tfgrads._explain.state import all_preserved
 from tfgrads._explain.values import at, bad, describe_error, first, is_float, values
-from tfgrads.callbacks._steps import Attempt, checksum, has_variables, without_optionals
+from tfgrads.callbacks._steps import (
+    Attempt,
+    checksum,
+    is_loss_scaler,
+    observing_losses,
+    without_optionals,
+)
 
 # A gradient that is finite at either of these loss scales only overflowed.
 _SMALL_SCALES = (1.0, 2.0**-8)
@@ -68,7 +74,7 @@ def diagnose(model: keras.Model, attempt: Attempt) -> tuple[list[int], Any, list
 
 
 def _faulty_trace(model: keras.Model, attempt: Attempt, batch: Any) -> Examination | None:
-    scaler = model.optimizer if hasattr(model.optimizer, "dynamic_scale") else None
+    scaler = model.optimizer if is_loss_scaler(model.optimizer) else None
     traces = []
     for scale in _SMALL_SCALES if scaler else _SMALL_SCALES[:1]:
         with all_preserved():
@@ -88,15 +94,14 @@ def _repeated(model: keras.Model, batch: Any) -> tuple[Examination, list[Any]]:
     checked: list[Any] = []
     is_replicated = model.distribute_strategy.num_replicas_in_sync > 1
 
-    def stop_at_fault(targets: Any, upstream: Any, sources: Any, gradients: Any) -> None:
-        if has_variables(sources):
-            found = [*targets, *(dense(g, None) for g in gradients)]
-            checked.extend(found)
-            if is_replicated or any(bad(x).any() for x in found):
-                raise _Found
+    def stop_at_fault(losses: list[Any], gradients: list[Any]) -> None:
+        found = [*losses, *(dense(g, None) for g in gradients)]
+        checked.extend(found)
+        if (is_replicated and losses) or any(bad(x).any() for x in found):
+            raise _Found
 
     def run() -> None:
-        with contextlib.suppress(_Found), _internals.observing_gradients(stop_at_fault):
+        with contextlib.suppress(_Found), observing_losses(stop_at_fault, tapes=1):
             model.train_step(batch)
 
     return Examination(run), checked

@@ -45,7 +45,7 @@ class StepGuard:
             and self._strategy is tf.distribute.get_strategy()
             and not tf.distribute.has_strategy()
             and isinstance(model.optimizer, keras.optimizers.Optimizer)
-            and not hasattr(model.optimizer, "dynamic_scale")  # It must see the step to shrink.
+            and not is_loss_scaler(model.optimizer)  # It must see the step to shrink.
         )
         traced = functools.partial(tf.function, reduce_retracing=True)
         self._step = traced(without_autograph(self._checked_step))
@@ -115,10 +115,12 @@ class StepGuard:
         logs, total = self._strategy.run(
             without_autograph(self._on_replica), (without_optionals(batch), is_gated, on_pass)
         )
-        return (
-            tf.nest.map_structure(lambda x: self._strategy.experimental_local_results(x)[0], logs),
-            self._strategy.reduce("SUM", total, axis=None),
-        )
+        total = self._strategy.reduce("SUM", total, axis=None)
+        return tf.nest.map_structure(self._mean_over_replicas, logs), total
+
+    def _mean_over_replicas(self, x: Any) -> Any:
+        shares = self._strategy.experimental_local_results(x)
+        return shares[0] if len(shares) == 1 else tf.reduce_mean(shares, 0)
 
     def _on_replica(
         self, batch: Any, is_gated: bool, on_pass: Callable[[], None] | None
@@ -127,10 +129,9 @@ class StepGuard:
         sums: list[tf.Tensor] = []
         passed = False
 
-        def note(targets: Any, upstream: Any, sources: Any, gradients: Any) -> None:
-            is_here = tf.compat.v1.get_default_graph() is graph
-            if is_here and not passed and has_variables(sources):
-                sums.append(checksum([*targets, *gradients]))
+        def note(losses: list[Any], gradients: list[Any]) -> None:
+            if tf.compat.v1.get_default_graph() is graph and not passed:
+                sums.append(checksum([*losses, *gradients]))
 
         def gated(apply: Callable[..., None], grads: Any, trainable_variables: Any) -> None:
             nonlocal passed
@@ -148,7 +149,7 @@ class StepGuard:
                 tf.cond(is_finite, lambda: apply(grads, trainable_variables), lambda: None)
 
         gate = _applying(self._model.optimizer, gated) if is_gated else contextlib.nullcontext()
-        with _internals.observing_gradients(note), gate:
+        with observing_losses(note), gate:
             logs = self._model.train_step(batch)
         if not sums:  # The step took its gradients out of sight, as in a loop of its own.
             trained = [v.value for v in self._model.trainable_variables]
@@ -170,8 +171,26 @@ def _applying(
         vars(optimizer).update({"apply": own} if own else {})
 
 
-def has_variables(sources: Sequence[Any]) -> bool:
-    return any(isinstance(unwrapped(x), tf.Variable) for x in sources)
+def observing_losses(
+    observe: Callable[[list[Any], list[Any]], None], tapes: int = 0
+) -> contextlib.AbstractContextManager[None]:
+    """Call `observe(losses, gradients)` after each gradient that a step takes in its variables.
+
+    A target is no loss if it has weights, or if the step goes on to differentiate it: that is, if
+    more than the `tapes` around the step follow it. Then it may be infinite, as masked logits are.
+    """
+
+    def note(targets: Any, upstream: Any, sources: Any, gradients: Any) -> None:
+        if any(isinstance(unwrapped(x), tf.Variable) for x in sources):
+            pairs = zip(targets, upstream, strict=True)
+            is_last = lambda y: _internals.count_of_tapes(y) <= tapes
+            observe([y for y, g in pairs if g is None and is_last(y)], gradients)
+
+    return _internals.observing_gradients(note, in_rules=False)
+
+
+def is_loss_scaler(optimizer: Any) -> bool:
+    return isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
 
 
 def checksum(tensors: Sequence[Any]) -> tf.Tensor:

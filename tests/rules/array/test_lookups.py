@@ -1,6 +1,7 @@
 """Embedding lookups: sparse gradients, in every mode and inside control flow."""
 
 import contextlib
+import pickle
 
 import numpy as np
 import pytest
@@ -142,3 +143,14 @@ def test_batched_lookup_in_a_variable_of_unknown_shape(runner):
         return tape.gradient(y, table)
 
     np.testing.assert_array_equal(runner(gradient)(), [[0, 0, 2], [1, 1, 0]])
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_half_precision_slices_have_the_real_type_and_add_up_in_float32(dtype):
+    table = tf.Variable(tf.zeros([2, 1], dtype))
+    with tf.GradientTape() as tape:
+        y = tf.gather(table, [0] * 4096)
+    g = tape.gradient(y, table)
+    assert type(g) is tf.IndexedSlices
+    assert b"tfgrads" not in pickle.dumps(g)
+    assert tf.convert_to_tensor(g).numpy().tolist() == [[4096], [0]]

@@ -24,7 +24,7 @@ NAMES = [name for name in calls.names() if name.replace(".math.", ".") in FUNCTI
 @pytest.mark.parametrize("name", FUNCTION_RULES)
 def test_this_release_has_the_hook(name):
     home, last = name.rsplit(".", 1)
-    if home == "tfp.distributions" or (home == "keras.ops" and not hasattr(keras.ops, last)):
+    if home.startswith("tfp.") or (home == "keras.ops" and not hasattr(keras.ops, last)):
         pytest.skip("the function is not installed")
     assert _internals.is_intercepted(name)
     with tfgrads.enabled(exclude=[name]):

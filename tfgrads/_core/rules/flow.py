@@ -132,7 +132,9 @@ def aside(like: Any = None) -> Iterator[None]:
 
 def carrying(g: Any, flow: Flow | None) -> Any:
     """g, which now has this flow."""
-    if isinstance(g, GRADIENTS):
+    if flow is None and isinstance(g, tf.IndexedSlices):
+        vars(g).pop(_ATTRIBUTE, None)  # Its attributes go into a pickle.
+    elif isinstance(g, GRADIENTS):
         setattr(g, _ATTRIBUTE, flow)
     return g
 

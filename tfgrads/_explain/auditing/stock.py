@@ -65,7 +65,7 @@ def findings(
     calls = [step for step in backward.upstream if step.author is Author.FUNCTION or step.is_ours]
     if located or not calls:
         return located
-    # A traced call, or a solver's f, keeps its first rules, so only the whole shows what they change.
+    # A traced call or a solver keeps its first rules, so only the whole function shows the change.
     order = min(overall)
     beyond = {order: [effect for effect in overall[order] if effect.size > _BEYOND_ROUNDING]}
     return list(_in_whole(backward, calls[-1], stock, beyond, is_on))

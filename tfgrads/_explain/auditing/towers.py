@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgrads import _internals
 from tfgrads._calls.structures import dense
 from tfgrads._calls.trace import Trace
 from tfgrads._core.ops.steps import Step
@@ -49,7 +50,8 @@ def climb(
         caught.clear()
         return tower.levels[-1]
 
-    with collected() as caught:
+    # Eagerly no tape sees a `tf.numpy_function`, whose rule would say what is lost.
+    with collected() as caught, _internals.observing_numpy_functions(_internals.record_op):
         try:
             level(order)
         except Exception as error:  # A rule may raise anything, and that is a finding.

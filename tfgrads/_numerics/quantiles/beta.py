@@ -26,8 +26,8 @@ from tfgrads._numerics.special.beta_tail import parameter_derivatives
 _FIRST = (1, 0), (0, 1)  # The orders of the slopes in a and in b.
 
 
-def quantile(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> tf.Tensor:
-    return rule.quantile(_Beta, _kernel, [a, b], p)
+def quantile(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor) -> rule.Quantile:
+    return rule.Quantile(_Beta, _kernel, [a, b], p)
 
 
 class _Beta:

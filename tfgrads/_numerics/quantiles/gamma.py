@@ -19,9 +19,9 @@ from tfgrads._numerics.special.gamma_sample import log_sample_slope
 from tfgrads._numerics.special.gamma_weight import GammaWeight
 
 
-def quantile(a: tf.Tensor, p: tf.Tensor, is_upper: bool) -> tf.Tensor:
+def quantile(a: tf.Tensor, p: tf.Tensor, is_upper: bool) -> rule.Quantile:
     kernel = functools.partial(_kernel, tf.constant(is_upper))
-    return rule.quantile(_Gamma, kernel, [a], p, is_upper)
+    return rule.Quantile(_Gamma, kernel, [a], p, is_upper)
 
 
 class _Gamma:

@@ -7,7 +7,7 @@ the three. So every order follows, and nothing overflows or cancels where x or f
 import functools
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import tensorflow as tf
 
@@ -15,6 +15,7 @@ from tfgrads import _internals
 from tfgrads._core.primitives.attach import Tensors
 from tfgrads._core.primitives.elementwise import elementwise_primitive
 from tfgrads._core.rules.absorbing import times
+from tfgrads._core.rules.declare import Partial
 from tfgrads._core.tensors.selection import keep_where, replace_where
 from tfgrads._numerics.quantiles.search import EDGE
 
@@ -69,26 +70,47 @@ def log_density_at_end(shape: tf.Tensor, at_one: tf.Tensor) -> tf.Tensor:
     return replace_where(shape > 1, keep_where(shape >= 1, at_one, math.inf), -math.inf)
 
 
-def quantile(
-    family: type[Family],
-    kernel: Callable[..., Tensors],
-    shapes: Tensors,
-    p: tf.Tensor,
-    is_upper: bool = False,
-) -> tf.Tensor:
+class Quantile:
     """`kernel(*shapes, p)` gives x, t and log f(x) in float64, for float32 or float64 arguments."""
-    dtype, count = p.dtype, len(shapes)
-    with _internals.stop_recording():
-        found = kernel(*shapes, p)
 
-    def tied(which: int, *inputs: tf.Tensor) -> tf.Tensor:
+    def __init__(
+        self,
+        family: type[Family],
+        kernel: Callable[..., Tensors],
+        shapes: Tensors,
+        p: tf.Tensor,
+        is_upper: bool = False,
+    ) -> None:
+        self._inputs = [tf.cast(x, tf.float64) for x in (*shapes, p)]
+        with _internals.stop_recording():
+            self._inputs += kernel(*shapes, p)
+        self._dtype, self._equation = p.dtype, _Equation(family, len(shapes), p.dtype, is_upper)
+
+    def value(self) -> tf.Tensor:
+        return tf.cast(self._equation.tied(_X, *self._inputs), self._dtype)
+
+    def partials(self) -> list[Partial]:
+        """Those of the value, in each shape and in p."""
+        wide = filter(None, self._equation.partials(_X, *self._inputs))
+        return [lambda g, f=f: tf.cast(f(tf.cast(g, tf.float64)), self._dtype) for f in wide]  # type: ignore[misc]
+
+
+class _Equation(NamedTuple):
+    """F(θ, x) = p, with so many `shapes` in θ."""
+
+    family: type[Family]
+    shapes: int
+    dtype: tf.DType
+    is_upper: bool
+
+    def tied(self, which: int, *inputs: tf.Tensor) -> tf.Tensor:
         """One of the three values that end the inputs, as a function of those before them."""
-        value = lambda *inputs: tf.identity(inputs[count + 1 + which])
-        return elementwise_primitive(value, functools.partial(partials, which))(*inputs)
+        value = lambda *inputs: tf.identity(inputs[self.shapes + 1 + which])
+        return elementwise_primitive(value, functools.partial(self.partials, which))(*inputs)
 
-    def partials(which: int, *inputs: tf.Tensor) -> list[Callable[..., tf.Tensor] | None]:
-        known = functools.cache(lambda which: tied(which, *inputs))
-        here = functools.cache(lambda: family(inputs[:count], known(_T), dtype))
+    def partials(self, which: int, *inputs: tf.Tensor) -> list[Callable[..., tf.Tensor] | None]:
+        known = functools.cache(lambda which: self.tied(which, *inputs))
+        here = functools.cache(lambda: self.family(inputs[: self.shapes], known(_T), self.dtype))
 
         def in_shape(index: int) -> tf.Tensor:
             shift = here().shift(index)
@@ -98,10 +120,8 @@ def quantile(
 
         def in_p() -> tf.Tensor:
             log_slope = -known(_LOG_DENSITY) - (0 if which == _X else here().log_stretch())
-            slope = -tf.exp(log_slope) if is_upper else tf.exp(log_slope)
+            slope = -tf.exp(log_slope) if self.is_upper else tf.exp(log_slope)
             return times(here().drift(), slope) if which == _LOG_DENSITY else slope
 
-        in_shapes = (lambda g, i=i: times(in_shape(i), g) for i in range(count))
+        in_shapes = (lambda g, i=i: times(in_shape(i), g) for i in range(self.shapes))
         return [*in_shapes, lambda g: times(in_p(), g), None, None, None]
-
-    return tf.cast(tied(_X, *(tf.cast(x, tf.float64) for x in (*shapes, p)), *found), dtype)

@@ -38,7 +38,7 @@ def weighted_cross_entropy(stock: Stock, y: Any, z: Any, weight: Any, *rest: Any
             lambda g: times_value(y * miss(), g),
         )
 
-    return _sloped(stock, slopes, [y, z, weight], rest)
+    return sloped(stock, slopes, [y, z, weight], rest)
 
 
 @function_rule("keras.ops.celu")
@@ -50,19 +50,19 @@ def celu(stock: Stock, x: Any, alpha: Any, *rest: Any) -> Any:
         in_alpha = lambda: tf.math.expm1(u) - tf.math.multiply_no_nan(u, tf.exp(u))
         return lambda g: times_saturating(tf.exp(u), g), _by(in_alpha)
 
-    return _sloped(stock, slopes, [x, alpha], rest)
+    return sloped(stock, slopes, [x, alpha], rest)
 
 
 @function_rule(*_both("logaddexp"))
 def log_add_exp(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
     """Right at a tie."""
-    return _sloped(stock, functools.partial(_shares, 1), [x, y], rest)
+    return sloped(stock, functools.partial(_shares, 1), [x, y], rest)
 
 
 @function_rule(*_both("logaddexp2"))
 def log_add_exp2(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
     """Right at a tie."""
-    return _sloped(stock, functools.partial(_shares, math.log(2)), [x, y], rest)
+    return sloped(stock, functools.partial(_shares, math.log(2)), [x, y], rest)
 
 
 @function_rule(*_both("hypot"))
@@ -70,7 +70,7 @@ def hypot(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
     """Right for legs of one length, and beside a leg of 0."""
 
     slopes = lambda h, x, y: (_by(lambda: _cosine(x, y, h)), _by(lambda: _cosine(y, x, h)))
-    return _sloped(stock, slopes, [x, y], rest)
+    return sloped(stock, slopes, [x, y], rest)
 
 
 @function_rule(*_both("sinc"))
@@ -85,7 +85,7 @@ def sinc(stock: Stock, x: Any, *rest: Any) -> Any:
         terms = _SINC_SLOPE[: None if x.dtype == tf.float64 else 6]
         return [_by(lambda: tf.where(is_small, near * polynomial(terms, near * near), closed))]
 
-    return _sloped(stock, slope, [x], rest)
+    return sloped(stock, slope, [x], rest)
 
 
 @function_rule("keras.ops.fmod")
@@ -95,7 +95,7 @@ def remainder(stock: Stock, x: Any, y: Any, *rest: Any) -> Any:
     def slopes(rest: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> Partials:
         return lambda g: g, lambda g: times_value(tf.round(tf.stop_gradient((rest - x) / y)), g)
 
-    return _sloped(stock, slopes, [x, y], rest)
+    return sloped(stock, slopes, [x, y], rest)
 
 
 @function_rule("tf.tanh")
@@ -112,7 +112,7 @@ def tanh(stock: Stock, x: Any, name: str | None) -> Any:
     return accurate_in_the_tails(x)
 
 
-def _sloped(
+def sloped(
     stock: Stock, slopes: Callable[..., Partials], operands: Sequence[Any], rest: Sequence[Any]
 ) -> Any:
     """Stock's result, with the partials that `slopes(fixed result, *operands)` gives.

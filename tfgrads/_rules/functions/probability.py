@@ -1,4 +1,4 @@
-"""TensorFlow Probability's gamma sampler, whose own rule holds the sample fixed."""
+"""The functions of TensorFlow Probability whose own custom gradients are wrong."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +10,45 @@ from tfgrads._core.primitives.batched import without_gradient
 from tfgrads._core.primitives.pathwise import pathwise
 from tfgrads._core.rules.absorbing import times
 from tfgrads._core.rules.declare import Partials, function_rule
+from tfgrads._numerics.quantiles import beta, gamma
+from tfgrads._numerics.special.beta import betainc_slopes
 from tfgrads._numerics.special.gamma_sample import sample_slope
+from tfgrads._rules.functions.elementwise import Stock, sloped
 
 _NAME = "tfp.distributions.Gamma"
 
 
+@function_rule("tfp.math.betainc")
+def betainc(stock: Stock, a: Any, b: Any, x: Any, *rest: Any) -> Any:
+    """Right at whole and at large parameters, and so are `Beta.cdf` and `StudentT.cdf`."""
+
+    def slopes(y: tf.Tensor, *point: tf.Tensor) -> Partials:
+        slope = lambda i: betainc_slopes([i == j for j in range(3)], *point)[i]
+        return [lambda g, i=i: times(slope(i), g) for i in range(3)]  # type: ignore[misc]
+
+    return sloped(stock, slopes, [a, b, x], rest)
+
+
+@function_rule("tfp.math.betaincinv")
+def betaincinv(stock: Stock, a: Any, b: Any, p: Any, *rest: Any) -> Any:
+    """Right at whole and at large parameters, and so is `Beta.quantile`."""
+    return sloped(stock, lambda _, *point: beta.quantile(*point).partials(), [a, b, p], rest)
+
+
+@function_rule("tfp.math.igammainv")
+def igammainv(stock: Stock, a: Any, p: Any, *rest: Any) -> Any:
+    """Right past the first order, and so is `Gamma.quantile`."""
+    return sloped(stock, lambda _, a, p: gamma.quantile(a, p, False).partials(), [a, p], rest)
+
+
+@function_rule("tfp.math.igammacinv")
+def igammacinv(stock: Stock, a: Any, q: Any, *rest: Any) -> Any:
+    """Right past the first order, and so is `InverseGamma.quantile`."""
+    return sloped(stock, lambda _, a, q: gamma.quantile(a, q, True).partials(), [a, q], rest)
+
+
 @function_rule(_NAME)
-def gamma_slopes(stock: Callable[..., Any], draw: tf.Tensor, *arguments: Any) -> Any:
+def gamma_slopes(stock: Stock, draw: tf.Tensor, *arguments: Any) -> Any:
     """Its samples, and so those of `Beta`, `Dirichlet` and `StudentT`, are right to any order."""
     *parameters, in_logs = arguments
     places = [i for i, x in enumerate(parameters) if x is not None]
