@@ -137,6 +137,19 @@ def test_each_example_has_its_own_dropout():
     assert 0 < tf.linalg.global_norm(total) <= 12e-3
 
 
+@pytest.mark.parametrize("run", [modes.eager, modes.graph, modes.dynamic, modes.xla])
+def test_a_loss_that_writes_takes_the_examples_in_turn(run):
+    calls = tf.Variable(0)
+
+    def counted(tokens):
+        calls.assign_add(1)
+        return loss_by("dense")(tokens)
+
+    found = run(lambda batch: clipped_gradient(counted, VARIABLES, batch, 3.0))(TOKENS)
+    assert_close(found, by_definition(loss_by("dense"), VARIABLES, TOKENS, 3.0), 1e-11)
+    assert calls.numpy() == len(TOKENS)
+
+
 def test_norms_where_the_uses_nearly_cancel():
     """In float32 the sum over pairs of uses would lose every digit."""
     w = tf.Variable(rng.normal(size=(30, 30)).astype("f"))

@@ -23,6 +23,7 @@ from tfgrads._calls.trace import Trace
 from tfgrads._core.tensors.dimensions import Size, dimensions, shaped_like
 from tfgrads._core.tensors.precision import cast, widen
 from tfgrads._core.tensors.selection import keep_where
+from tfgrads._core.tensors.sparse import densify
 from tfgrads._transforms.factors import Factored
 from tfgrads._transforms.matrices import checked_chunk_size
 from tfgrads._transforms.products import require_scalar
@@ -123,7 +124,8 @@ class _Examples:
         # Eager Python may do something else at each call, such as draw NumPy's noise.
         if tf.executing_eagerly() or self._writes():
             return looped(row, self.count, like(), summed=summed)
-        return map_rows(row, self.count, self._chunk_size, summed=summed)
+        dense_row = lambda k: list(map(densify, row(k)))
+        return map_rows(dense_row, self.count, self._chunk_size, summed=summed)
 
     def _loss_of(self, k: Any) -> Any:
         with already_built(self._given, "variables"):

@@ -102,11 +102,16 @@ class Factored:
                 terms.append(2 * outer.inner_with_dense(matrix))
         return tf.add_n(terms)
 
-    def times(self, weight: tf.Tensor) -> tf.Tensor:
+    def times(self, weight: tf.Tensor) -> tf.Tensor | tf.IndexedSlices:
         """In float32 at least, as many such are added."""
-        like = self._like
+        like, sizes = self._like, dimensions(self._like)
         weight = tf.cast(weight, tf.float32 if like.dtype in HALF else like.dtype)
-        terms = [reshape(outer.times(weight), like.shape.as_list()) for outer in self._outers]
+        if len(self._outers) == 1 and not self._rest:
+            [(rows, values)] = self._outers
+            if rows.is_index and rows.width == sizes[0]:
+                scaled = tf.reshape(cast(values.rows, weight.dtype) * weight, [-1, *sizes[1:]])
+                return tf.IndexedSlices(scaled, rows.rows, tf.constant(sizes))
+        terms = [reshape(outer.times(weight), sizes) for outer in self._outers]
         terms += [widen(tf.add_n(self._rest)) * weight] if self._rest else []
         return shaped_like(tf.add_n(terms), like)
 

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras.activations import celu
 
 import tfgrads
 from tests.support import modes
@@ -17,6 +16,9 @@ from tfgrads import _internals
 from tfgrads._rules import FUNCTION_RULES
 
 pytestmark = pytest.mark.every_release
+celu = getattr(keras.activations, "celu", None)  # An alias from before the rules were on.
+if celu is None:
+    pytest.skip("this Keras has no celu", allow_module_level=True)
 
 NAMES = [name for name in calls.names() if name.replace(".math.", ".") in FUNCTION_RULES]
 

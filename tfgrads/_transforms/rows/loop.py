@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgrads import _internals
 from tfgrads._core.tensors.dimensions import Size, shaped_like
 from tfgrads._core.tensors.placement import is_compiling
+from tfgrads._core.tensors.sparse import densify
 
 Tensors = list[tf.Tensor]
 Row = Callable[[Any], Tensors]
@@ -37,19 +38,21 @@ def looped(
 
     Args:
         first: row 0, if it has been computed.
+        summed: a row may then hold `IndexedSlices`, which are added in place.
         most_copies: up to so many rows, a graph holds a copy of the ops for each.
     """
     start = int(first is not None)
     if is_unrolled(count, most_copies):
         rows = itertools.chain([first] if first is not None else [], map(row, range(start, count)))
         if summed:
-            return functools.reduce(lambda a, b: list(map(tf.add, a, b)), rows)
+            totals = list(map(densify, next(rows)))
+            return functools.reduce(lambda a, b: list(map(_added, a, b)), rows, totals)
         return list(map(tf.stack, zip(*rows, strict=True)))
     # A graph learns the shapes from a first row, so there is one even if none is wanted.
     turns = count if isinstance(count, int) else tf.maximum(count, 1)
     if summed:
         state = first or [tf.zeros_like(x) for x in like]
-        add = lambda _, total, x: shaped_like(tf.add(total, x), total)
+        add = lambda _, total, x: shaped_like(_added(total, x), total)
     else:
         state = [tf.TensorArray(x.dtype, turns, element_shape=x.shape) for x in like]
         add = lambda k, array, x: array.write(k, x)
@@ -66,3 +69,9 @@ def looped(
         maximum_iterations=turns - start,
     )
     return list(state) if summed else [array.stack()[:count] for array in state]
+
+
+def _added(total: tf.Tensor, x: Any) -> tf.Tensor:
+    if isinstance(x, tf.IndexedSlices):
+        return tf.tensor_scatter_nd_add(total, x.indices[:, None], x.values)
+    return tf.add(total, x)
