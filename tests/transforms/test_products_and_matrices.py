@@ -179,3 +179,11 @@ def test_jvp_in_a_graph_refuses_a_backward_op_that_stock_takes_for_a_constant():
         tangent()
     with enabled():
         np.testing.assert_allclose(tangent(), np.ones([1, 3, 3, 1]))
+
+
+def test_an_eager_jvp_drops_no_path_that_stock_cannot_transpose():
+    f = lambda x: x + tf.image.resize(x * x, [3, 3])[0, 1, 1]
+    x = tf.ones([1, 2, 2, 1])
+    assert_allclose(jvp(f, [x], [x])[1], 3 * x, 1e-6)
+    with enabled(False), pytest.raises(LookupError, match="ResizeBilinearGrad"):
+        jvp(f, [x], [x])

@@ -85,7 +85,7 @@ class Target:
 
     def stand_ins(self, leaves: Sequence[tf.Tensor]) -> dict[int, tf.Tensor]:
         """The values for the leaves that `f` reads itself, by the id of what a trace captures."""
-        names, found = paths(self.x, self._argument), {}
+        names, found = paths(self.x, self._argument), dict[int, int]()
         for i, old in enumerate(tf.nest.flatten(self.x)):
             key = id(old.handle if isinstance(old, tf.Variable) else old)
             if not self.isolate[i] and found.setdefault(key, i) != i:

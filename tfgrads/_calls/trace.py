@@ -193,11 +193,13 @@ class Transposed(Trace):
         taped: bool = True,
     ) -> None:
         ones = [tf.ones_like(x) if is_differentiable(x) else None for x in like]
-        super().__init__(lambda x: list(linear(x)), ones, taped=taped)
-        self._name = name
-        if dropping := _internals.backward_ops_without_gradient():
-            for op in (op for op in with_bodies(self.ops()) if op.type in dropping):
-                raise LookupError(f"{name} cannot be transposed, as {op.type} has no gradient")
+        self._name, dropping, ran = name, _internals.backward_ops_without_gradient(), list[str]()
+        noting = _internals.observing_ops(lambda op_type, *_: ran.append(op_type))
+        with noting if dropping and tf.executing_eagerly() else contextlib.nullcontext():
+            super().__init__(lambda x: list(linear(x)), ones, taped=taped)
+        ran += (op.type for op in with_bodies(self.ops() if dropping else ()))
+        for op_type in filter(dropping.__contains__, ran):
+            raise LookupError(f"{name} cannot be transposed, as {op_type} has no gradient")
 
     def pull(self, cotangents: Sequence[Any]) -> list[Any]:
         pulled = passes.transposed(functools.partial(super().pull, cotangents))

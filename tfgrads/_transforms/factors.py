@@ -139,7 +139,7 @@ def _outers(y: Any, size: int) -> list[Outer]:
     if (op := _plain_op(y)) is None:
         return []
     if op.type == "UnsortedSegmentSum":
-        return _of_rows(*op.inputs[:2], size)
+        return _of_rows(op.inputs[0], op.inputs[1], size)
     if op.type == "Transpose":
         found = [_outers(term, size) for term in _terms(op.inputs[0])]
         outers = list(itertools.chain(*found)) if all(found) else []

@@ -92,7 +92,7 @@ class Quantile:
     def partials(self) -> list[Partial]:
         """Those of the value, in each shape and in p."""
         wide = filter(None, self._equation.partials(_X, *self._inputs))
-        return [lambda g, f=f: tf.cast(f(tf.cast(g, tf.float64)), self._dtype) for f in wide]  # type: ignore[misc]
+        return [lambda g, f=f: tf.cast(f(tf.cast(g, tf.float64)), self._dtype) for f in wide]
 
 
 class _Equation(NamedTuple):

@@ -24,7 +24,7 @@ def betainc(stock: Stock, a: Any, b: Any, x: Any, *rest: Any) -> Any:
 
     def slopes(y: tf.Tensor, *point: tf.Tensor) -> Partials:
         slope = lambda i: betainc_slopes([i == j for j in range(3)], *point)[i]
-        return [lambda g, i=i: times(slope(i), g) for i in range(3)]  # type: ignore[misc]
+        return [lambda g, i=i: times(slope(i), g) for i in range(3)]
 
     return sloped(stock, slopes, [a, b, x], rest)
 
