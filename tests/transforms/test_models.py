@@ -237,3 +237,8 @@ def test_what_the_operator_refuses(model):
         tfgrads.hessian_operator(lambda both: loss(both[0]), [model, model])
     with pytest.raises(RuntimeError, match="serves SciPy"):
         modes.graph(lambda: tfgrads.hessian_operator(loss, model))()
+
+
+def test_a_model_with_nothing_to_train():
+    f, layer = lambda m: m(tf.constant(1.0)), keras.layers.ReLU()
+    assert tfgrads.jacobian(f, layer) == tfgrads.hessian(f, layer) == []

@@ -145,7 +145,8 @@ def _nested_like(x: Any, blocks: Blocks) -> list[Any]:
 def _prefers_columns(trace: Trace, axes: BatchAxes) -> bool:
     """Forward mode makes a pass for each input, and reverse mode one for each output."""
     outputs = [y for y in trace.outputs if is_differentiable(y)]
-    if len({x.dtype for x in trace.inputs + outputs}) != 1 or not trace.inputs[0].dtype.is_floating:
+    dtypes = {x.dtype for x in trace.inputs + outputs}
+    if not trace.inputs or len(dtypes) != 1 or not dtypes.pop().is_floating:
         return False  # The two modes would differ in their dtypes, or by a conjugate.
     if not all(x.shape[axes.batch_dims :].is_fully_defined() for x in trace.inputs):
         return False

@@ -104,6 +104,7 @@ def trained(wrap, runner):
     return [*step(x), *step(x * x), *(v.numpy() for v in model.variables)]
 
 
+@pytest.mark.skipif(not hasattr(keras, "remat"), reason="older Keras has no remat")
 @pytest.mark.parametrize("runner", [modes.eager, modes.graph])
 def test_a_keras_block_updates_its_state_once_and_stays_in_training(runner):
     for actual, expected in zip(

@@ -103,6 +103,7 @@ def test_float64_tanh_keeps_the_tails_that_stock_has():
     assert_close(modes.reverse(tf.tanh)(x), expected, 1e-14, scale=0)
 
 
+@pytest.mark.skipif(not hasattr(keras.ops, "celu"), reason="older Keras has no celu")
 @pytest.mark.parametrize("steps", modes.FIRST_ORDER)
 def test_celu(steps):
     x, alpha = tf.constant([-np.inf, -1, 0, 2], tf.float64), tf.constant(0.5, tf.float64)
@@ -167,6 +168,7 @@ def test_normalization_layers(layer):
     assert report.ok, report
 
 
+@pytest.mark.skipif(not hasattr(keras.ops, "celu"), reason="older Keras has no celu")
 def test_per_example_gradients_through_a_rule_need_no_loop_unless_they_are_differentiated():
     w, xs = tf.Variable([1.0, -2]), tf.constant([[0.0, 1], [-1, 0]] * 20)
     gradients = lambda: tfgrads.per_example_gradients(

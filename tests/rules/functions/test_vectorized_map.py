@@ -86,6 +86,7 @@ def test_a_constant_with_a_gradient(steps):
     assert_close(modes.mix(f, steps)(tf.constant(X)), X * [[1], [2], [3]], 0)
 
 
+@pytest.mark.skipif(not hasattr(tf.keras.ops, "celu"), reason="older Keras has no celu")
 @pytest.mark.parametrize("steps", ["reverse", "reverse graph"])
 def test_our_own_functions(steps):
     root = lambda a: tfgrads.find_root(lambda y: y * y - a, tf.ones_like(a))
