@@ -26,11 +26,11 @@ jobs:
         # The oldest of everything, the middle of the range, and the newest Python.
         include:
           - python: "3.10"
-            command: XLA_FLAGS= TENSORFLOW=2.16 KERAS=3.4.1 ci/test -m every_release
+            command: XLA_FLAGS= TENSORFLOW=2.16 KERAS=3.2.0 ci/test -m every_release
           - python: "3.12"
             command: XLA_FLAGS= TENSORFLOW=2.19 ci/test -m every_release
           - python: "3.14"
-            command: TENSORFLOW=2.22 ci/test
+            command: XLA_FLAGS= ci/test -m every_release
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

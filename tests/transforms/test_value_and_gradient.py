@@ -143,7 +143,7 @@ def test_a_list_that_f_cannot_take_unpacked_is_passed_whole(f):
 def test_what_is_unpacked_and_what_is_not():
     a, b = tf.constant(1.0), tf.constant(3.0)
     assert list(map(float, value_and_gradient(lambda x: x[0] * x[1], (a, b))[1])) == [3, 1]
-    assert list(map(float, value_and_gradient(lambda x, y=0: x * y, [a, b])[1])) == [3, 1]
+    assert list(map(float, value_and_gradient(lambda x, axis=0: x * axis, [a, b])[1])) == [3, 1]
     assert value_and_gradient(tf.reduce_prod, [1.0, 3.0])[1].numpy().tolist() == [3, 1]
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'z'"):
         value_and_gradient(lambda x, y, z: x, [a, b])

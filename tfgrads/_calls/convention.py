@@ -117,9 +117,10 @@ def is_whole(f: Callable[..., Any], entries: Sequence[Any]) -> bool:
         unpacked = signature.bind(*entries).arguments
     except TypeError:
         return True
-    # Most of TensorFlow's functions have one of these, and neither takes a float.
-    options = to_tensors([unpacked.get("name"), unpacked.get("axis")], keep_integers=True)
-    return any(map(is_differentiable, options))
+    # Most of TensorFlow's functions have one of these next, and neither takes a float.
+    is_stock = str(getattr(f, "__module__", "")).startswith(("tensorflow.", "keras."))
+    options = [unpacked.get("name"), unpacked.get("axis") if is_stock else None]
+    return any(map(is_differentiable, to_tensors(options, keep_integers=True)))
 
 
 def _warn_of_bypass(call: Callable[[], Any], x: Any, point: Any, argument: str) -> Any:

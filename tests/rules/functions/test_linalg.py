@@ -47,6 +47,7 @@ INVERTED = {
 }
 
 
+@pytest.mark.skipif(not hasattr(keras.ops, "lstsq"), reason="older Keras has no lstsq")
 @pytest.mark.parametrize("steps", FEW_MODES)
 @pytest.mark.parametrize("name", INVERTED)
 def test_pinv_and_lstsq_at_ties(name, steps):
@@ -66,6 +67,7 @@ def test_a_batch_with_a_cutoff_for_each_member():
     check(on(tf.linalg.pinv), on(np.linalg.pinv), "reverse reverse")
 
 
+@pytest.mark.skipif(not hasattr(keras.ops, "lstsq"), reason="older Keras has no lstsq")
 def test_complex_lstsq_for_a_vector():
     def on(solve):
         def f(t):
