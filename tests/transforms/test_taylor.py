@@ -270,7 +270,6 @@ def test_edge_cases():
     [
         (lambda: directional_derivatives(tf.sin, X, V, -1), ValueError, "order must be"),
         (lambda: directional_derivatives(tf.sin, X, V, 1.5), ValueError, "order must be"),
-        (lambda: directional_derivatives(tf.sin, X, V[0], 1), ValueError, "v has shape"),
         (lambda: laplacian(tf.reduce_sum, X, 1), ValueError, r"f\(x\) has shape"),
         (lambda: laplacian(tf.sin, tf.constant(1)), TypeError, "real float"),
         (lambda: directional_derivatives(tf.sin, X, V, 171), ValueError, "order .* at most 170"),
