@@ -50,7 +50,8 @@ class Target:
     ) -> None:
         self._f, self._given = with_autograph(f), given
         self._argument, self._apply = argument, apply
-        self.x, self._takes_point = with_variables(given), has_parameters(f)
+        self.x = self._original = with_variables(given)  # `at` moves only the first.
+        self._takes_point = has_parameters(f)
         self.isolate = [
             self._takes_point and not is_module(leaf)
             for leaf in tf.nest.flatten(given)
@@ -62,7 +63,7 @@ class Target:
             if not self._takes_point:
                 return self._f()
             call = lambda: self._apply(self._f, self._with_modules(point))
-            return _warn_of_bypass(call, with_variables(self._given), point, self._argument)
+            return _warn_of_bypass(call, self._original, point, self._argument)
 
     def trace(self, **options: bool) -> Trace:
         return Trace(self, self.x, isolate=self.isolate, **options)

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.tensors.broadcasting import may_broadcast_to
 from tfgrads._core.tensors.dimensions import shaped_like, stretched
 from tfgrads._core.tensors.sparse import densify
 
@@ -145,7 +146,7 @@ def matching(
         if tf.is_tensor(value) and value.dtype != leaf.dtype:
             raise TypeError(f"{name} is {value.dtype.name}, but {leaf.dtype.name} in {owner}")
         value = tf.convert_to_tensor(value, leaf.dtype)
-        if broadcast and _broadcasts(value.shape, leaf.shape):
+        if broadcast and may_broadcast_to(value.shape, leaf.shape):
             value = stretched(value, leaf)
         if not value.shape.is_compatible_with(leaf.shape):
             raise ValueError(f"{name} has shape {value.shape}, but {leaf.shape} in {owner}")
@@ -176,13 +177,6 @@ def _is_number_list(x: Any) -> bool:
     return any(isinstance(leaf, float | complex) for leaf in leaves) and all(
         isinstance(leaf, numbers.Number) for leaf in leaves
     )
-
-
-def _broadcasts(shape: tf.TensorShape, to: tf.TensorShape) -> bool:
-    if shape.rank is None or to.rank is None:
-        return True
-    pairs = zip(shape.as_list()[::-1], to.as_list()[::-1], strict=False)
-    return shape.rank <= to.rank and all(a in (1, None, b) or b is None for a, b in pairs)
 
 
 def _is_array(x: Any) -> bool:

@@ -75,8 +75,12 @@ def written_variables(function: Any, outside: str | None = None) -> list[tf.Vari
         for handle in auto_control_deps_utils.get_read_write_resource_inputs(op)[1]
     }
     written = {id(outer) for outer, inner in function.graph.captures if id(inner) in writes}
-    parts = [part for v in function.variables for part in getattr(v, "values", [v])]
-    return [v for v in parts if id(v.handle) in written]
+    return [v for v in variables_in(function) if id(v.handle) in written]
+
+
+def variables_in(function: Any) -> list[tf.Variable]:
+    """Those of a concrete function, with each replica's copy of a distributed one."""
+    return [part for v in function.variables for part in getattr(v, "values", [v])]
 
 
 def repeating_draws(draws: list[tf.Tensor]) -> contextlib.AbstractContextManager[None]:

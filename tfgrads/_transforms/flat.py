@@ -74,8 +74,9 @@ class HessianOperator(scipy.sparse.linalg.LinearOperator):
                 "beforehand, or from a Keras seed or a tf.random.Generator, which are held fixed"
             )
         self._written = [id(v.handle) for v in _internals.written_variables(self._product)]
-        variables = [part for v in self._product.variables for part in getattr(v, "values", [v])]
-        self._values = {id(v.handle): v.read_value() for v in variables}
+        self._values = {
+            id(v.handle): v.read_value() for v in _internals.variables_in(self._product)
+        }
         self._move(vector)
         dtype = tf.float32 if layout.dtype in HALF else layout.dtype
         super().__init__(dtype.as_numpy_dtype, (vector.shape[0],) * 2)

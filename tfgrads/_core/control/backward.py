@@ -122,7 +122,7 @@ class _Backward:
             state[i] = filled(next(gradients), arguments[i])
         with _internals.backward_scope():
             for i, g in zip(whole, gradients, strict=False):
-                state[i] = _added(state[i], g)
+                state[i] = lists.added(state[i], g)
             for (i, op, index, y), g in zip(picked, gradients, strict=True):
                 if g is not None:
                     state[i] = self._added_at(i, op, state[i], index, filled(g, y))
@@ -186,9 +186,3 @@ class _Backward:
         elif not op.type.endswith("Nd"):
             index = tf.expand_dims(index, -1)
         return lists.added_at(total, index, g)
-
-
-def _added(total: tf.Tensor, g: Any) -> tf.Tensor:
-    if isinstance(g, tf.IndexedSlices):
-        return lists.added_at(total, tf.expand_dims(g.indices, -1), g.values)
-    return total if g is None else tf.add_n([total, g])

@@ -74,6 +74,13 @@ def grows(write: tf.Operation) -> bool:
     return write.get_attr("resize_if_index_out_of_bounds")
 
 
+def added(total: tf.Tensor, g: Any) -> tf.Tensor:
+    """A dense tensor plus a gradient, which is added in place if it is sparse."""
+    if isinstance(g, tf.IndexedSlices):
+        return added_at(total, tf.expand_dims(g.indices, -1), g.values)
+    return total if g is None else tf.add_n([total, g])
+
+
 def added_at(total: tf.Tensor, indices: tf.Tensor, g: tf.Tensor) -> tf.Tensor:
     """A dense tensor with g added at these indices. Older kernels need an axis to list them on."""
     if indices.shape.rank == 1:

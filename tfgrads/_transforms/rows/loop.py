@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgrads import _internals
+from tfgrads._core.control.lists import added
 from tfgrads._core.tensors.dimensions import Size, shaped_like
 from tfgrads._core.tensors.placement import is_compiling
 from tfgrads._core.tensors.sparse import densify
@@ -46,13 +47,13 @@ def looped(
         rows = itertools.chain([first] if first is not None else [], map(row, range(start, count)))
         if summed:
             totals = list(map(densify, next(rows)))
-            return functools.reduce(lambda a, b: list(map(_added, a, b)), rows, totals)
+            return functools.reduce(lambda a, b: list(map(added, a, b)), rows, totals)
         return list(map(tf.stack, zip(*rows, strict=True)))
     # A graph learns the shapes from a first row, so there is one even if none is wanted.
     turns = count if isinstance(count, int) else tf.maximum(count, 1)
     if summed:
         state = first or [tf.zeros_like(x) for x in like]
-        add = lambda _, total, x: shaped_like(_added(total, x), total)
+        add = lambda _, total, x: shaped_like(added(total, x), total)
     else:
         state = [tf.TensorArray(x.dtype, turns, element_shape=x.shape) for x in like]
         add = lambda k, array, x: array.write(k, x)
@@ -69,9 +70,3 @@ def looped(
         maximum_iterations=turns - start,
     )
     return list(state) if summed else [array.stack()[:count] for array in state]
-
-
-def _added(total: tf.Tensor, x: Any) -> tf.Tensor:
-    if isinstance(x, tf.IndexedSlices):
-        return tf.tensor_scatter_nd_add(total, x.indices[:, None], x.values)
-    return tf.add(total, x)
