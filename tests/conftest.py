@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import re
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -23,6 +24,7 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+random.seed(0)  # For the models that are built on import.
 
 
 # Tracing makes millions of long-lived objects, which the default setting scans again and again.
@@ -62,6 +64,12 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spare the garbage collector all that the imports and the collection have made."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def same_initial_weights():
+    """Keras draws its initializers' seeds from Python's generator."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)

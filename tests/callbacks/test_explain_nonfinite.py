@@ -217,14 +217,13 @@ class Masked(keras.layers.Layer):
     def build(self, shape):
         self.scale = self.add_weight(shape=shape[-1:], initializer="ones")
 
-    def logits(self, x):
-        return x * self.scale + tf.constant([0, 0, -np.inf])
-
     def call(self, x):
+        masked = lambda y: y + tf.constant([0, 0, -np.inf])
         if self.inner == "remat":
-            return tf.nn.softmax(keras.remat(self.logits)(x))
+            # The weight stays outside, since stock may read it again after it has been updated.
+            return tf.nn.softmax(keras.remat(masked)(x * self.scale))
         with tf.GradientTape() as tape:
-            logits = self.logits(x)
+            logits = masked(x * self.scale)
         return tf.nn.softmax(logits) + tape.gradient(logits, self.scale) / 100
 
 
