@@ -96,7 +96,8 @@ class Factored:
         terms += [2 * a.inner(b) for a, b in itertools.combinations(self._outers, 2)]
         if self._rest:
             rest = in_double(tf.add_n(self._rest))
-            terms.append(tf.reduce_sum(tf.math.real(rest * tf.math.conj(rest))))
+            parts = [tf.math.real(rest), tf.math.imag(rest)] if rest.dtype.is_complex else [rest]
+            terms += [2 * tf.nn.l2_loss(part) for part in parts]  # One pass, with no copy.
             for outer in self._outers:
                 matrix = reshape(rest, [outer.left.width, outer.right.width])
                 terms.append(2 * outer.inner_with_dense(matrix))

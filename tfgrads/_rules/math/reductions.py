@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfgrads._core.ops import FIRST, along_axes, describe, over_axes, sums
+from tfgrads._core.ops import FIRST, Stack, Step, along_axes, describe, over_axes, sums
 from tfgrads._core.rules.absorbing import times, times_mask, times_value, without_kinks
 from tfgrads._core.rules.declare import Partial, formula
 from tfgrads._core.tensors.dimensions import dimensions, reshape, stretched
@@ -86,7 +86,12 @@ def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, *, out: tf.Tensor, keep_dims: 
     return in_x
 
 
-@formula("L2Loss", uses_all=True, bounds=lambda x: (0, np.inf))
+def _half_squared_norms(_: Step, x: Stack) -> tf.Tensor:
+    squares = tf.square(widen(x.values))
+    return narrow(tf.reduce_sum(squares, list(range(1, 1 + x.shape.rank))) / 2, x.dtype)
+
+
+@formula("L2Loss", uses_all=True, bounds=lambda x: (0, np.inf), stacking=_half_squared_norms)
 def half_squared_norm(x: tf.Tensor) -> Partial:
     """Selections absorb."""
     return lambda g: times_value(x, g)
