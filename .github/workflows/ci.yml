@@ -22,7 +22,10 @@ jobs:
           - ci/notebooks
           - ci/demo
           - ci/test
-          - XLA_FLAGS= ci/test -m slow
+          # In parts, since the whole tier takes more memory than a runner has.
+          - XLA_FLAGS= ci/test -m slow tests/functions tests/random
+          - XLA_FLAGS= ci/test -m slow tests/solvers
+          - XLA_FLAGS= ci/test -m slow --ignore tests/functions --ignore tests/random --ignore tests/solvers
         # The oldest of everything, the middle of the range, and the newest Python.
         include:
           - python: "3.10"
